@@ -1,0 +1,8 @@
+# yaml-language-server: $schema=../../schemas/layer.json
+labels: {account: a-1003}
+workers:
+  talos:
+    schematic:
+      extensions: {$append: [siderolabs/iscsi-tools]}
+  machine:
+    images: {v1.11.6: 9216, v1.12.6: 9226}

@@ -1,0 +1,17 @@
+# yaml-language-server: $schema=../schemas/layer.json
+backend: capi
+talos:
+  version: v1.12.6
+  configVersion: v1.11
+  patches:
+    cni: {$file: patches/no-default-cni.yaml}
+    time: {machine: {time: {servers: ["${vars.ntp}"]}}}
+kubernetes:
+  version: v1.33.7
+network:
+  podSubnets: [10.244.0.0/16]
+  serviceSubnets: [10.96.0.0/12]
+machine: {cores: 2, memory: 4Gi, disk: 40Gi}
+controlPlane: {replicas: 3}
+pools:
+  general: {replicas: 2}

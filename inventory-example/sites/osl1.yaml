@@ -1,0 +1,6 @@
+# yaml-language-server: $schema=../../schemas/layer.json
+# Bare metal, looked after by Seam.
+backend: seam
+seam: {mode: import, role: tenant}
+vars:
+  ntp: ntp.osl1.example

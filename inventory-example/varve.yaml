@@ -1,0 +1,9 @@
+# yaml-language-server: $schema=../schemas/varve.json
+format: 1
+
+# Later layers win. defaults.yaml comes before them all, and the cluster's own file last.
+layers:
+  - environments/{environment}
+  - customers/{customer}
+  - sites/{site}
+  - {path: "providers/{provider}", optional: true}

@@ -1,0 +1,63 @@
+//! What Cluster API does to machines when its objects change.
+//!
+//! Judged from the objects rather than the spec, so that templates and `objectPatches` count too.
+
+use serde_json::Value as Json;
+
+use super::{CONTROL_PLANE, DEPLOYMENT};
+use crate::model::{Effect, Impact, Object, Release, Size};
+
+/// Changing any of these starts a rolling replacement.
+const REPLACING: [&str; 9] = [
+    "/spec/version",
+    "/spec/infrastructureTemplate/name",
+    "/spec/infrastructureTemplate/kind",
+    "/spec/controlPlaneConfig",
+    "/spec/rollout/after",
+    "/spec/template/spec/version",
+    "/spec/template/spec/bootstrap",
+    "/spec/template/spec/infrastructureRef",
+    "/spec/template/spec/failureDomain",
+];
+
+fn size(manifest: &Json) -> Option<Size> {
+    let bound = |name: &str| -> Option<u32> {
+        manifest["metadata"]["annotations"][format!("cluster.x-k8s.io/cluster-api-autoscaler-node-group-{name}-size")]
+            .as_str()?
+            .parse()
+            .ok()
+    };
+    match manifest["spec"]["replicas"].as_u64() {
+        Some(replicas) => Some(Size::Fixed(replicas.try_into().ok()?)),
+        None => Some(Size::Autoscaled(crate::model::spec::Autoscale { min: bound("min")?, max: bound("max")? })),
+    }
+}
+
+pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
+    let holders = old.all_objects().filter(|object| matches!(object.id().kind.as_str(), CONTROL_PLANE | DEPLOYMENT));
+    holders.flat_map(|before| effects_on(before, new.all_objects().find(|after| after.id() == before.id()))).collect()
+}
+
+fn effects_on(before: &Object, after: Option<&Object>) -> Vec<Effect> {
+    let effect = |impact: Impact, machines: Option<u32>| Effect { scope: before.scope(), impact, machines };
+    let fixed = |size: Option<Size>| if let Some(Size::Fixed(replicas)) = size { Some(replicas) } else { None };
+    let (old, old_size) = (before.manifest(), size(before.manifest()));
+    let Some(new) = after.map(Object::manifest) else { return vec![effect(Impact::Remove, fixed(old_size))] };
+    let new_size = size(new);
+    let counts = fixed(old_size).zip(fixed(new_size));
+
+    let mut effects = Vec::new();
+    if old_size.zip(new_size).is_some_and(|(old, new)| new.largest() < old.largest()) {
+        effects.push(effect(Impact::Remove, counts.map(|(old, new)| old - new)));
+    }
+    let staying = counts.map(|(old, new)| old.min(new));
+    let differs = |pointer: &str| old.pointer(pointer) != new.pointer(pointer);
+    if staying == Some(0) {
+        return effects;
+    } else if REPLACING.into_iter().any(differs) {
+        effects.push(effect(Impact::Replace, staying));
+    } else if differs("/spec/template/spec") {
+        effects.push(effect(Impact::InPlace, staying));
+    }
+    effects
+}

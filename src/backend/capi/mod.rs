@@ -1,0 +1,86 @@
+//! Cluster API with the Talos bootstrap and control-plane providers.
+
+mod impact;
+mod render;
+mod status;
+
+use super::{Backend, Health, Job, Running};
+use crate::model::spec::Spec;
+use crate::model::{Effect, Kind, Live, Release, Scope};
+
+const CORE_API: &str = "cluster.x-k8s.io/v1beta2";
+const CONTROL_PLANE: &str = "TalosControlPlane";
+const DEPLOYMENT: &str = "MachineDeployment";
+
+pub struct Capi;
+
+impl Backend for Capi {
+    fn render(&self, job: &mut Job<'_>) -> Option<()> {
+        render::render(job)
+    }
+
+    fn fixed_settings(&self, spec: &Spec) -> Vec<(&'static str, String)> {
+        vec![("infrastructure.template", spec.infrastructure.template.clone().unwrap_or_default())]
+    }
+
+    fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
+        match (scope, keys) {
+            (Scope::Node(_), _) => Some("Cluster API names its own machines"),
+            (Scope::Cluster, ["seam", ..]) => Some("the back end is capi, not seam"),
+            (Scope::Pool(name), ["replicas"]) if spec.pools.get(name)?.autoscale.is_some() => {
+                Some("the pool is autoscaled; set `autoscale: null` for a fixed size")
+            }
+            _ => None,
+        }
+    }
+
+    fn setting_behind(&self, _: &str, keys: &[&str]) -> Option<&'static [&'static str]> {
+        Some(match keys {
+            ["spec", "replicas"] => &["replicas"],
+            ["spec", .., "version"] => &["kubernetes", "version"],
+            ["spec", .., "talosVersion"] => &["talos", "configVersion"],
+            ["spec", .., "strategicPatches"] => &["talos", "patches"],
+            ["spec", "clusterNetwork", "pods", ..] => &["network", "podSubnets"],
+            ["spec", "clusterNetwork", "services", ..] => &["network", "serviceSubnets"],
+            ["spec", "controlPlaneEndpoint", ..] => &["network", "endpoint"],
+            ["spec", .., "memoryMiB"] => &["machine", "memory"],
+            ["spec", .., "sizeGb"] => &["machine", "disk"],
+            ["metadata", "annotations", key] if key.ends_with("-min-size") => &["autoscale", "min"],
+            ["metadata", "annotations", key] if key.ends_with("-max-size") => &["autoscale", "max"],
+            _ => return None,
+        })
+    }
+
+    fn root_kind(&self) -> Kind {
+        Kind::new(CORE_API, "Cluster")
+    }
+
+    fn dependent_kinds(&self) -> Vec<Kind> {
+        vec![Kind::new(CORE_API, "MachineSet"), Kind::new(CORE_API, DEPLOYMENT)]
+    }
+
+    fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
+        impact::effects(old, new)
+    }
+
+    fn health(&self, release: &Release, live: &Live) -> Health {
+        status::health(release, live)
+    }
+
+    fn running(&self, release: &Release, live: &Live) -> Running {
+        status::running(release, live)
+    }
+
+    fn is_paused(&self, release: &Release, live: &Live) -> bool {
+        status::is_paused(release, live)
+    }
+
+    fn controller_writes(&self, kind: &str, keys: &[&str]) -> bool {
+        matches!(
+            (kind, keys),
+            (_, ["spec", "controlPlaneEndpoint", ..])
+                | ("Cluster", ["spec", "paused"])
+                | (DEPLOYMENT, ["spec", "replicas"])
+        )
+    }
+}

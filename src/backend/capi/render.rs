@@ -1,0 +1,202 @@
+//! A spec to Cluster API objects.
+
+use serde_json::{Value as Json, json};
+
+use crate::backend::job::{Job, add_labels_and_taints};
+use crate::diagnostic::Diagnostic;
+use crate::inventory::Completeness;
+use crate::machineconfig::{Patch, check_order};
+use crate::model::spec::{BackendKind, Image, Pool};
+use crate::model::{Quantity, Scope};
+use crate::template::Template;
+use crate::yaml;
+
+/// Cluster API copies labels in these domains to nodes itself, with no new machine.
+const SYNCED_LABEL_DOMAINS: [&str; 3] =
+    ["node-role.kubernetes.io", "node-restriction.kubernetes.io", "node.cluster.x-k8s.io"];
+
+pub fn render(job: &mut Job<'_>) -> Option<()> {
+    let spec = job.spec();
+    let template_at = job.at(&Scope::Cluster, &["infrastructure", "template"]);
+    let Some(name) =
+        spec.infrastructure.template.as_deref().filter(|name| BackendKind::ALL.iter().all(|kind| kind.name() != *name))
+    else {
+        let error =
+            Diagnostic::error(template_at, "the capi back end needs an `infrastructure.template`, such as proxmox");
+        return job.fail(error.help("set it in a layer, or name the cluster's provider in its `layers`"));
+    };
+    let (core, provider) = (job.template("capi", template_at), job.template(name, template_at));
+    let (core, provider) = (core?, provider?);
+
+    // Every scope is tried, so that one run shows all errors.
+    let scopes: Vec<Option<()>> =
+        spec.machine_scopes().iter().map(|scope| render_machines(job, scope, &core, &provider)).collect();
+    scopes.into_iter().collect::<Option<()>>()?;
+
+    let infrastructure = inputs(job, &Scope::Cluster, &provider, Completeness::Partial)?;
+    let mut context = json!({"infrastructure": infrastructure});
+    context["ref"] = job.expand(&provider, "cluster.yaml.j2", &Scope::Cluster, &mut context)?;
+    job.expand(&core, "cluster.yaml.j2", &Scope::Cluster, &mut context).map(drop)
+}
+
+fn render_machines(job: &mut Job<'_>, scope: &Scope, core: &Template, provider: &Template) -> Option<()> {
+    let spec = job.spec();
+    let (suffix, pool, replicas) = match scope {
+        Scope::Pool(name) => (name.as_str(), spec.pools.get(name), spec.pools.get(name)?.replicas),
+        _ => ("control-plane", None, spec.control_plane.as_ref()?.replicas),
+    };
+    let name = format!("{}-{suffix}", spec.name);
+    let autoscale = pool.and_then(|pool| pool.autoscale);
+    let sized = check_size(job, scope, &name, replicas.is_some() || autoscale.is_some());
+    let required = check_required(job, scope, provider);
+    let infrastructure = inputs(job, scope, provider, Completeness::Whole);
+    let mut talos = job.talos(scope, spec.talos_in(scope), &provider.manifest.platform)?;
+    let machine = machine(job, scope, provider, &talos["schematic"]);
+    talos["patches"] = json!(patches(job, scope, &talos["installer"], pool)?);
+    sized.and(required)?;
+
+    let mut context = json!({
+        "name": name,
+        "role": if pool.is_some() { "worker" } else { "controlplane" },
+        "replicas": replicas.filter(|_| autoscale.is_none()),
+        "talos": talos,
+        "machine": machine?,
+        "infrastructure": infrastructure?,
+        "pool": pool.map(|pool| pool_context(suffix, pool)),
+    });
+    context["ref"] = job.expand(provider, "machine.yaml.j2", scope, &mut context)?;
+    job.expand(core, if pool.is_some() { "pool.yaml.j2" } else { "control-plane.yaml.j2" }, scope, &mut context)
+        .map(drop)
+}
+
+fn check_size(job: &mut Job<'_>, scope: &Scope, name: &str, has_size: bool) -> Option<()> {
+    let tree = job.cluster.scope(scope);
+    let replicas = job.spec().control_plane.as_ref().and_then(|control_plane| control_plane.replicas);
+    let error = match scope {
+        _ if name.len() > 63 => Diagnostic::error(
+            job.at(scope, &["name"]),
+            format!("`{name}` is longer than the 63 characters that Cluster API allows"),
+        ),
+        Scope::Pool(pool) if pool == "control-plane" => {
+            Diagnostic::error(tree.at(), "a pool cannot be called `control-plane`")
+        }
+        Scope::Pool(pool) if !has_size => {
+            Diagnostic::error(tree.at(), format!("pool `{pool}` needs `replicas` or `autoscale`")).suggest(
+                pool,
+                job.spec().pools.iter().filter(|(_, other)| other.size().is_some()).map(|(name, _)| name.as_str()),
+            )
+        }
+        // With a default, deleting one line could shrink etcd.
+        _ if !has_size => Diagnostic::error(tree.at(), "the capi back end needs `controlPlane.replicas`"),
+        Scope::ControlPlane if replicas.is_some_and(|replicas| replicas.is_multiple_of(2)) => {
+            let message = "an even number of control-plane machines survives no more failures than one fewer";
+            job.diagnostics.push(Diagnostic::warning(tree.nearest(&["replicas"]).at(), message));
+            return Some(());
+        }
+        _ => return Some(()),
+    };
+    job.fail(error)
+}
+
+fn check_required(job: &mut Job<'_>, scope: &Scope, provider: &Template) -> Option<()> {
+    let before = job.diagnostics.len();
+    for path in &provider.manifest.requires {
+        let tree = if Scope::is_section(&path.keys()) { job.cluster.scope(scope) } else { &job.cluster.tree };
+        if tree.find(path).is_none() {
+            let at = job.at(scope, &["infrastructure", "template"]);
+            job.diagnostics.push(
+                Diagnostic::error(at, format!("template `{}` needs `{path}`", provider.name))
+                    .help("set it in one of the cluster's layers"),
+            );
+        }
+    }
+    (job.diagnostics.len() == before).then_some(())
+}
+
+fn inputs(job: &mut Job<'_>, scope: &Scope, provider: &Template, completeness: Completeness) -> Option<Json> {
+    let before = job.diagnostics.len();
+    let (written, wide) =
+        (job.cluster.scope(scope).nearest(&["infrastructure"]), job.cluster.tree.nearest(&["infrastructure"]));
+    for key in provider.manifest.cluster_wide.iter().map(String::as_str).chain(["template"]) {
+        if !written
+            .get(key)
+            .zip(wide.get(key))
+            .map_or(written.get(key).is_none() && wide.get(key).is_none(), |(a, b)| a.same_text(b))
+        {
+            let message = format!("`infrastructure.{key}` holds for the whole cluster, so a scope cannot change it");
+            job.diagnostics.push(Diagnostic::error(written.nearest(&[key]).at(), message));
+        }
+    }
+    let (typed, value) = provider.manifest.check(written, completeness, &mut job.diagnostics);
+    job.typed.push((scope.clone(), typed));
+    (job.diagnostics.len() == before).then_some(value)
+}
+
+fn machine(job: &mut Job<'_>, scope: &Scope, provider: &Template, schematic: &Json) -> Option<Json> {
+    let refined = job.spec().refined(scope)?;
+    let (machine, version) = (&refined.machine, refined.talos.version.to_string());
+    let id = match machine.images.get(&version) {
+        None if machine.images.is_empty() => None,
+        None => {
+            let images = job.at(scope, &["machine", "images"]);
+            let error = Diagnostic::error(
+                job.at(scope, &["talos", "version"]),
+                format!("no {} image for Talos {version}", provider.name),
+            );
+            return job.fail(error.help(format!("add it to machine.images in {}", images.file)));
+        }
+        Some(Image::Built { schematic: Some(built), .. }) if schematic != built => {
+            let at = job.at(scope, &["machine", "images", &version, "schematic"]);
+            let error =
+                Diagnostic::error(at, format!("the image for Talos {version} was built from another schematic"));
+            let wanted = job.at(scope, &["talos", "schematic", "extensions"]);
+            return job.fail(error.help(format!("{wanted} asks for {}", schematic.as_str().unwrap_or_default())));
+        }
+        Some(Image::Id(id) | Image::Built { id, .. }) => Some(id),
+    };
+    Some(json!({
+        "cores": machine.cores,
+        "memory": machine.memory,
+        "memoryMiB": machine.memory.map(|memory| memory.mebibytes),
+        "disk": machine.disk,
+        "diskGiB": machine.disk.and_then(Quantity::whole_gibibytes),
+        "image": id.map(|id| id.parse::<u32>().ok().filter(|number| number.to_string() == *id).map_or_else(|| json!(id), Json::from)),
+    }))
+}
+
+/// varve's own patch comes first, so that the inventory's can override it, and hardening last.
+fn patches(job: &mut Job<'_>, scope: &Scope, installer: &Json, pool: Option<&Pool>) -> Option<Vec<String>> {
+    let mut generated = json!({"install": {"image": installer}});
+    if let Some(pool) = pool {
+        add_labels_and_taints(&mut generated, pool, |label| !is_synced(label));
+    }
+    let (own, hardening) = (job.patches(job.cluster.patches(scope)), job.hardening());
+    let (mut patches, (hardening, sysctls)) = (own?, hardening?);
+    patches.extend(hardening);
+    job.keep(check_order(&patches, job.spec().talos_in(scope).config_version))?;
+    Some(
+        [yaml::to_string(&json!({"machine": generated}))]
+            .into_iter()
+            .chain(patches.iter().map(Patch::text))
+            .chain(sysctls)
+            .collect(),
+    )
+}
+
+fn is_synced(label: &str) -> bool {
+    let domain = label.split_once('/').map_or("", |(domain, _)| domain);
+    domain == SYNCED_LABEL_DOMAINS[0]
+        || SYNCED_LABEL_DOMAINS[1..]
+            .iter()
+            .any(|synced| domain.strip_suffix(synced).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
+}
+
+fn pool_context(name: &str, pool: &Pool) -> Json {
+    json!({
+        "name": name,
+        "autoscale": pool.autoscale,
+        "labels": pool.labels,
+        "labelList": pool.labels.0.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>(),
+        "taintList": pool.taints.iter().map(|(key, taint)| format!("{key}={}:{}", taint.value, taint.effect)).collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,64 @@
+//! Reading Cluster API's status.
+
+use super::{CONTROL_PLANE, DEPLOYMENT};
+use crate::backend::{Health, Running, live_root, root};
+use crate::model::{Live, LiveObject, Release};
+
+const PAUSED: &str = "cluster.x-k8s.io/paused";
+
+pub fn health(release: &Release, live: &Live) -> Health {
+    let mut waiting = None;
+    for object in &release.objects {
+        let is_done = match object.id().kind.as_str() {
+            "Cluster" => |cluster: &LiveObject| cluster.condition_is("Available", "True"),
+            CONTROL_PLANE => control_plane_is_done,
+            DEPLOYMENT => deployment_is_done,
+            _ => continue,
+        };
+        let found = live.find(object);
+        if let Some(failure) = found.and_then(|found| found["status"]["failureMessage"].as_str()) {
+            return Health::Failed(format!("{}: {failure}", object.id()));
+        }
+        let why = match found {
+            None => "does not exist yet",
+            Some(found) if !found.is_observed() => "has not been seen by its controller yet",
+            Some(found) if !is_done(found) => "is not ready and up to date yet",
+            Some(_) => continue,
+        };
+        waiting.get_or_insert_with(|| format!("{} {why}", object.id()));
+    }
+    waiting.map_or(Health::Healthy, Health::Progressing)
+}
+
+fn has_all(object: &LiveObject, counts: &[&str]) -> bool {
+    let wanted = object["spec"]["replicas"].as_u64();
+    counts.iter().all(|count| Some(object["status"][count].as_u64().unwrap_or(0)) == wanted)
+}
+
+fn control_plane_is_done(object: &LiveObject) -> bool {
+    object["status"]["ready"] == true
+        && has_all(object, &["replicas", "readyReplicas"])
+        && !object.condition_is("MachinesSpecUpToDate", "False")
+}
+
+fn deployment_is_done(object: &LiveObject) -> bool {
+    object.condition_is("Available", "True") && has_all(object, &["replicas", "upToDateReplicas", "availableReplicas"])
+}
+
+pub fn running(release: &Release, live: &Live) -> Running {
+    let control_plane =
+        release.objects.iter().find(|object| object.id().kind == CONTROL_PLANE).and_then(|object| live.find(object));
+    Running {
+        talos: None,
+        kubernetes: control_plane.and_then(|object| object["status"]["version"].as_str()?.parse().ok()),
+    }
+}
+
+/// A pause that the inventory itself renders does not count, or nothing could ever lift it.
+pub fn is_paused(release: &Release, live: &Live) -> bool {
+    let says_paused = |cluster: &serde_json::Value| {
+        cluster["spec"]["paused"] == true || cluster["metadata"]["annotations"].get(PAUSED).is_some()
+    };
+    live_root(release, live).is_some_and(|cluster| says_paused(cluster))
+        && !root(release).is_some_and(|cluster| says_paused(cluster.manifest()))
+}

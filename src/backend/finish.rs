@@ -1,0 +1,219 @@
+//! From drafts to final objects, the same for every back end: extras, patches, labels, hashes, order.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value as Json, json};
+
+use super::job::Job;
+use super::manifest::{self, Draft};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::model::spec::Target;
+use crate::model::{CLUSTER_LABEL, Kind, NODE_LABEL, Object, ObjectId, POOL_LABEL, Scope, digest};
+use crate::yaml::{Node, Value};
+
+const HASH_DIGITS: usize = 10;
+/// A cluster's record holds all its objects, and must fit etcd's 1.5 MiB with room for kept ones.
+const MAX_CLUSTER_BYTES: usize = 640 << 10;
+
+pub struct Finished {
+    pub objects: Vec<Object>,
+    /// Where each object was written.
+    pub places: Vec<Span>,
+    /// Each entry of `objectPatches`, and whether it found a target.
+    pub patches: Vec<(Span, bool)>,
+}
+
+pub fn finish(job: &mut Job<'_>, root: &Kind) -> Option<Finished> {
+    add_extras(job);
+    let mut drafts = std::mem::take(&mut job.drafts);
+    // Before the patches so that they can add to the labels, and after so that they cannot drop them.
+    drafts.iter_mut().for_each(|draft| stamp(draft, job, root));
+    let patches = apply_patches(job, &mut drafts);
+    drafts.iter_mut().for_each(|draft| stamp(draft, job, root));
+    name_by_content(&mut drafts);
+    drafts.sort_by_cached_key(|draft| stage(&ObjectId::of(&draft.manifest), root));
+
+    let mut seen = BTreeMap::new();
+    let mut finished = Finished { objects: Vec::new(), places: Vec::new(), patches };
+    let mut bytes = 0;
+    for Draft { mut manifest, at, .. } in drafts {
+        if let Some(metadata) = manifest["metadata"].as_object_mut() {
+            metadata.retain(|key, value| key != "namespace" || value != "");
+        }
+        bytes += size(&manifest);
+        let object = Object::from(manifest);
+        if let Some(first) = seen.insert(object.lineage(), at.clone()) {
+            let at = [&at, &first].into_iter().find(|at| at.line > 0).unwrap_or(&at);
+            return job.fail(
+                Diagnostic::error(at, format!("{} is rendered twice", object.lineage()))
+                    .help("to change an object, use `objectPatches`"),
+            );
+        }
+        finished.objects.push(object);
+        finished.places.push(at);
+    }
+    if bytes > MAX_CLUSTER_BYTES {
+        let error = Diagnostic::error(
+            job.at(&Scope::Cluster, &["name"]),
+            format!("this cluster's objects take more than {} KiB", MAX_CLUSTER_BYTES >> 10),
+        );
+        return job.fail(error.help("give large manifests to the control plane alone, or deliver them from a URL"));
+    }
+    Some(finished)
+}
+
+fn size(value: &Json) -> usize {
+    match value {
+        Json::String(text) => text.len() + 3,
+        Json::Array(items) => items.iter().map(size).sum::<usize>() + 2,
+        Json::Object(map) => map.iter().map(|(key, child)| key.len() + 3 + size(child)).sum::<usize>() + 2,
+        _ => 6,
+    }
+}
+
+fn add_extras(job: &mut Job<'_>) {
+    for entry in job.cluster.tree.get("objects").into_iter().flat_map(Node::children) {
+        for written in entry.as_list().unwrap_or(std::slice::from_ref(entry)) {
+            let tidied = manifest::tidy(with_text_fields(written).to_json(), &job.spec().namespace, written.at());
+            if let Some(manifest) = job.keep(tidied) {
+                job.drafts.push(Draft { manifest, at: written.at().clone(), scope: None });
+            }
+        }
+    }
+}
+
+/// Fields that are text in every object keep their scalars as typed.
+fn with_text_fields(written: &Node) -> Node {
+    fn as_typed(node: &Node) -> Node {
+        match node.value() {
+            Value::Scalar(scalar) => node.with_text(&scalar.text, false),
+            Value::Map(map) => {
+                node.with_value(Value::Map(map.iter().map(|(key, child)| (key.clone(), as_typed(child))).collect()))
+            }
+            _ => node.clone(),
+        }
+    }
+    let holds_text = matches!(written.get("kind").and_then(Node::text), Some("ConfigMap" | "Secret"));
+    let fields = if holds_text { &["metadata", "data", "stringData"][..] } else { &["metadata"] };
+    fields.iter().fold(written.clone(), |node, field| match written.get(field) {
+        Some(value) => node.with_entry(&[field], as_typed(value)),
+        None => node,
+    })
+}
+
+fn pool_label(scope: &Scope) -> Option<&str> {
+    match scope {
+        Scope::ControlPlane => Some("controlPlane"),
+        Scope::Pool(name) => Some(name),
+        _ => None,
+    }
+}
+
+/// Namespaces and extras get no labels, so that clusters can share them.
+fn stamp(draft: &mut Draft, job: &Job<'_>, root: &Kind) {
+    let (spec, id) = (job.spec(), ObjectId::of(&draft.manifest));
+    let Some(scope) = draft.scope.as_ref().filter(|_| !id.is_namespace()) else { return };
+    let labels = &mut draft.manifest["metadata"]["labels"];
+    if id.is(root.group(), &root.kind) {
+        for (key, value) in spec.labels.0.iter().filter(|(key, _)| labels.get(key).is_none()).collect::<Vec<_>>() {
+            labels[key] = json!(value);
+        }
+        for (layer, value) in &spec.layers.0 {
+            labels[format!("layer.varve.dev/{layer}")] = json!(value);
+        }
+    }
+    labels[CLUSTER_LABEL] = json!(spec.name);
+    if let Some(pool) = pool_label(scope) {
+        labels[POOL_LABEL] = json!(pool);
+    } else if let Scope::Node(node) = scope {
+        labels[NODE_LABEL] = json!(node);
+    }
+}
+
+pub fn is_target(target: &Target, manifest: &Json, scope: Option<&Scope>) -> bool {
+    manifest["kind"] == target.kind
+        && target.pool.as_deref().is_none_or(|pool| scope.and_then(pool_label) == Some(pool))
+        && target.node.as_ref().is_none_or(|node| scope == Some(&Scope::Node(node.clone())))
+}
+
+fn apply_patches(job: &mut Job<'_>, drafts: &mut [Draft]) -> Vec<(Span, bool)> {
+    let mut outcomes = Vec::new();
+    for (name, patch) in &job.spec().object_patches {
+        let written = job.cluster.tree.nearest(&["objectPatches", name]);
+        let mut matched = false;
+        for draft in drafts.iter_mut().filter(|draft| is_target(&patch.target, &draft.manifest, draft.scope.as_ref())) {
+            matched = true;
+            let patched = patched(&draft.manifest, written.nearest(&["ops"]).items(), &job.spec().namespace);
+            if let Some(manifest) = job.keep(patched) {
+                draft.manifest = manifest;
+            }
+        }
+        outcomes.push((written.nearest(&["target"]).at().clone(), matched));
+    }
+    outcomes
+}
+
+fn patched(original: &Json, operations: &[Node], namespace: &str) -> Result<Json, Diagnostic> {
+    let id = ObjectId::of(original);
+    let mut manifest = original.clone();
+    for written in operations {
+        let error = |message: String| Diagnostic::error(written.at(), message);
+        let operation: json_patch::PatchOperation = serde_json::from_value(written.to_json())
+            .map_err(|why| error(format!("not an RFC 6902 operation: {why}")))?;
+        json_patch::patch(&mut manifest, std::slice::from_ref(&operation)).map_err(|why| {
+            error(format!("cannot patch `{}` of the {}: {}", why.path, id.kind, why.kind))
+                .help("`add` needs the parent to exist; `varve render` shows the object")
+        })?;
+        // Repeated `copy` doubles the object each time.
+        if size(&manifest) > MAX_CLUSTER_BYTES {
+            return Err(error(format!("this makes the {} larger than {} KiB", id.kind, MAX_CLUSTER_BYTES >> 10)));
+        } else if ObjectId::of(&manifest) != id {
+            return Err(error("a patch cannot change an object's group, kind, name or namespace".into()));
+        }
+    }
+    match operations.last() {
+        Some(last) => manifest::tidy(manifest, namespace, last.at()),
+        None => Ok(manifest),
+    }
+}
+
+/// Providers refuse edits to their templates, so each version gets its own name and references follow.
+fn name_by_content(drafts: &mut [Draft]) {
+    for index in 0..drafts.len() {
+        let Draft { manifest, scope, .. } = &mut drafts[index];
+        let id = ObjectId::of(manifest);
+        if scope.is_none() || !id.kind.ends_with("Template") {
+            continue;
+        }
+        let name = format!("{}-{}", id.name, digest(&manifest["spec"], HASH_DIGITS));
+        manifest["metadata"]["name"] = json!(name);
+        manifest["metadata"]["annotations"][Object::BASE_NAME] = json!(id.name);
+        for spec in drafts.iter_mut().filter_map(|draft| draft.manifest.get_mut("spec")) {
+            repoint(spec, &id, &name);
+        }
+    }
+}
+
+fn repoint(value: &mut Json, old: &ObjectId, name: &str) {
+    if value["kind"] == old.kind && value["name"] == old.name {
+        value["name"] = json!(name);
+    }
+    match value {
+        Json::Object(map) => map.values_mut().for_each(|child| repoint(child, old, name)),
+        Json::Array(items) => items.iter_mut().for_each(|child| repoint(child, old, name)),
+        _ => {}
+    }
+}
+
+/// An object comes after what it refers to.
+fn stage(id: &ObjectId, root: &Kind) -> u8 {
+    match () {
+        () if id.is_namespace() || id.is_crd() => 0,
+        () if id.is(root.group(), &root.kind) => 3,
+        () if id.is_anchor() => 2,
+        // Seam's operator reads these when it first sees the cluster.
+        () if id.kind == "MachineConfig" => 1,
+        () if id.holds_machines() || id.kind == "MachineHealthCheck" => 4,
+        () => 1,
+    }
+}

@@ -1,0 +1,235 @@
+//! A whole snapshot, rendered: every cluster with its objects or its errors.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use rayon::prelude::*;
+
+use super::finish::finish;
+use super::job::Job;
+use crate::diagnostic::{Diagnostic, Problems, Span, has_errors};
+use crate::inventory::{Cluster, Entry, Inventory, Settings};
+use crate::model::spec::Spec;
+use crate::model::{Facts, Group, Object, ObjectId, Release, Scope, Selector, Size};
+use crate::source::{Revision, Snapshot, Unreadable};
+use crate::template::Templates;
+use crate::yaml::Path;
+
+pub struct Fleet {
+    pub revision: Revision,
+    pub settings: Settings,
+    /// By name. Two with one name are both invalid.
+    pub members: Vec<Member>,
+    pub unreadable: Vec<Unreadable>,
+    /// What concerns no one cluster.
+    general: Vec<Diagnostic>,
+}
+
+pub struct Member {
+    pub entry: Entry,
+    /// Absent when there are errors.
+    pub rendered: Option<Rendered>,
+}
+
+pub struct Rendered {
+    pub cluster: Cluster,
+    /// What the inventory asks for, before anything is kept from an earlier release.
+    pub release: Release,
+    /// Where each object was written.
+    pub places: Vec<Span>,
+    patches: Vec<(Span, bool)>,
+}
+
+impl Fleet {
+    /// Fails only when `varve.yaml` does.
+    pub fn render(snapshot: &Snapshot) -> Result<Self, Problems> {
+        let mut inventory = Inventory::load(snapshot).map_err(Problems::from_iter)?;
+        let mut general = inventory.check_unused_files();
+        let entries = std::mem::take(&mut inventory.entries);
+        let templates = Templates::new(&inventory.files);
+        let mut members: Vec<Member> = entries.into_par_iter().map(|entry| Member::render(entry, &templates)).collect();
+        refuse_conflicts(&mut members);
+        general.extend(idle_patches(&members));
+        general.extend(inventory.unreadable.iter().map(Unreadable::diagnostic));
+        let Inventory { settings, unreadable, .. } = inventory;
+        Ok(Self { revision: snapshot.revision.clone(), settings, members, unreadable, general })
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Member> {
+        let index = self.members.partition_point(|member| member.entry.name.as_str() < name);
+        self.members.get(index).filter(|member| member.entry.name == name)
+    }
+
+    pub fn select<'a>(&'a self, selector: &'a Selector) -> impl Iterator<Item = &'a Member> {
+        self.members.iter().filter(|member| member.is_selected(selector))
+    }
+
+    /// Whether a cluster last seen in `file` may still be there, under a name that could not be read.
+    pub fn may_hide(&self, file: &str) -> bool {
+        let is_inside =
+            |place: &str| file.strip_prefix(place).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+        self.unreadable.iter().any(|place| is_inside(&place.path))
+            || self.members.iter().any(|member| member.rendered.is_none() && *member.entry.file == *file)
+    }
+
+    /// The problems of `members`, and if they are the whole fleet, those that concern no one cluster.
+    pub fn problems<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Problems {
+        let mut problems = Problems::default();
+        let mut count = 0;
+        for Member { entry, .. } in members {
+            count += 1;
+            entry.diagnostics.iter().for_each(|diagnostic| problems.add_for(&entry.name, diagnostic.clone()));
+        }
+        if count == self.members.len() {
+            self.general.iter().for_each(|diagnostic| problems.add(diagnostic.clone()));
+        } else {
+            // What cannot be read may hold clusters that would have been selected.
+            self.unreadable.iter().for_each(|place| problems.add(place.diagnostic()));
+        }
+        problems
+    }
+}
+
+impl Member {
+    pub fn name(&self) -> &str {
+        &self.entry.name
+    }
+
+    pub fn is_selected(&self, selector: &Selector) -> bool {
+        let attributes = &self.entry.attributes;
+        if self.rendered.is_some() { selector.matches(attributes) } else { selector.may_match(attributes) }
+    }
+
+    fn render(mut entry: Entry, templates: &Templates<'_>) -> Self {
+        let Some(mut cluster) = entry.cluster.take() else { return Self { entry, rendered: None } };
+        let backend = super::of(cluster.spec.backend);
+        let mut job = Job::new(&cluster, templates);
+        let finished = backend.render(&mut job).and_then(|()| finish(&mut job, &backend.root_kind()));
+        let Job { diagnostics, reads, typed, .. } = job;
+        entry.reads.extend(reads);
+        entry.diagnostics.extend(diagnostics);
+        entry.diagnostics.extend(unapplied_in_own_file(&cluster, &entry.file));
+        for (scope, infrastructure) in typed {
+            cluster.tree = cluster.tree.with_entry(&[scope.keys(), vec!["infrastructure"]].concat(), infrastructure);
+        }
+        let Some(finished) = finished.filter(|_| !has_errors(&entry.diagnostics)) else {
+            return Self { entry: Entry { cluster: Some(cluster), ..entry }, rendered: None };
+        };
+        let release = Release { facts: facts(&cluster.spec), objects: finished.objects, kept: Vec::new() };
+        let rendered = Some(Rendered { cluster, release, places: finished.places, patches: finished.patches });
+        let mut member = Self { entry, rendered };
+        if member.rendered.as_ref().is_some_and(|rendered| super::root(&rendered.release).is_none()) {
+            let message = format!("the back end's template renders no {}", backend.root_kind());
+            member.refuse(Diagnostic::error(&member.entry.name_at.clone(), message));
+        }
+        member
+    }
+
+    fn refuse(&mut self, error: Diagnostic) {
+        self.entry.diagnostics.push(error);
+        self.rendered = None;
+    }
+}
+
+fn facts(spec: &Spec) -> Facts {
+    let mut fixed = vec![
+        ("backend", spec.backend.to_string()),
+        ("namespace", spec.namespace.clone()),
+        ("network.podSubnets", spec.network.pod_subnets().join(", ")),
+        ("network.serviceSubnets", spec.network.service_subnets().join(", ")),
+    ];
+    fixed.extend(super::of(spec.backend).fixed_settings(spec));
+    let group = |scope: Scope| {
+        let size = match &scope {
+            Scope::ControlPlane => {
+                spec.control_plane.as_ref().and_then(|control_plane| control_plane.replicas).map(Size::Fixed)
+            }
+            Scope::Pool(name) => spec.pools[name].size(),
+            Scope::Node(_) => Some(Size::Fixed(1)),
+            Scope::Cluster | Scope::Workers => None,
+        };
+        let own_version = super::of(spec.backend).unapplied(spec, &scope, &["talos", "version"]).is_none();
+        let talos = if own_version { spec.talos_in(&scope) } else { &spec.talos };
+        (scope, Group { talos: talos.version.clone(), size, kept: false })
+    };
+    Facts {
+        backend: spec.backend,
+        namespace: spec.namespace.clone(),
+        fixed: fixed.into_iter().map(|(path, value)| (path.to_owned(), value)).collect(),
+        endpoint: spec.network.endpoint.clone(),
+        kubernetes: spec.kubernetes.version.clone(),
+        groups: spec.machine_scopes().into_iter().map(group).collect(),
+    }
+}
+
+/// A shared layer may hold settings for several back ends. A cluster's own file has no such excuse.
+fn unapplied_in_own_file(cluster: &Cluster, file: &str) -> Vec<Diagnostic> {
+    let (mut idle, mut applied) = (BTreeMap::new(), BTreeSet::new());
+    cluster.tree.each_leaf(&mut Path::default(), &mut |path, leaf| {
+        if *leaf.at().file != *file {
+            return;
+        }
+        // A scope repeats what it inherits; one use anywhere is enough.
+        match super::unapplied(&cluster.spec, &path.keys()) {
+            Some(why) => idle.extend([(leaf.at(), why)]),
+            None => applied.extend([leaf.at()]),
+        }
+    });
+    let replaced = &cluster.tree.nearest(&["namespace"]).history().overrode;
+    if cluster.spec.backend.required_namespace(&cluster.spec.name).is_some() {
+        let own = replaced.iter().filter(|old| *old.at().file == *file && old.text() != Some(&cluster.spec.namespace));
+        idle.extend(own.map(|old| (old.at(), "this back end chooses the namespace")));
+    }
+    let mut lines = BTreeSet::new();
+    let idle = idle.into_iter().filter(|(at, why)| !applied.contains(at) && lines.insert((at.line, *why)));
+    idle.map(|(at, why)| Diagnostic::warning(at, format!("this setting has no effect: {why}"))).collect()
+}
+
+/// Clusters may share an object only if they want it identical and it holds no machines.
+fn refuse_conflicts(members: &mut [Member]) {
+    let mut first_user: HashMap<&ObjectId, (usize, &Object)> = HashMap::new();
+    let mut conflicts = Vec::new();
+    let mut users: HashMap<&ObjectId, Vec<usize>> = HashMap::new();
+    for (index, rendered) in
+        members.iter().enumerate().filter_map(|(index, member)| Some((index, member.rendered.as_ref()?)))
+    {
+        for (object, at) in rendered.release.objects.iter().zip(&rendered.places) {
+            let id = object.id();
+            let (first, theirs) = *first_user.entry(id).or_insert((index, object));
+            if first == index {
+                continue;
+            }
+            users.entry(id).or_insert_with(|| vec![first]).push(index);
+            if (theirs != object || id.is_anchor() || id.holds_machines())
+                && !conflicts.iter().any(|(known, _)| *known == id)
+            {
+                let at = if at.line > 0 { at } else { &members[index].entry.name_at };
+                let message = format!("`{}` and `{}` both render {id}", members[first].name(), members[index].name());
+                conflicts.push((
+                    id,
+                    Diagnostic::error(at, message)
+                        .help("clusters can share an object only if it is identical; rename one"),
+                ));
+            }
+        }
+    }
+    let refusals: Vec<(usize, Diagnostic)> =
+        conflicts.iter().flat_map(|(id, error)| users[id].iter().map(move |index| (*index, error.clone()))).collect();
+    for (index, error) in refusals {
+        members[index].refuse(error);
+    }
+}
+
+fn idle_patches(members: &[Member]) -> Vec<Diagnostic> {
+    let mut used = BTreeMap::<&Span, bool>::new();
+    for (at, matched) in
+        members.iter().filter_map(|member| member.rendered.as_ref()).flat_map(|rendered| &rendered.patches)
+    {
+        *used.entry(at).or_default() |= matched;
+    }
+    let idle = used.into_iter().filter(|(_, used)| !used);
+    idle.map(|(at, _)| {
+        Diagnostic::warning(at, "this patch matches no object of any cluster")
+            .help("`varve render` shows the kinds and pools")
+    })
+    .collect()
+}

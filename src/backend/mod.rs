@@ -1,0 +1,89 @@
+//! A folder per system: specs to objects, and how that system shows impact and health.
+
+mod capi;
+mod finish;
+mod fleet;
+mod job;
+mod manifest;
+mod origin;
+mod schemas;
+mod seam;
+
+#[cfg(test)]
+mod tests;
+
+pub use fleet::{Fleet, Member, Rendered};
+pub use schemas::{Schemas, find_definitions, trimmed_definition};
+
+use crate::model::spec::{BackendKind, Spec};
+use crate::model::{Effect, Kind, Live, LiveObject, Object, Release, Scope, Version};
+use job::Job;
+
+pub trait Backend: Sync {
+    /// Adds the cluster's objects to the job, or gives up after adding errors.
+    fn render(&self, job: &mut Job<'_>) -> Option<()>;
+
+    /// Its own settings that cannot change once released, by path.
+    fn fixed_settings(&self, spec: &Spec) -> Vec<(&'static str, String)>;
+
+    /// Why it cannot apply the setting at `keys` in `scope`, if it cannot.
+    fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str>;
+
+    /// The setting that a field of one of its objects is made from, in that object's scope.
+    fn setting_behind(&self, kind: &str, keys: &[&str]) -> Option<&'static [&'static str]>;
+
+    /// The kind of the object that stands for the whole cluster.
+    fn root_kind(&self) -> Kind;
+
+    /// Kinds that its controllers create and that may still use objects of varve's.
+    fn dependent_kinds(&self) -> Vec<Kind>;
+
+    /// What going from one release to the next does to machines.
+    fn effects(&self, old: &Release, new: &Release) -> Vec<Effect>;
+
+    fn health(&self, release: &Release, live: &Live) -> Health;
+
+    /// The versions that its controllers report.
+    fn running(&self, release: &Release, live: &Live) -> Running;
+
+    /// Whether someone else has asked controllers to keep their hands off.
+    fn is_paused(&self, release: &Release, live: &Live) -> bool;
+
+    /// Whether its controllers are expected to write this field of `kind`.
+    fn controller_writes(&self, kind: &str, keys: &[&str]) -> bool;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Healthy,
+    Progressing(String),
+    Failed(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Running {
+    pub talos: Option<Version>,
+    pub kubernetes: Option<Version>,
+}
+
+pub fn of(kind: BackendKind) -> &'static dyn Backend {
+    match kind {
+        BackendKind::Capi => &capi::Capi,
+        BackendKind::Seam => &seam::Seam,
+    }
+}
+
+pub fn root(release: &Release) -> Option<&Object> {
+    let kind = of(release.facts.backend).root_kind();
+    release.objects.iter().find(|object| object.id().is(kind.group(), &kind.kind))
+}
+
+pub fn live_root<'a>(release: &Release, live: &'a Live) -> Option<&'a LiveObject> {
+    live.find(root(release)?)
+}
+
+/// Why the cluster's back end cannot apply the setting at a path of its spec, if it cannot.
+pub fn unapplied(spec: &Spec, keys: &[&str]) -> Option<&'static str> {
+    let (scope, rest) = Scope::split(keys);
+    of(spec.backend).unapplied(spec, &scope, rest)
+}

@@ -1,0 +1,74 @@
+//! A spec to Seam objects.
+
+use serde_json::{Value as Json, json};
+
+use crate::backend::job::{Job, add_labels_and_taints};
+use crate::diagnostic::Diagnostic;
+use crate::machineconfig::{Patch, merge_sections};
+use crate::model::Scope;
+use crate::model::spec::{NamedNode, SeamMode, Talos};
+use crate::template::Template;
+
+pub fn render(job: &mut Job<'_>) -> Option<()> {
+    let spec = job.spec();
+    let at = job.at(&Scope::Cluster, &["seam"]);
+    let Some(seam) = spec.seam.as_ref().filter(|seam| seam.mode.is_some()) else {
+        return job.fail(
+            Diagnostic::error(at, "the seam back end needs `seam.mode`")
+                .help("`bootstrap` creates a cluster; `import` takes on a running one"),
+        );
+    };
+    if seam.mode == Some(SeamMode::Import) && seam.role.is_none() {
+        return job.fail(Diagnostic::error(at, "an import needs `seam.role`").help("set it to management or tenant"));
+    } else if spec.namespace.len() > 63 {
+        return job.fail(Diagnostic::error(
+            job.at(&Scope::Cluster, &["name"]),
+            "a Seam cluster's name can have at most 51 characters",
+        ));
+    }
+    let template = job.template("seam", at)?;
+
+    // Seam upgrades nodes in this order, so control planes come first.
+    let mut nodes: Vec<_> = spec.nodes.iter().collect();
+    nodes.sort_by_key(|(_, node)| node.role);
+    let rendered: Vec<_> =
+        nodes.iter().enumerate().map(|(order, (name, node))| render_node(job, &template, name, node, order)).collect();
+
+    let mut context = json!({
+        "seam": {"mode": seam.mode, "role": seam.role, "pkiRotationThresholdDays": seam.pki_rotation_threshold_days},
+        "talos": job.talos(&Scope::Cluster, &spec.talos, &template.manifest.platform)?,
+        "hardening": hardening(job)?,
+    });
+    job.expand(&template, "cluster.yaml.j2", &Scope::Cluster, &mut context)?;
+    rendered.into_iter().collect()
+}
+
+fn hardening(job: &mut Job<'_>) -> Option<Json> {
+    let Some(profile) = &job.spec().hardening else { return Some(Json::Null) };
+    let (patches, sysctls) = job.hardening()?;
+    job.keep(merge_sections(json!({}), &patches))?;
+    // Seam's executor reads only the patches, so the sysctls go there too.
+    let patches: Vec<String> =
+        patches.iter().flat_map(|patch| patch.parts).map(crate::yaml::to_string).chain(sysctls).collect();
+    Some(json!({"description": profile.description, "sysctls": profile.sysctls, "patches": patches}))
+}
+
+fn render_node(job: &mut Job<'_>, template: &Template, name: &str, node: &NamedNode, order: usize) -> Option<()> {
+    let scope = Scope::Node(name.to_owned());
+    if node.address.parse::<std::net::IpAddr>().is_err() {
+        return job.fail(Diagnostic::error(
+            job.cluster.scope(&scope).nearest(&["address"]).at(),
+            "Seam needs a node's IP address, not a name",
+        ));
+    }
+    let talos = Talos { version: job.spec().talos.version.clone(), ..node.refined.talos.clone() };
+    let talos = job.talos(&scope, &talos, &template.manifest.platform)?;
+    let mut machine = json!({"install": {"image": talos["installer"]}});
+    if let Some(pool) = node.pool.as_ref().and_then(|pool| job.spec().pools.get(pool)) {
+        add_labels_and_taints(&mut machine, pool, |_| true);
+    }
+    let patches: Vec<Patch<'_>> = job.patches(job.cluster.patches(&scope))?;
+    let config = job.keep(merge_sections(json!({"machine": machine}), &patches))?;
+    let node = json!({"name": name, "address": node.address, "role": node.role, "pool": node.pool, "order": order, "config": config});
+    job.expand(template, "node.yaml.j2", &scope, &mut json!({"node": node, "talos": talos})).map(drop)
+}

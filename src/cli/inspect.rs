@@ -1,0 +1,87 @@
+//! Commands that only read the inventory: `validate` and `list`.
+
+use anyhow::{Result, anyhow, bail};
+
+use super::args::{Format, Shared};
+use super::{Answer, print, show, tell};
+use crate::backend::{Fleet, Member};
+use crate::diagnostic::{Problems, suggestion};
+use crate::model::Selector;
+use crate::report;
+use crate::source::Snapshot;
+
+pub fn problems_text(problems: &Problems, snapshot: &Snapshot) -> String {
+    report::problems::text(problems, |file| crate::yaml::decode(file, &snapshot.read(file).ok()?).ok())
+}
+
+/// Tells the errors, and says whether there were any. Warnings are left to `validate`.
+pub fn tell_errors(problems: &Problems, snapshot: &Snapshot) -> bool {
+    tell(&problems_text(&problems.only_errors(), snapshot));
+    problems.has_errors()
+}
+
+/// The rendered inventory, or nothing, after telling why `varve.yaml` is unusable.
+pub fn load(shared: &Shared) -> Result<Option<(Snapshot, Fleet)>> {
+    let snapshot = shared.source()?.snapshot(shared.rev.as_deref())?;
+    let fleet = Fleet::render(&snapshot).map_err(|problems| tell_errors(&problems, &snapshot));
+    Ok(fleet.ok().map(|fleet| (snapshot, fleet)))
+}
+
+pub fn member<'a>(fleet: &'a Fleet, name: &str) -> Result<&'a Member> {
+    fleet.get(name).ok_or_else(|| {
+        let help = suggestion(name, &fleet.members.iter().map(Member::name).collect::<Vec<_>>());
+        anyhow!("there is no cluster `{name}`; {}", help.as_deref().unwrap_or("`varve list` shows them all"))
+    })
+}
+
+/// A selector that matches nothing is almost always a typo, and an empty answer would hide it.
+pub fn selected<'a>(fleet: &'a Fleet, selector: &'a Selector) -> Result<Vec<&'a Member>> {
+    let members: Vec<&Member> = fleet.select(selector).collect();
+    if members.is_empty() && !selector.is_empty() {
+        bail!("--select matches no cluster");
+    }
+    Ok(members)
+}
+
+pub fn validate(shared: &Shared, crds: Option<&std::path::Path>) -> Result<Answer> {
+    let (format, selector) = (shared.format(&[Format::Json, Format::Github])?, shared.selector()?);
+    let snapshot = shared.source()?.snapshot(shared.rev.as_deref())?;
+    let (problems, clusters) = match Fleet::render(&snapshot) {
+        Ok(fleet) => {
+            let members = selected(&fleet, &selector)?;
+            (super::crds::review(&snapshot, &fleet, &members, crds)?, members.len())
+        }
+        Err(problems) => (problems, 0),
+    };
+    match format {
+        Format::Json => print(&report::json(&report::problems::json(&problems, clusters)))?,
+        Format::Github => print(
+            &(report::problems::github(&problems, |file| snapshot.repository_path(file))
+                + &report::problems::summary(&problems, clusters)),
+        )?,
+        _ => {
+            tell(&problems_text(&problems, &snapshot));
+            print(&report::problems::summary(&problems, clusters))?;
+        }
+    }
+    Ok(Answer::no_if(problems.has_errors()))
+}
+
+pub fn list(shared: &Shared, mut columns: Vec<String>) -> Result<Answer> {
+    let (format, selector) = (shared.format(&[Format::Json])?, shared.selector()?);
+    let Some((snapshot, fleet)) = load(shared)? else { return Ok(Answer::No) };
+    if columns.is_empty() {
+        columns = report::list::default_columns(&fleet);
+    }
+    columns
+        .iter()
+        .try_for_each(|column| report::list::check_column(&fleet, column))
+        .map_err(|message| anyhow!(message))?;
+    let members = selected(&fleet, &selector)?;
+    let has_errors = tell_errors(&fleet.problems(members.iter().copied()), &snapshot);
+    match format {
+        Format::Json => print(&report::json(&report::list::json(&members, &columns)))?,
+        _ => show(&report::list::text(&members, &columns))?,
+    }
+    Ok(Answer::no_if(has_errors))
+}

@@ -1,0 +1,104 @@
+//! Commands that work with the management cluster: `apply`, `run` and `status`.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+
+use super::args::{Format, Shared};
+use super::inspect::{problems_text, tell_errors};
+use super::{Answer, print, show, tell};
+use crate::backend::Fleet;
+use crate::daemon::{Daemon, shutdown};
+use crate::diagnostic::{Problems, suggestion};
+use crate::kube::{self, Lease, Patience, RecordStore};
+use crate::plan::{Hold, Outcome};
+use crate::reconcile::{Mode, Progress, Reconciler};
+use crate::report;
+
+pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
+    let (format, selector, source) = (shared.format(&[Format::Json])?, shared.selector()?, shared.source()?);
+    let snapshot = tokio::task::block_in_place(|| source.snapshot(shared.rev.as_deref()))?;
+    let report_json = |outcomes: &[Outcome], problems: &Problems| {
+        print(&report::json(&report::apply::json(snapshot.revision.id(), outcomes, problems, dry_run)))
+    };
+    let fleet = match Fleet::render(&snapshot) {
+        Ok(fleet) => fleet,
+        Err(problems) => {
+            tell_errors(&problems, &snapshot);
+            return if format == Format::Json { report_json(&[], &problems) } else { Ok(()) }.map(|()| Answer::No);
+        }
+    };
+    let problems = fleet.problems(fleet.select(&selector));
+    tell_errors(&problems, &snapshot);
+
+    let api = shared.api().await?;
+    let reconciler = Reconciler::new(&api, &shared.system_namespace, selector.clone(), None);
+    let outcomes = if dry_run {
+        reconciler.pass(&fleet, Mode::DryRun).await?
+    } else {
+        kube::install(&api, &shared.system_namespace).await?;
+        let lease = Lease::acquire(&api, &shared.system_namespace, Patience::Command).await?;
+        let pass = async {
+            let outcomes = reconciler.pass(&fleet, Mode::Write(&lease)).await?;
+            reconciler.report(&source.describe(), Progress::Passed(&fleet, &outcomes), &lease).await?;
+            Ok(outcomes)
+        };
+        let outcomes = tokio::select! { outcomes = pass => outcomes, () = shutdown()? => Err(anyhow!("interrupted; it is safe to run again")) };
+        lease.release().await;
+        outcomes?
+    };
+    if outcomes.is_empty() && !selector.is_empty() {
+        bail!("--select matches no cluster");
+    }
+
+    let mut remarks = Problems::default();
+    for outcome in &outcomes {
+        let refusals = if let Some(Hold::Refused(why)) = &outcome.hold { &why[..] } else { &[] };
+        let warnings = outcome.released.iter().flat_map(|change| &change.warnings);
+        refusals.iter().chain(warnings).for_each(|diagnostic| remarks.add_for(&outcome.name, diagnostic.clone()));
+    }
+    tell(&problems_text(&remarks, &snapshot));
+    match format {
+        Format::Json => report_json(&outcomes, &problems)?,
+        _ => show(&report::apply::text(&outcomes, dry_run))?,
+    }
+    Ok(outcomes.iter().map(answer).fold(Answer::no_if(problems.has_errors()), Answer::max))
+}
+
+fn answer(outcome: &Outcome) -> Answer {
+    match (&outcome.failure, &outcome.hold) {
+        (Some(failure), _) if failure.is_refusal => Answer::No,
+        (Some(_), _) | (_, Some(Hold::Unobservable(_))) => Answer::Incomplete,
+        (None, hold) => Answer::no_if(hold.as_ref().is_some_and(Hold::needs_a_person)),
+    }
+}
+
+pub async fn run(shared: &Shared, interval: Duration, read_only: bool) -> Result<Answer> {
+    let (source, selector) = (shared.source()?, shared.selector()?);
+    let (api, namespace) = (shared.api().await?, shared.system_namespace.clone());
+    Daemon { api, namespace, source, rev: shared.rev.clone(), selector, interval, read_only }.run().await?;
+    Ok(Answer::Fine)
+}
+
+pub async fn status(shared: &Shared, cluster: Option<&str>) -> Result<Answer> {
+    let (format, selector) = (shared.format(&[Format::Json])?, shared.selector()?);
+    let store = RecordStore::new(&shared.api().await?, &shared.system_namespace, None);
+    let (fleet, mut records) = (store.fleet().await?, store.clusters().await?);
+    if fleet.is_none() && records.is_empty() {
+        bail!("this management cluster has no fleet yet; `varve apply` or `varve run` starts one");
+    } else if let Some(name) = cluster.filter(|name| !records.contains_key(*name)) {
+        let help = suggestion(name, &records.keys().map(String::as_str).collect::<Vec<_>>());
+        bail!("there is no record of `{name}`; {}", help.as_deref().unwrap_or("`varve status` shows them all"));
+    }
+    records.retain(|name, record| {
+        cluster.is_none_or(|wanted| wanted == name)
+            && record.as_ref().map_or(selector.is_empty(), |record| selector.matches(&record.attributes))
+    });
+    let (fleet, now) = (fleet.unwrap_or_default(), jiff::Timestamp::now());
+    match (format, cluster.and_then(|name| records.get_key_value(name))) {
+        (Format::Json, _) => print(&report::json(&report::status::json(&fleet, &records)))?,
+        (_, Some((name, Ok(record)))) => show(&report::status::detail(name, record, now))?,
+        _ => show(&report::status::text(&fleet, &records, now))?,
+    }
+    Ok(Answer::Fine)
+}

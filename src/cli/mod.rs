@@ -1,0 +1,112 @@
+//! Arguments, output streams and exit codes.
+
+mod args;
+mod crds;
+mod demo;
+mod drift;
+mod explain;
+mod files;
+mod inspect;
+mod live;
+mod preview;
+mod render;
+mod sandbox;
+mod scaffold;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use args::{Cli, Command, CrdsCommand};
+
+/// A command that could not do its job returns an error instead, and exits with 2.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Answer {
+    Fine,
+    No,
+    /// Part of the job could not be done, and the output says which.
+    Incomplete,
+}
+
+impl Answer {
+    fn no_if(condition: bool) -> Self {
+        if condition { Self::No } else { Self::Fine }
+    }
+}
+
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = tracing_subscriber::EnvFilter::try_from_env("VARVE_LOG").unwrap_or_else(|_| "varve=info".into());
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(colour)
+        .with_target(false)
+        .init();
+    match dispatch(cli) {
+        Ok(answer) => ExitCode::from(answer as u8),
+        Err(error) => {
+            tell(&format!("error: {error:#}\n"));
+            ExitCode::from(Answer::Incomplete as u8)
+        }
+    }
+}
+
+fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
+    match command {
+        Command::Init { folder } => scaffold::init(&shared, folder),
+        Command::Validate { crds } => inspect::validate(&shared, crds.as_deref()),
+        Command::Explain { target, setting } => explain::explain(&shared, &target, setting.as_deref()),
+        Command::Preview(args) => preview::preview(&shared, &args),
+        Command::List { columns } => inspect::list(&shared, columns),
+        Command::Render(args) => render::render(&shared, &args),
+        Command::Template(command) => scaffold::template(&shared, command),
+        Command::Schemas { out } => scaffold::schemas(&out),
+        Command::Drift => block_on(drift::drift(&shared)),
+        Command::Apply { dry_run } => block_on(live::apply(&shared, dry_run)),
+        Command::Run { interval, read_only } => block_on(live::run(&shared, interval, read_only)),
+        Command::Status { cluster } => block_on(live::status(&shared, cluster.as_deref())),
+        Command::Crds { command: None } => crds::print_own(&shared),
+        Command::Crds { command: Some(CrdsCommand::Pull) } => block_on(crds::pull(&shared)),
+        Command::Sandbox(args) => block_on(sandbox::sandbox(&args)),
+        Command::Demo { once, crds } => block_on(demo::demo(once, crds)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "varve", &mut script);
+            print(&String::from_utf8_lossy(&script)).map(|()| Answer::Fine)
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<Answer>>) -> Result<Answer> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let answer = runtime.block_on(command);
+    runtime.shutdown_background();
+    answer
+}
+
+/// A styled result. The styles reach only a terminal that wants them.
+fn show(text: &str) -> Result<()> {
+    write_to(anstream::stdout().lock(), text)
+}
+
+/// A result that is data, byte for byte.
+fn print(text: &str) -> Result<()> {
+    write_to(std::io::stdout().lock(), text)
+}
+
+/// Anything that is not a result.
+fn tell(text: &str) {
+    write_to(anstream::stderr().lock(), text).unwrap_or_default();
+}
+
+fn write_to(mut stream: impl Write, text: &str) -> Result<()> {
+    match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+        // The reader, such as `head`, has all it wants.
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => Ok(result?),
+    }
+}

@@ -1,0 +1,64 @@
+//! `varve preview`.
+
+use anyhow::{Context, Result};
+
+use super::args::{Format, PreviewArgs, Shared};
+use super::{Answer, crds, print, show, tell};
+use crate::backend::Fleet;
+use crate::forge::{Given, Request};
+use crate::model::digest;
+use crate::plan::{Commit, Preview, wants_older};
+use crate::report::{self, preview::Report};
+
+/// How far back to look for a commit that the daemon could release, when the base is not one.
+const MAX_HISTORY: usize = 10;
+
+pub fn preview(shared: &Shared, args: &PreviewArgs) -> Result<Answer> {
+    let (format, selector, source) =
+        (shared.format(&[Format::Markdown, Format::Json, Format::Html])?, shared.selector()?, shared.source()?);
+    let given = Given {
+        forge: args.forge,
+        api: args.forge_url.clone(),
+        repository: args.forge_repo.clone(),
+        number: args.pull_request,
+    };
+    let request = args.comment.then(|| Request::find(given, |name| std::env::var(name).ok())).transpose()?;
+    let snapshot = source.snapshot(shared.rev.as_deref())?;
+    let base = source.merge_base(&args.base, &snapshot)?;
+    let (base, head) = rayon::join(|| Commit::render(base), || Fleet::render(&snapshot));
+    let mut history = vec![base];
+    while history.len() < MAX_HISTORY && head.as_ref().is_ok_and(|head| wants_older(&history, head)) {
+        let Some(parent) = history.last().and_then(|commit| commit.snapshot.parent()) else { break };
+        history.push(Commit::render(parent));
+    }
+    let preview = match &head {
+        Ok(head) => {
+            let members: Vec<_> = head.select(&selector).collect();
+            let was_selected = history[0].fleet.as_ref().is_some_and(|base| base.select(&selector).next().is_some());
+            anyhow::ensure!(selector.is_empty() || was_selected || !members.is_empty(), "--select matches no cluster");
+            Preview::new(
+                &history,
+                &snapshot,
+                head,
+                &crds::review(&snapshot, head, &members, args.crds.as_deref())?,
+                &selector,
+            )
+        }
+        Err(problems) => Preview { problems: problems.clone(), ..Preview::default() },
+    };
+
+    let (base, head) = (history[0].snapshot.revision.id(), snapshot.revision.id());
+    let report = std::cell::LazyCell::new(|| Report::new(&preview, base, head));
+    match format {
+        Format::Json => print(&report::json(&report::preview::json(&preview, base, head)))?,
+        Format::Markdown => print(&report.markdown())?,
+        Format::Html => print(&report.html())?,
+        _ => show(&report.text())?,
+    }
+    if let Some(request) = request {
+        let key = digest(&(snapshot.repository_path(""), &shared.select), 8);
+        let done = request.comment(&key, &report.markdown()).context("cannot comment")?;
+        tell(&format!("the comment on pull request {} {done}\n", request.number));
+    }
+    Ok(Answer::no_if(preview.problems.has_errors()))
+}

@@ -1,0 +1,2 @@
+# yaml-language-server: $schema=../schemas/layer.json
+controlPlane: {replicas: 1}

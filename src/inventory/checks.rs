@@ -1,0 +1,86 @@
+//! Rules about a merged spec that its schema cannot say, whatever the back end.
+
+use std::collections::BTreeMap;
+
+use super::Cluster;
+use crate::diagnostic::Diagnostic;
+use crate::model::Scope;
+use crate::model::spec::Role;
+use crate::yaml::{Node, Path};
+
+pub fn check(cluster: &Cluster, own_file: &str) -> Vec<Diagnostic> {
+    let mut found = Vec::new();
+    for scope in cluster.spec.machine_scopes() {
+        talos(cluster, &scope, &mut found);
+    }
+    pools(cluster, own_file, &mut found);
+    nodes(cluster, &mut found);
+    for rule in cluster.tree.dig(&["drift", "ignore"]).into_iter().flat_map(Node::items) {
+        if rule.entries().next().is_none() {
+            found.push(Diagnostic::error(rule.at(), "an entry of `drift.ignore` needs a `kind`, a `path` or both"));
+        }
+    }
+    found
+}
+
+fn talos(cluster: &Cluster, scope: &Scope, found: &mut Vec<Diagnostic>) {
+    let (talos, tree) = (cluster.spec.talos_in(scope), cluster.scope(scope).nearest(&["talos"]));
+    if talos.config_version > talos.version.minor {
+        let message = format!("Talos {} cannot read a {} machine config", talos.version, talos.config_version);
+        let help =
+            format!("`configVersion` must not be newer than the `version` at {}", tree.nearest(&["version"]).at());
+        found.push(Diagnostic::error(tree.nearest(&["configVersion"]).at(), message).help(help));
+    }
+    let schematic = &talos.schematic;
+    if schematic.id.is_some() && !(schematic.extensions.is_empty() && schematic.extra_kernel_args.is_empty()) {
+        let error =
+            Diagnostic::error(tree.nearest(&["schematic", "id"]).at(), "a schematic has an `id` or contents, not both");
+        found.push(error.help("to drop inherited contents, write schematic: {$replace: {id: …}}"));
+    }
+}
+
+fn pools(cluster: &Cluster, own_file: &str, found: &mut Vec<Diagnostic>) {
+    for (name, pool) in &cluster.spec.pools {
+        let tree = cluster.tree.nearest(&["pools", name]);
+        if let Some(bounds) = pool.autoscale.filter(|bounds| bounds.min > bounds.max) {
+            let message = format!("pool `{name}` has a `min` of {} above its `max` of {}", bounds.min, bounds.max);
+            found.push(Diagnostic::error(tree.nearest(&["autoscale", "min"]).at(), message));
+        }
+        let removal = tree.nearest(&["remove"]).at();
+        let mut own_setting = None;
+        if pool.remove && *removal.file != *own_file {
+            for (_, setting) in tree.entries().filter(|(key, _)| !Scope::is_section(&[key])) {
+                setting.each_leaf(&mut Path::default(), &mut |_, leaf| {
+                    own_setting = own_setting.or(Some(leaf.at()).filter(|at| *at.file == *own_file));
+                });
+            }
+        }
+        if let Some(at) = own_setting {
+            let error = Diagnostic::error(at, format!("this file sets up pool `{name}`, which {removal} removes"));
+            found.push(error.help("keep the pool with `remove: false` here, or delete its settings to let it go"));
+        }
+    }
+}
+
+fn nodes(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
+    let mut addresses = BTreeMap::new();
+    for (name, node) in &cluster.spec.nodes {
+        let tree = cluster.tree.nearest(&["nodes", name]);
+        if let Some(other) = addresses.insert(&node.address, name) {
+            found.push(Diagnostic::error(
+                tree.nearest(&["address"]).at(),
+                format!("nodes `{other}` and `{name}` have the same address"),
+            ));
+        }
+        let Some(pool) = &node.pool else { continue };
+        let error = |message: String| Diagnostic::error(tree.nearest(&["pool"]).at(), message);
+        found.extend(match cluster.spec.pools.get(pool) {
+            _ if node.role == Role::ControlPlane => Some(error("only workers belong to pools".into())),
+            None => Some(
+                error(format!("there is no pool `{pool}`"))
+                    .suggest(pool, cluster.spec.pools.keys().map(String::as_str)),
+            ),
+            Some(settings) => settings.remove.then(|| error(format!("pool `{pool}` is marked for removal"))),
+        });
+    }
+}

@@ -1,0 +1,149 @@
+//! Reading `varve.yaml`, and which files its layers name.
+
+use std::collections::BTreeSet;
+
+use super::files::{Files, stem};
+use super::{Completeness, conform, schema};
+use crate::diagnostic::{Diagnostic, Span, has_errors};
+use crate::model::config::{Config, FORMAT, LayerRule};
+use crate::model::format::is_label_value;
+use crate::source::Snapshot;
+use crate::yaml::Node;
+
+const DEFAULT_LAYERS: [(&str, bool); 4] = [
+    ("environments/{environment}", false),
+    ("customers/{customer}", false),
+    ("sites/{site}", false),
+    ("providers/{provider}", true),
+];
+
+pub struct Settings {
+    pub file: String,
+    pub config: Config,
+    pub(super) layers: Vec<Pattern>,
+}
+
+/// A layer's path: text at even positions, placeholders at odd ones.
+pub(super) struct Pattern {
+    parts: Vec<String>,
+    pub optional: bool,
+    pub at: Span,
+}
+
+impl Pattern {
+    fn parse(path: &str, optional: bool, at: &Span) -> Result<Self, Diagnostic> {
+        let path = stem(path).unwrap_or(path);
+        let parts: Vec<String> = path.split(['{', '}']).map(str::to_owned).collect();
+        let pattern = Self { parts, optional, at: at.clone() };
+        let problem = if pattern.fill(|name| Some(format!("{{{name}}}"))).as_deref() != Some(path) {
+            "its braces do not pair up"
+        } else if pattern.names().any(|name| name.is_empty() || name == "name" || !is_label_value(name)) {
+            "a placeholder must be a word other than `name`"
+        } else if path.split('/').any(|part| matches!(part, "" | "." | "..")) {
+            "it must be a plain path from the inventory's root"
+        } else if path.starts_with("clusters/") {
+            "every file in clusters/ is a cluster"
+        } else {
+            return Ok(pattern);
+        };
+        Err(Diagnostic::error(at, format!("invalid layer path: {problem}")).help("write it like sites/{site}"))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().skip(1).step_by(2).map(String::as_str)
+    }
+
+    pub fn fill(&self, value: impl Fn(&str) -> Option<String>) -> Option<String> {
+        let part =
+            |(position, part): (usize, &String)| if position % 2 == 0 { Some(part.clone()) } else { value(part) };
+        self.parts.iter().enumerate().map(part).collect()
+    }
+
+    fn matches(parts: &[String], path: &str) -> bool {
+        match parts {
+            [text, _, more @ ..] => path.strip_prefix(text.as_str()).is_some_and(|rest| {
+                let longest = rest.find('/').unwrap_or(rest.len());
+                (1..=longest).filter_map(|end| rest.get(end..)).any(|rest| Self::matches(more, rest))
+            }),
+            _ => parts.concat() == path,
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn load(files: &Files<'_>) -> Result<Self, Vec<Diagnostic>> {
+        let file = files.find("varve").map_err(|error| vec![error])?.ok_or_else(|| {
+            let error =
+                Diagnostic::error(&Span::file("varve.yaml"), "there is no varve.yaml, so this is not an inventory");
+            vec![error.help("point --repo and --path at the inventory, or start one with `varve init`")]
+        })?;
+        let written = files.map(&file)?;
+        // A later format may have keys that this version would only call unknown.
+        if let Some(format) = written.get("format").filter(|format| format.text() != Some(&FORMAT.to_string())) {
+            let error =
+                Diagnostic::error(format.at(), format!("this version of varve reads only inventory format {FORMAT}"));
+            return Err(vec![error.help(format!("write `format: {FORMAT}`, or upgrade varve"))]);
+        }
+        let mut errors = Vec::new();
+        let tree = conform(&written, schema::config_shape(), &file, Completeness::Whole, &mut errors);
+        if has_errors(&errors) {
+            return Err(errors);
+        }
+        let config: Config = serde_json::from_value(tree.to_json())
+            .map_err(|error| vec![Diagnostic::error(&Span::file(&file), error.to_string())])?;
+        let layers =
+            patterns(&config, &tree).into_iter().filter_map(|result| result.map_err(|e| errors.push(e)).ok()).collect();
+        if errors.is_empty() { Ok(Self { file, config, layers }) } else { Err(errors) }
+    }
+
+    /// The placeholders, in order of first use.
+    pub fn layer_names(&self) -> Vec<&str> {
+        let mut seen = BTreeSet::new();
+        self.layers.iter().flat_map(Pattern::names).filter(|name| seen.insert(*name)).collect()
+    }
+
+    /// Whether every cluster must give this placeholder a value.
+    pub(super) fn requires(&self, name: &str) -> bool {
+        let users = || self.layers.iter().filter(|pattern| pattern.names().any(|used| used == name));
+        let mut own = users().filter(|pattern| pattern.names().count() == 1).peekable();
+        if own.peek().is_some() {
+            own.any(|pattern| !pattern.optional)
+        } else {
+            users().any(|pattern| !pattern.optional)
+        }
+    }
+
+    /// Every file that some cluster could name as a layer.
+    pub(super) fn layer_files(&self, snapshot: &Snapshot) -> BTreeSet<String> {
+        let mut found: BTreeSet<String> = ["defaults.yaml", "defaults.yml"].map(String::from).into();
+        found.retain(|path| snapshot.exists(path));
+        for pattern in &self.layers {
+            let folder = pattern.parts[0].rsplit_once('/').map_or("", |(folder, _)| folder);
+            let candidates =
+                snapshot.list(folder).0.into_iter().filter(|path| *path != self.file && !path.starts_with("clusters/"));
+            found.extend(
+                candidates.filter(|path| stem(path).is_some_and(|stem| Pattern::matches(&pattern.parts, stem))),
+            );
+        }
+        found
+    }
+}
+
+fn patterns(config: &Config, tree: &Node) -> Vec<Result<Pattern, Diagnostic>> {
+    let Some(rules) = &config.layers else {
+        return DEFAULT_LAYERS.iter().map(|(path, optional)| Pattern::parse(path, *optional, tree.at())).collect();
+    };
+    let mut seen = BTreeSet::new();
+    (rules.iter().zip(tree.nearest(&["layers"]).items()))
+        .map(|(rule, node)| {
+            let (path, optional) = match rule {
+                LayerRule::Path(path) => (path, false),
+                LayerRule::Detailed { path, optional } => (path, *optional),
+            };
+            match seen.insert(path) {
+                true => Pattern::parse(path, optional, node.at()),
+                false => Err(Diagnostic::error(node.at(), "this layer is listed twice")),
+            }
+        })
+        .collect()
+}

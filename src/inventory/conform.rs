@@ -1,0 +1,178 @@
+//! Checks a tree against a shape, and rewrites each scalar as its field's type reads it.
+
+use super::shape::{MapShape, Shape};
+use crate::diagnostic::{Diagnostic, excerpt};
+use crate::model::format::canonical;
+use crate::yaml::{Key, Map, Node, Value};
+
+/// Keys that the inventory format defines and this version cannot honour. Ignoring one would be unsafe.
+const UNSUPPORTED: [&str; 4] = ["maintenance", "secrets", "rollout", "backups"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Completeness {
+    /// One layer: required keys may come from another, and `null` removes.
+    Partial,
+    Whole,
+}
+
+/// Values with errors are left out of the result. `name` is what messages call the root.
+pub fn conform(
+    node: &Node,
+    shape: &Shape,
+    name: &str,
+    completeness: Completeness,
+    errors: &mut Vec<Diagnostic>,
+) -> Node {
+    Conformer { completeness, errors, depth: 0 }
+        .value(node, shape, name)
+        .unwrap_or_else(|| node.with_value(Value::Null))
+}
+
+struct Conformer<'a> {
+    completeness: Completeness,
+    errors: &'a mut Vec<Diagnostic>,
+    depth: usize,
+}
+
+impl Conformer<'_> {
+    // Messages name only the last key, so that a value which several scopes inherit gives one error.
+    fn value(&mut self, node: &Node, shape: &Shape, name: &str) -> Option<Node> {
+        if node.history().unresolved {
+            return matches!(shape, Shape::Any | Shape::Opaque | Shape::Text { format: None, .. })
+                .then(|| node.clone());
+        }
+        match (shape, node.value()) {
+            (Shape::Opaque, _) => Some(node.clone()),
+            (Shape::Any, Value::Scalar(scalar)) if scalar.is_respelled_number() => {
+                Some(node.with_text(&scalar.text, false))
+            }
+            (Shape::Any, Value::List(items)) => self.list(node, items, shape, name),
+            (Shape::Any, Value::Map(map)) => {
+                let entries = map.iter().filter_map(|(key, child)| Some((key.clone(), self.value(child, shape, key)?)));
+                Some(node.with_value(Value::Map(entries.collect())))
+            }
+            (Shape::Any, _) => Some(node.clone()),
+            (Shape::Either(options), _) => {
+                match options.iter().filter(|option| option.accepts_kind_of(node)).collect::<Vec<_>>()[..] {
+                    [] => self.mismatch(node, shape, name),
+                    [only] => self.value(node, only, name),
+                    _ => self.value(node, &Shape::Any, name),
+                }
+            }
+            (Shape::List { min_items, .. }, Value::List(items))
+                if items.len() < *min_items && self.completeness == Completeness::Whole =>
+            {
+                self.fail(Diagnostic::error(node.at(), format!("`{name}` needs at least {min_items} item")))
+            }
+            (Shape::List { item, .. }, Value::List(items)) => self.list(node, items, item, name),
+            (Shape::Map(map), Value::Map(entries)) => Some(self.map(node, entries, map, name)),
+            (_, Value::Scalar(scalar)) if shape.accepts_kind_of(node) => match read_scalar(&scalar.text, shape) {
+                Ok((text, plain)) => Some(node.with_text(&text, plain)),
+                Err(expected) => {
+                    let message = format!("`{name}` must be {expected}, not `{}`", excerpt(&scalar.text, 60));
+                    let mut error = Diagnostic::error(node.at(), message);
+                    if let Some(source) = node.history().via.iter().find(|source| source.text() == node.text()) {
+                        error = error.help(format!("the value comes from {}", source.at()));
+                    }
+                    self.fail(error)
+                }
+            },
+            _ => self.mismatch(node, shape, name),
+        }
+    }
+
+    fn fail<T>(&mut self, error: Diagnostic) -> Option<T> {
+        self.errors.push(error);
+        None
+    }
+
+    fn mismatch(&mut self, node: &Node, shape: &Shape, name: &str) -> Option<Node> {
+        let error = Diagnostic::error(node.at(), format!("`{name}` must be {}, not {}", shape.describe(), node.kind()));
+        self.fail(match (shape, node.text()) {
+            (Shape::List { .. }, Some(text)) => error.help(format!("write it as [{}]", excerpt(text, 60))),
+            _ => error,
+        })
+    }
+
+    fn list(&mut self, node: &Node, items: &[Node], shape: &Shape, name: &str) -> Option<Node> {
+        Some(node.with_value(Value::List(items.iter().filter_map(|item| self.value(item, shape, name)).collect())))
+    }
+
+    fn map(&mut self, node: &Node, entries: &Map, shape: &MapShape, name: &str) -> Node {
+        let mut conformed = Map::new();
+        self.depth += 1;
+        for (key, child) in entries {
+            let Some((key, child_shape)) = self.key(key, child, shape) else { continue };
+            if child.is_null() && self.completeness == Completeness::Partial {
+                continue;
+            }
+            if let Some(value) = self.value(child, child_shape, &key)
+                && let Some(twin) = conformed.insert(key.clone(), value)
+            {
+                let error = Diagnostic::error(child.key_span(), format!("`{key}` is set twice, spelt differently"));
+                self.errors.push(error.help(format!("spell it the same here and at {}", twin.key_span())));
+            }
+        }
+        self.depth -= 1;
+        let absent = shape.required.iter().filter(|key| !entries.contains_key(key.as_str()));
+        for key in absent.filter(|_| self.completeness == Completeness::Whole) {
+            // A misspelling of it already has its own error.
+            if entries
+                .keys()
+                .any(|typed| shape.get(typed).is_none() && crate::diagnostic::nearest(typed, &[key]).is_some())
+            {
+                continue;
+            }
+            self.errors.push(match node.history().removed.get(key.as_str()) {
+                Some(null) => Diagnostic::error(null.at(), format!("`{key}` is required, and this removes it")),
+                None => Diagnostic::error(node.at(), format!("`{key}` is required in {name}")),
+            });
+        }
+        node.with_value(Value::Map(conformed))
+    }
+
+    fn key<'s>(&mut self, key: &Key, child: &Node, shape: &'s MapShape) -> Option<(Key, &'s Shape)> {
+        let at = child.key_span();
+        let Some(child_shape) = shape.get(key) else {
+            return self.fail(if self.depth == 1 && UNSUPPORTED.contains(&&**key) {
+                Diagnostic::error(at, format!("this version of varve does not support `{key}`"))
+            } else {
+                let error = Diagnostic::error(at, format!("unknown key `{}`", excerpt(key, 60)));
+                error.suggest(key, shape.properties.keys().map(String::as_str))
+            });
+        };
+        match shape.key_format.as_ref().map(|format| canonical(format, key)) {
+            None => Some((key.clone(), child_shape)),
+            Some(Ok(key)) => Some((key.into(), child_shape)),
+            Some(Err(expected)) => {
+                self.fail(Diagnostic::error(at, format!("the key `{}` must be {expected}", excerpt(key, 80))))
+            }
+        }
+    }
+}
+
+/// The canonical text and whether it is a number or boolean, or else what was expected.
+fn read_scalar(text: &str, shape: &Shape) -> Result<(String, bool), String> {
+    match shape {
+        Shape::Text { choices, .. } if !choices.is_empty() && !choices.iter().any(|choice| choice == text) => {
+            Err(format!("one of {}", choices.join(", ")))
+        }
+        Shape::Text { format: Some(format), .. } => Ok((canonical(format, text)?, false)),
+        // `010` is 8 to some readers and 10 to others.
+        Shape::Integer { min, max } => match text.parse::<i64>().ok().filter(|number| number.to_string() == text) {
+            Some(number) if number < *min => Err(format!("at least {min}")),
+            Some(number) if number > *max => Err(format!("at most {max}")),
+            Some(_) => Ok((text.into(), true)),
+            None => Err("a whole number, in plain digits".into()),
+        },
+        Shape::Number => {
+            text.parse::<serde_json::Number>().map(|number| (number.to_string(), true)).map_err(|_| shape.describe())
+        }
+        Shape::Boolean => match text.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(("true".into(), true)),
+            "false" | "no" | "off" => Ok(("false".into(), true)),
+            _ => Err(shape.describe()),
+        },
+        _ => Ok((text.into(), false)),
+    }
+}

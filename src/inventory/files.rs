@@ -1,0 +1,91 @@
+//! The files of a snapshot, each parsed once however many clusters read it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::layer::Layer;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::source::{Snapshot, Unreadable};
+use crate::yaml::{self, Node, Value};
+
+pub fn is_yaml(path: &str) -> bool {
+    stem(path).is_some()
+}
+
+/// The path without `.yaml` or `.yml`.
+pub fn stem(path: &str) -> Option<&str> {
+    path.strip_suffix(".yaml").or_else(|| path.strip_suffix(".yml"))
+}
+
+struct Memo<T>(Mutex<HashMap<String, Arc<OnceLock<T>>>>);
+
+impl<T: Clone> Memo<T> {
+    fn get(&self, key: &str, compute: impl FnOnce() -> T) -> T {
+        let cell = self.0.lock().expect("never held across a panic").entry(key.to_owned()).or_default().clone();
+        cell.get_or_init(compute).clone()
+    }
+}
+
+pub struct Files<'a> {
+    pub snapshot: &'a Snapshot,
+    found: Memo<Result<Option<String>, Diagnostic>>,
+    documents: Memo<Result<Vec<Node>, Vec<Diagnostic>>>,
+    layers: Memo<Arc<Layer>>,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let (found, documents, layers) = Default::default();
+        Self { snapshot, found: Memo(found), documents: Memo(documents), layers: Memo(layers) }
+    }
+
+    /// The one of `STEM.yaml` and `STEM.yml` that exists.
+    pub fn find(&self, stem: &str) -> Result<Option<String>, Diagnostic> {
+        self.found.get(stem, || {
+            let [long, short] = ["yaml", "yml"].map(|extension| format!("{stem}.{extension}"));
+            match (self.snapshot.exists(&long), self.snapshot.exists(&short)) {
+                // When the folder itself is unreadable, both seem to exist and reading says why.
+                (true, true) if self.snapshot.read(&short).is_ok() => {
+                    Err(Diagnostic::error(&Span::file(&short), format!("both {long} and {short} exist"))
+                        .help("keep one of them"))
+                }
+                (true, _) => Ok(Some(long)),
+                (false, exists) => Ok(exists.then_some(short)),
+            }
+        })
+    }
+
+    pub fn text(&self, path: &str) -> Result<String, Diagnostic> {
+        let bytes = self.snapshot.read(path).map_err(|error| Unreadable { path: path.into(), error }.diagnostic())?;
+        yaml::decode(path, &bytes)
+    }
+
+    pub fn documents(&self, path: &str) -> Result<Vec<Node>, Vec<Diagnostic>> {
+        self.documents.get(path, || yaml::parse(path, &self.text(path).map_err(|error| vec![error])?))
+    }
+
+    /// A file that must hold one map. An empty file is an empty map.
+    pub fn map(&self, path: &str) -> Result<Node, Vec<Diagnostic>> {
+        match &self.documents(path)?[..] {
+            [] => Ok(Node::new(Value::Map(Default::default()), Span::file(path))),
+            [map] if map.as_map().is_some() => Ok(map.clone()),
+            [other] => {
+                Err(vec![Diagnostic::error(other.at(), format!("expected a map of settings, found {}", other.kind()))])
+            }
+            [_, second, ..] => Err(vec![
+                Diagnostic::error(second.at(), "this file holds more than one YAML document")
+                    .help("remove the `---` above"),
+            ]),
+        }
+    }
+
+    pub(super) fn layer(&self, path: &str) -> Arc<Layer> {
+        self.layers.get(path, || Arc::new(Layer::shared(self, path)))
+    }
+
+    /// The names of the YAML files beside `stem`, to suggest when it does not exist.
+    pub(super) fn siblings(&self, missing: &str) -> Vec<String> {
+        let folder = missing.rsplit_once('/').map_or("", |(folder, _)| folder);
+        self.snapshot.list(folder).0.into_iter().filter(|path| is_yaml(path)).collect()
+    }
+}

@@ -1,0 +1,92 @@
+//! A snapshot to cluster specs, with provenance.
+
+mod checks;
+mod cluster;
+mod compile;
+mod config;
+mod conform;
+mod expr;
+mod files;
+mod layer;
+mod lock;
+mod merge;
+mod reference;
+mod resolve;
+mod scopes;
+mod shape;
+
+pub mod provenance;
+pub mod schema;
+
+#[cfg(test)]
+pub mod fixture;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rayon::prelude::*;
+
+pub use cluster::{Cluster, Entry};
+pub use config::Settings;
+pub use conform::{Completeness, conform};
+pub use files::{Files, is_yaml};
+pub use shape::Shape;
+
+use crate::diagnostic::{Diagnostic, Span};
+use crate::source::{Snapshot, Unreadable};
+
+pub struct Inventory<'a> {
+    pub files: Files<'a>,
+    pub settings: Settings,
+    /// One for each cluster file, by name and then by file.
+    pub entries: Vec<Entry>,
+    /// Places under `clusters/` that may hold clusters which could not be seen.
+    pub unreadable: Vec<Unreadable>,
+}
+
+impl<'a> Inventory<'a> {
+    /// Fails only when `varve.yaml` does. Any other broken file is an error of the clusters that read it.
+    pub fn load(snapshot: &'a Snapshot) -> Result<Self, Vec<Diagnostic>> {
+        let files = Files::new(snapshot);
+        let settings = Settings::load(&files)?;
+        let (paths, unreadable) = snapshot.list("clusters");
+        let cluster_files = paths.par_iter().filter(|path| is_yaml(path));
+        let mut entries: Vec<Entry> = cluster_files.map(|path| Entry::load(&files, &settings, path)).collect();
+        entries.sort_by(|a, b| (&a.name, &a.file).cmp(&(&b.name, &b.file)));
+        for namesakes in entries.chunk_by_mut(|a, b| a.name == b.name).filter(|namesakes| namesakes.len() > 1) {
+            let error =
+                Diagnostic::error(&namesakes[1].name_at, format!("two clusters are named `{}`", namesakes[0].name))
+                    .help(format!("the other is {}; rename one, or set `name`", namesakes[0].file));
+            for entry in namesakes {
+                entry.cluster = None;
+                entry.diagnostics.push(error.clone());
+            }
+        }
+        Ok(Self { files, settings, entries, unreadable })
+    }
+
+    /// What is wrong with files that no cluster reads.
+    pub fn check_unused_files(&self) -> Vec<Diagnostic> {
+        let read: BTreeSet<&str> = self.entries.iter().flat_map(|entry| &entry.reads).map(|file| &**file).collect();
+        // A cluster file that cannot be read may be the one that uses a layer.
+        let all_known = self.unreadable.is_empty() && self.entries.iter().all(|entry| entry.cluster.is_some());
+        let mut found = Vec::new();
+        let mut layers = BTreeMap::new();
+        for path in self.settings.layer_files(self.files.snapshot).iter().filter(|path| !read.contains(path.as_str())) {
+            layers.insert(path.clone(), self.files.layer(path));
+        }
+        for (path, layer) in &layers {
+            found.extend(layer.diagnostics.iter().cloned());
+            let included = layers.values().any(|other| other.reads[1..].iter().any(|file| **file == **path));
+            if all_known && !included && !path.starts_with("defaults.") {
+                found.push(Diagnostic::warning(&Span::file(path), "no cluster uses this layer file"));
+            }
+        }
+        let unsupported = self.files.snapshot.list("operations").0.into_iter().filter(|path| is_yaml(path));
+        for path in unsupported.chain(self.files.find("management").ok().flatten()) {
+            found.push(Diagnostic::warning(&Span::file(&path), "this version of varve does not act on this file"));
+        }
+        found
+    }
+}

@@ -1,0 +1,176 @@
+//! Reading a merged tree's history: where each value comes from, and what it beat.
+
+use std::collections::BTreeSet;
+
+use crate::diagnostic::Span;
+use crate::yaml::{Node, Path, Step};
+
+/// One value of a spec, or one that a `null` removed.
+pub struct Origin<'a> {
+    pub path: Path,
+    pub node: &'a Node,
+    /// The maps above it, outermost first. What replaced or locked one of them did so to this too.
+    ancestors: Vec<&'a Node>,
+}
+
+/// Every value at or below `prefix`. A list counts as one value, unless `prefix` leads into it.
+pub fn origins<'a>(tree: &'a Node, prefix: &Path) -> Vec<Origin<'a>> {
+    let mut origin = Origin { path: Path::default(), node: tree, ancestors: Vec::new() };
+    for step in &prefix.0 {
+        let removed = || origin.node.history().removed.get(step.as_key()?);
+        let Some(child) = origin.node.step(step).or_else(removed) else { return Vec::new() };
+        origin = origin.child(step.clone(), child);
+    }
+    let mut all = Vec::new();
+    origin.collect(&mut all);
+    all
+}
+
+impl<'a> Origin<'a> {
+    fn child(&self, step: Step, node: &'a Node) -> Self {
+        Self { path: self.path.then(step), node, ancestors: [&self.ancestors[..], &[self.node]].concat() }
+    }
+
+    fn collect(self, all: &mut Vec<Self>) {
+        let removed = self.node.history().removed.iter().filter(|(key, _)| self.node.get(key).is_none());
+        let mut children: Vec<_> = self.node.entries().chain(removed).collect();
+        children.sort_by_key(|(key, _)| *key);
+        if children.is_empty() {
+            return all.push(self);
+        }
+        for (key, child) in children {
+            self.child(Step::Key(key.clone()), child).collect(all);
+        }
+    }
+
+    /// This node and each ancestor, nearest first, with the path from there down to here.
+    fn levels(&self) -> impl Iterator<Item = (&'a Node, &[Step])> {
+        let nodes = self.ancestors.iter().copied().chain([self.node]).collect::<Vec<_>>();
+        nodes.into_iter().enumerate().rev().map(|(depth, node)| (node, &self.path.0[depth..]))
+    }
+
+    /// The values that this one replaced, nearest first.
+    pub fn overridden(&self) -> Vec<&'a Node> {
+        fn gather<'a>(node: &'a Node, below: &[Step], found: &mut Vec<&'a Node>) {
+            for old in &node.history().overrode {
+                let mut trail = vec![old];
+                trail.extend(below.iter().scan(old, |node, step| {
+                    *node = node.step(step)?;
+                    Some(*node)
+                }));
+                found.extend(trail.get(below.len()));
+                for (depth, node) in trail.into_iter().enumerate().rev() {
+                    gather(node, &below[depth..], found);
+                }
+            }
+        }
+        let mut found = Vec::new();
+        self.levels().for_each(|(node, below)| gather(node, below, &mut found));
+        // An edited list also stands in for whatever the list that it edits replaced.
+        let mut edited = self.node;
+        while let Some(base) =
+            edited.history().via.first().filter(|base| base.as_list().is_some() && edited.as_list().is_some())
+        {
+            gather(base, &[], &mut found);
+            edited = base;
+        }
+        found
+    }
+
+    pub fn lock(&self) -> Option<&'a Span> {
+        self.levels().find_map(|(node, _)| node.history().lock.as_ref())
+    }
+
+    /// Later values that lost to the lock.
+    pub fn held(&self) -> Vec<&'a Node> {
+        let rivals = self.levels().flat_map(|(node, below)| {
+            node.history().held.iter().filter_map(move |rival| {
+                below.iter().try_fold(rival, Node::step).or(Some(rival).filter(|rival| rival.is_null()))
+            })
+        });
+        rivals.filter(|rival| rival.at() != self.node.at()).collect()
+    }
+
+    /// The values that this one reads through references, nearest first.
+    pub fn via(&self) -> Vec<&'a Node> {
+        fn gather<'a>(node: &'a Node, seen: &mut BTreeSet<&'a Span>, found: &mut Vec<&'a Node>) {
+            for source in &node.history().via {
+                if source.as_scalar().is_some() && seen.insert(source.at()) {
+                    found.push(source);
+                }
+                gather(source, seen, found);
+            }
+            node.children().for_each(|child| gather(child, seen, found));
+        }
+        let mut found = Vec::new();
+        gather(self.node, &mut BTreeSet::new(), &mut found);
+        found
+    }
+
+    /// Every place whose text lost to this value or to one that it reads, and what it lost to.
+    pub fn beaten(&self) -> Vec<(&'a Span, Winner)> {
+        let mut beaten = Vec::new();
+        let mut add = |losers: Vec<&'a Node>, node: &Node, lock: Option<&Span>| {
+            let winner = Winner { at: lock.unwrap_or(node.at()).clone(), locked: lock.is_some() };
+            beaten.extend(losers.into_iter().flat_map(places).map(|place| (place, winner.clone())));
+        };
+        add([self.overridden(), self.held()].concat(), self.node, self.lock());
+        for node in self.via() {
+            add(
+                replaced_by(node).into_iter().chain(&node.history().held).collect(),
+                node,
+                node.history().lock.as_ref(),
+            );
+        }
+        beaten
+    }
+
+    /// Every place whose text went into this value.
+    pub fn sources(&self) -> BTreeSet<&'a Span> {
+        let mut places = places(self.node);
+        for ancestor in self.ancestors.iter().filter(|ancestor| !ancestor.history().via.is_empty()) {
+            places.extend([ancestor.at(), ancestor.span()]);
+            places.extend(ancestor.history().via.iter().map(Node::at));
+        }
+        places
+    }
+}
+
+/// The line or lock that a value lost to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct Winner {
+    #[serde(flatten)]
+    pub at: Span,
+    pub locked: bool,
+}
+
+impl Winner {
+    pub fn verb(&self) -> &'static str {
+        if self.locked { "locked" } else { "overridden" }
+    }
+}
+
+impl std::fmt::Display for Winner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} by {}", self.verb(), self.at)
+    }
+}
+
+/// What a node replaced, nearest first, where its place in the spec is not known.
+pub fn replaced_by(node: &Node) -> Vec<&Node> {
+    Origin { path: Path::default(), node, ancestors: Vec::new() }.overridden()
+}
+
+/// Where a node stands, and all that it contains or was read through.
+pub fn places(node: &Node) -> BTreeSet<&Span> {
+    let mut places = BTreeSet::new();
+    each_source(node, &mut |node| places.extend([node.at()]));
+    places
+}
+
+/// Visits a node, all that it contains, and all that those were read through.
+fn each_source<'a>(node: &'a Node, visit: &mut impl FnMut(&'a Node)) {
+    visit(node);
+    let history = node.history();
+    node.children().chain(&history.via).chain(history.removed.values()).for_each(|inner| each_source(inner, visit));
+}

@@ -1,0 +1,110 @@
+//! varve's own CRDs, and putting them and its namespace in place.
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value as Json, json};
+
+use super::{Api, ApiError, Patch};
+use crate::model::record::API_VERSION;
+use crate::model::{Kind, MANAGER};
+
+/// Raised with every change to the definitions, so that an older varve never writes over newer ones.
+const REVISION: u32 = 1;
+const REVISION_KEY: &str = "varve.dev/revision";
+
+fn definition(kind: &str, short_name: &str, description: &str, columns: &[(&str, &str, &str, u8)]) -> Json {
+    let plural = format!("{}s", kind.to_lowercase());
+    let columns = columns.iter().map(
+        |(name, kind, path, priority)| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority}),
+    );
+    let open = |description: &str| json!({"type": "object", "description": description, "x-kubernetes-preserve-unknown-fields": true});
+    let mut status = open("Written by varve alone.");
+    // Otherwise the server tracks an owner for every field of every recorded object.
+    status["x-kubernetes-map-type"] = json!("atomic");
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.varve.dev"), "annotations": {REVISION_KEY: REVISION.to_string()}},
+        "spec": {
+            "group": "varve.dev",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural, "shortNames": [short_name], "categories": ["varve"]},
+            "versions": [{
+                "name": "v1alpha1",
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "additionalPrinterColumns": columns.collect::<Vec<_>>(),
+                "schema": {"openAPIV3Schema": {
+                    "type": "object",
+                    "description": description,
+                    "properties": {"spec": open("Written by people, through varve's commands."), "status": status},
+                }},
+            }],
+        },
+    })
+}
+
+pub fn definitions() -> Vec<Json> {
+    let fleet = [
+        ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#, 0),
+        ("Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#, 0),
+        ("Clusters", "integer", ".status.clusters", 0),
+        ("In sync", "integer", ".status.states.inSync", 0),
+        ("Applied", "string", ".status.applied.commit", 0),
+        ("Applied age", "date", ".status.applied.time", 0),
+        ("Fetched", "string", ".status.fetched.commit", 1),
+        ("Source", "string", ".status.source", 1),
+    ];
+    let cluster = [
+        ("Backend", "string", ".status.released.facts.backend", 0),
+        ("Talos", "string", ".status.released.spec.talos.version", 0),
+        ("Kubernetes", "string", ".status.released.facts.kubernetes", 0),
+        ("State", "string", ".status.state", 0),
+        ("Healthy", "string", r#".status.conditions[?(@.type=="Healthy")].status"#, 0),
+        ("Reason", "string", r#".status.conditions[?(@.type=="Synced")].reason"#, 0),
+        ("Released", "date", ".status.released.time", 0),
+        ("Commit", "string", ".status.released.commit", 1),
+        ("Message", "string", r#".status.conditions[?(@.type=="Synced")].message"#, 1),
+    ];
+    vec![
+        definition("Fleet", "vfleet", "How far the inventory in git has been applied.", &fleet),
+        definition(
+            "ManagedCluster",
+            "vmc",
+            "What varve last released for one cluster. Deleting this deletes nothing else.",
+            &cluster,
+        ),
+    ]
+}
+
+/// Installs what is absent or older. Without the right to, it is enough that someone else has.
+pub async fn install(api: &Api, namespace: &str) -> Result<()> {
+    let mut wanted = definitions();
+    wanted.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}));
+    let mut denied = false;
+    for object in &wanted {
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        let revision = |object: &Json| {
+            object["metadata"]["annotations"][REVISION_KEY].as_str().and_then(|text| text.parse::<u32>().ok())
+        };
+        let result = match api.get(&Kind::of(object), "", name).await {
+            Ok(Some(found)) if revision(&found) >= revision(object) => Ok(()),
+            Ok(_) => api.patch(Patch::Apply(MANAGER), object).await.map(drop),
+            Err(error) => Err(error),
+        };
+        match result {
+            Err(error) if error.is(403) => denied = true,
+            result => result.with_context(|| format!("cannot install {name}"))?,
+        }
+    }
+    for definition in definitions() {
+        let kind = Kind::new(API_VERSION, definition["spec"]["names"]["kind"].as_str().unwrap_or_default());
+        if denied && matches!(api.resource(&kind).await, Err(ApiError::NotServed(_))) {
+            bail!(
+                "varve's CRDs are not installed, and this identity may not install them; run `varve crds | kubectl apply -f -`"
+            );
+        }
+        api.until_served(&kind).await?;
+    }
+    Ok(())
+}

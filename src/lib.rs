@@ -1,0 +1,40 @@
+//! varve keeps a fleet of Talos clusters equal to a layered inventory in git.
+//!
+//! The contract is the command line, not this library. A module uses only those listed above it.
+
+mod diagnostic;
+
+mod yaml;
+
+mod source;
+
+mod model;
+
+mod inventory;
+
+mod machineconfig;
+
+mod template;
+
+mod backend;
+
+mod plan;
+
+mod report;
+
+mod kube;
+
+mod forge;
+
+mod reconcile;
+
+mod daemon;
+
+mod sandbox;
+
+mod cli;
+
+/// Runs the command that this process's arguments name.
+pub fn run() -> std::process::ExitCode {
+    cli::run()
+}

@@ -1,0 +1,101 @@
+//! Image Factory schematic IDs, computed offline, and the installer images that they name.
+
+use sha2::{Digest, Sha256};
+
+use crate::diagnostic::{Diagnostic, excerpt};
+use crate::model::spec::{Schematic, Talos};
+use crate::yaml::Node;
+
+/// The ID is the SHA-256 of the schematic as Go's YAML library writes it. `tree` locates errors.
+pub fn schematic_id(schematic: &Schematic, tree: &Node) -> Result<String, Diagnostic> {
+    if let Some(id) = &schematic.id {
+        return Ok(id.clone());
+    }
+    let list = |key: &str, items: &[&String], indent: &str| -> Result<String, Diagnostic> {
+        items
+            .iter()
+            .map(|item| {
+                go_scalar(item).map(|text| format!("{indent}- {text}\n")).ok_or_else(|| unwritable(tree, key, item))
+            })
+            .collect()
+    };
+    // Two layers may ask for the same extension. A kernel argument may be meant twice.
+    let mut extensions = Vec::new();
+    for extension in &schematic.extensions {
+        if !extensions.contains(&extension) {
+            extensions.push(extension);
+        }
+    }
+    let arguments: Vec<&String> = schematic.extra_kernel_args.iter().collect();
+    let mut text = String::from(if extensions.is_empty() && arguments.is_empty() {
+        "customization: {}\n"
+    } else {
+        "customization:\n"
+    });
+    if !arguments.is_empty() {
+        text += "    extraKernelArgs:\n";
+        text += &list("extraKernelArgs", &arguments, "        ")?;
+    }
+    if !extensions.is_empty() {
+        text += "    systemExtensions:\n        officialExtensions:\n";
+        text += &list("extensions", &extensions, "            ")?;
+    }
+    Ok(format!("{:x}", Sha256::digest(text)))
+}
+
+/// The text, if Go would certainly write it unquoted. A guess at its quoting could name another image.
+fn go_scalar(text: &str) -> Option<&str> {
+    let word = text.strip_prefix('-').unwrap_or(text);
+    let keyword = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"]
+        .iter()
+        .any(|keyword| keyword.eq_ignore_ascii_case(text));
+    let plain = word.starts_with(|c: char| c.is_ascii_alphabetic()) && word.bytes().all(|byte| byte.is_ascii_graphic());
+    (plain && !keyword && !text.ends_with(':')).then_some(text)
+}
+
+fn unwritable(tree: &Node, key: &str, item: &str) -> Diagnostic {
+    let list = tree.nearest(&["schematic", key]);
+    let node = list.items().iter().find(|node| node.text() == Some(item)).unwrap_or(list);
+    Diagnostic::error(node.at(), format!("cannot compute a schematic ID with `{}` in it", excerpt(item, 60))).help(
+        "give one word per item, starting with a letter; or take the ID from the Image Factory and set `schematic.id`",
+    )
+}
+
+pub fn installer_image(talos: &Talos, schematic: &str, platform: &str) -> String {
+    let factory = talos.factory.as_deref().unwrap_or("factory.talos.dev");
+    let variant = if talos.secure_boot { "-secureboot" } else { "" };
+    format!("{factory}/{platform}-installer{variant}/{schematic}:{}", talos.version)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnostic::Span;
+
+    fn id(extensions: &[&str], arguments: &[&str]) -> Result<String, Diagnostic> {
+        let owned = |items: &[&str]| items.iter().map(|item| item.to_string()).collect();
+        let schematic = Schematic { extensions: owned(extensions), extra_kernel_args: owned(arguments), id: None };
+        schematic_id(&schematic, &Node::string("", Span::file("f")))
+    }
+
+    #[test]
+    fn ids_are_those_that_the_public_factory_gives() {
+        assert_eq!(id(&[], &[]).unwrap(), "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba");
+        let agent = "ce4c980550dd2ab1b17bbf2b08801c7eb59418eafe8f279833297925d67c7515";
+        assert_eq!(id(&["siderolabs/qemu-guest-agent"], &[]).unwrap(), agent);
+        assert_eq!(id(&["siderolabs/qemu-guest-agent"; 2], &[]).unwrap(), agent);
+        let storage = "613e1592b2da41ae5e265e8789429f22e121aab91cb4deb6bc3c0b6262961245";
+        assert_eq!(id(&["siderolabs/iscsi-tools", "siderolabs/util-linux-tools"], &[]).unwrap(), storage);
+        assert_eq!(
+            id(&[], &["noapic", "nolapic"]).unwrap(),
+            "9cba8e32753f91a16c1837ab8abf356af021706ef284aef07380780177d9a06c"
+        );
+    }
+
+    #[test]
+    fn text_that_go_might_quote_is_refused() {
+        for argument in ["a b", "1", "on", "#x", ""] {
+            assert!(id(&[], &[argument]).is_err(), "{argument}");
+        }
+    }
+}

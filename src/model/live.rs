@@ -1,0 +1,176 @@
+//! What was seen in the management cluster.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::ObjectId;
+
+/// varve's field manager.
+pub const MANAGER: &str = "varve";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Kind {
+    pub api_version: String,
+    pub kind: String,
+}
+
+impl Kind {
+    pub fn new(api_version: &str, kind: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into() }
+    }
+
+    pub fn of(manifest: &Json) -> Self {
+        Self::new(manifest["apiVersion"].as_str().unwrap_or_default(), manifest["kind"].as_str().unwrap_or_default())
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.kind, self.api_version)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct LiveObject(pub Arc<Json>);
+
+impl std::ops::Deref for LiveObject {
+    type Target = Json;
+
+    fn deref(&self) -> &Json {
+        &self.0
+    }
+}
+
+impl From<Json> for LiveObject {
+    fn from(object: Json) -> Self {
+        Self(Arc::new(object))
+    }
+}
+
+impl LiveObject {
+    pub fn id(&self) -> ObjectId {
+        ObjectId::of(self)
+    }
+
+    pub fn uid(&self) -> &str {
+        self["metadata"]["uid"].as_str().unwrap_or_default()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self["metadata"]["deletionTimestamp"].is_string()
+    }
+
+    /// The `managedFields` entries for the object itself, leaving out those for its status.
+    pub fn managers(&self) -> impl Iterator<Item = &Json> {
+        self["metadata"]["managedFields"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry["subresource"] != "status")
+    }
+
+    pub fn condition(&self, name: &str) -> Option<&Json> {
+        self["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == name)
+    }
+
+    pub fn condition_is(&self, name: &str, status: &str) -> bool {
+        self.condition(name).is_some_and(|condition| condition["status"] == status)
+    }
+
+    /// Whether its controller has reported on the current spec.
+    pub fn is_observed(&self) -> bool {
+        self["status"]["observedGeneration"] == self["metadata"]["generation"]
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Listing {
+    Listed {
+        namespaced: bool,
+        objects: BTreeMap<ObjectId, LiveObject>,
+    },
+    NotInstalled,
+    /// Why not, in words that name the missing permission if that is the cause.
+    Unreadable(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Live(pub BTreeMap<Kind, Listing>);
+
+impl Live {
+    fn listed(&self, kind: &Kind) -> Option<&BTreeMap<ObjectId, LiveObject>> {
+        match self.0.get(kind)? {
+            Listing::Listed { objects, .. } => Some(objects),
+            _ => None,
+        }
+    }
+
+    pub fn is_listed(&self, kind: &Kind) -> bool {
+        self.listed(kind).is_some()
+    }
+
+    /// Absent also when the kind could not be listed, which callers rule out with [`Self::is_listed`].
+    pub fn get(&self, kind: &Kind, id: &ObjectId) -> Option<&LiveObject> {
+        self.listed(kind)?.get(id)
+    }
+
+    pub fn find(&self, object: &super::Object) -> Option<&LiveObject> {
+        self.get(&object.kind(), object.id())
+    }
+
+    /// Records what the server answered to a write.
+    pub fn insert(&mut self, object: LiveObject) {
+        let id = object.id();
+        let empty = || Listing::Listed { namespaced: !id.namespace.is_empty(), objects: BTreeMap::new() };
+        let listing = self.0.entry(Kind::of(&object)).or_insert_with(empty);
+        if matches!(listing, Listing::NotInstalled) {
+            *listing = empty();
+        }
+        if let Listing::Listed { objects, .. } = listing {
+            objects.insert(id, object);
+        }
+    }
+
+    /// The same kinds, holding only the objects named.
+    pub fn only<'a>(&self, wanted: impl Iterator<Item = (Kind, &'a ObjectId)>) -> Self {
+        let emptied = |listing: &Listing| match listing {
+            Listing::Listed { namespaced, .. } => Listing::Listed { namespaced: *namespaced, objects: BTreeMap::new() },
+            other => other.clone(),
+        };
+        let mut part = Self(self.0.iter().map(|(kind, listing)| (kind.clone(), emptied(listing))).collect());
+        wanted.filter_map(|(kind, id)| self.get(&kind, id)).for_each(|object| part.insert(object.clone()));
+        part
+    }
+
+    pub fn all(&self, kind: &Kind) -> impl Iterator<Item = &LiveObject> + use<'_> {
+        self.listed(kind).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn in_namespace<'a>(
+        &'a self,
+        kind: &Kind,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = &'a LiveObject> + use<'a> {
+        let first = ObjectId {
+            group: kind.group().into(),
+            kind: kind.kind.clone(),
+            namespace: namespace.into(),
+            name: String::new(),
+        };
+        let from_first = self.listed(kind).map(|objects| objects.range(first..)).into_iter().flatten();
+        from_first.take_while(move |(id, _)| id.namespace == namespace).map(|(_, object)| object)
+    }
+}

@@ -1,0 +1,60 @@
+//! The shared nouns.
+
+pub mod config;
+pub mod format;
+pub mod record;
+pub mod spec;
+
+mod endpoint;
+mod impact;
+mod live;
+mod object;
+mod quantity;
+mod release;
+mod scope;
+mod selector;
+mod version;
+
+pub use endpoint::Endpoint;
+pub use impact::{Effect, Impact};
+pub use live::{Kind, Listing, Live, LiveObject, MANAGER};
+pub use object::{CLUSTER_LABEL, NODE_LABEL, Object, ObjectId, POOL_LABEL, digest, refers_to};
+pub use quantity::Quantity;
+pub use release::{Cause, Facts, Group, Release, Size};
+pub use scope::Scope;
+pub use selector::{Attributes, Selector};
+pub use version::{Minor, Version};
+
+/// Gives a type that has `FromStr` and `Display` its serde and schema forms, as a string of one format.
+macro_rules! text_type {
+    ($type:ty, $format:literal) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                $format.into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string", "format": $format})
+            }
+        }
+    };
+}
+
+text_type!(Version, "version");
+text_type!(Minor, "minor-version");
+text_type!(Quantity, "quantity");
+text_type!(Endpoint, "endpoint");
+text_type!(Scope, "scope");
+text_type!(format::Taint, "taint");

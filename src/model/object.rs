@@ -1,0 +1,163 @@
+//! A rendered Kubernetes object and its identity.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+use sha2::{Digest, Sha256};
+
+use super::Kind;
+
+pub const CLUSTER_LABEL: &str = "varve.dev/cluster";
+/// A pool's name, or `controlPlane`, which no pool can be called.
+pub const POOL_LABEL: &str = "varve.dev/pool";
+pub const NODE_LABEL: &str = "varve.dev/node";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectId {
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    pub kind: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectId {
+    pub fn of(manifest: &Json) -> Self {
+        let text = |value: &Json| value.as_str().unwrap_or_default().to_owned();
+        let api_version = manifest["apiVersion"].as_str().unwrap_or_default();
+        Self {
+            group: api_version.split_once('/').map_or("", |(group, _)| group).to_owned(),
+            kind: text(&manifest["kind"]),
+            namespace: text(&manifest["metadata"]["namespace"]),
+            name: text(&manifest["metadata"]["name"]),
+        }
+    }
+
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.group == group && self.kind == kind
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.is("", "Namespace")
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.is("", "Secret")
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.is("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    /// A root, control-plane or infrastructure-cluster object: a cluster does not survive losing one.
+    pub fn is_anchor(&self) -> bool {
+        self.kind.ends_with("Cluster") || self.kind.ends_with("ControlPlane")
+    }
+
+    /// Deleting it would delete machines, or forget one.
+    pub fn holds_machines(&self) -> bool {
+        let kinds = ["Machine", "MachineDeployment", "MachineSet", "MachinePool", "MachineConfig"];
+        kinds.iter().any(|kind| self.kind.ends_with(kind))
+    }
+
+    pub fn is_never_pruned(&self) -> bool {
+        self.is_anchor() || self.is_namespace() || self.is_crd() || self.is_secret() || self.kind.ends_with("Identity")
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{}/{}{separator}{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// An immutable manifest. Cloning one is cheap.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Json")]
+pub struct Object(Arc<(ObjectId, Json)>);
+
+impl Object {
+    /// Marks an object that is named by content hash, and holds the name without the hash.
+    pub const BASE_NAME: &str = "varve.dev/template-of";
+
+    pub fn id(&self) -> &ObjectId {
+        &self.0.0
+    }
+
+    pub fn manifest(&self) -> &Json {
+        &self.0.1
+    }
+
+    pub fn kind(&self) -> Kind {
+        Kind::of(self.manifest())
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.manifest()["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn base_name(&self) -> Option<&str> {
+        self.manifest()["metadata"]["annotations"][Self::BASE_NAME].as_str()
+    }
+
+    /// The identity that a content-named template shares with its earlier and later versions.
+    pub fn lineage(&self) -> ObjectId {
+        ObjectId { name: self.base_name().unwrap_or(&self.id().name).to_owned(), ..self.id().clone() }
+    }
+
+    /// The scope whose machines it describes.
+    pub fn scope(&self) -> super::Scope {
+        match (self.label(NODE_LABEL), self.label(POOL_LABEL)) {
+            (Some(node), _) => super::Scope::Node(node.to_owned()),
+            (_, Some("controlPlane")) => super::Scope::ControlPlane,
+            (_, Some(pool)) => super::Scope::Pool(pool.to_owned()),
+            _ => super::Scope::Cluster,
+        }
+    }
+
+    pub fn digest(&self) -> String {
+        digest(self.manifest(), 16)
+    }
+}
+
+impl From<Json> for Object {
+    fn from(manifest: Json) -> Self {
+        Self(Arc::new((ObjectId::of(&manifest), manifest)))
+    }
+}
+
+impl Serialize for Object {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.manifest().serialize(serializer)
+    }
+}
+
+/// The first hex digits of the SHA-256 of compact JSON with sorted keys. Format 1 fixes this.
+pub fn digest(value: &impl Serialize, digits: usize) -> String {
+    let bytes = serde_json::to_vec(value).expect("plain data serialises");
+    let mut hex = format!("{:x}", Sha256::digest(bytes));
+    hex.truncate(digits);
+    hex
+}
+
+/// Whether anything in `value` refers to `target`: by `kind` and `name`, or by a `name` under a key
+/// that mentions the kind, as `hardeningProfileRef` does.
+pub fn refers_to(value: &Json, target: &ObjectId) -> bool {
+    match value {
+        Json::Object(map) => {
+            let names_it = |(key, child): (&String, &Json)| {
+                (child["name"] == target.name || *child == target.name)
+                    && key.to_lowercase().contains(&target.kind.to_lowercase())
+            };
+            (value["kind"] == target.kind && value["name"] == target.name)
+                || map.iter().any(names_it)
+                || map.values().any(|child| refers_to(child, target))
+        }
+        Json::Array(items) => items.iter().any(|child| refers_to(child, target)),
+        _ => false,
+    }
+}

@@ -1,0 +1,173 @@
+//! What varve stores in the management cluster. Stored records must open in every later release.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::{Attributes, Cause, Effect, Kind, ObjectId, Release};
+
+pub const API_VERSION: &str = "varve.dev/v1alpha1";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    InSync,
+    Pending,
+    Drifted,
+    Missing,
+    Unmanaged,
+    Orphaned,
+    #[default]
+    Unknown,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::InSync => "inSync",
+            Self::Pending => "pending",
+            Self::Drifted => "drifted",
+            Self::Missing => "missing",
+            Self::Unmanaged => "unmanaged",
+            Self::Orphaned => "orphaned",
+            Self::Unknown => "unknown",
+        })
+    }
+}
+
+/// The `status` of a `ManagedCluster`. Its `spec` is left for people, so RBAC can tell the two apart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClusterRecord {
+    pub format: u32,
+    pub state: State,
+    /// The cluster's file. While that file cannot be read, the cluster is blocked rather than orphaned.
+    pub file: String,
+    pub attributes: Attributes,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released: Option<Released>,
+    /// Every object that varve has created or is about to create. Nothing else is ever pruned.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub owned: Vec<Owned>,
+    pub conditions: Vec<Condition>,
+}
+
+impl ClusterRecord {
+    pub fn release(&self) -> Option<&Release> {
+        self.released.as_ref().map(|released| &released.release)
+    }
+
+    pub fn owned(&self, id: &ObjectId) -> Option<&Owned> {
+        self.owned.iter().find(|owned| owned.id == *id)
+    }
+}
+
+/// The records by cluster name. An error says why this version of varve cannot use one.
+pub type Records = BTreeMap<String, Result<std::sync::Arc<ClusterRecord>, String>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Released {
+    pub commit: String,
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub release: Release,
+    /// The merged spec, from which the next release's causes are found without git history.
+    pub spec: Json,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<Cause>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Owned {
+    #[serde(flatten)]
+    pub id: ObjectId,
+    pub api_version: String,
+    /// Absent until the object has been seen to exist.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// The digest of the manifest that the server last accepted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied: Option<String>,
+}
+
+impl Owned {
+    pub fn kind(&self) -> Kind {
+        Kind::new(&self.api_version, &self.id.kind)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub name: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Timestamp,
+}
+
+const MAX_MESSAGE_CHARS: usize = 1024;
+
+/// Sets a condition, keeping its time unless its status changes. `None` is `Unknown`.
+pub fn set_condition(
+    all: &mut Vec<Condition>,
+    name: &str,
+    holds: Option<bool>,
+    reason: &str,
+    message: &str,
+    now: Timestamp,
+) {
+    let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+    let unchanged_since = condition(all, name).filter(|old| old.status == status).map(|old| old.last_transition_time);
+    all.retain(|old| old.name != name);
+    all.push(Condition {
+        name: name.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message: crate::diagnostic::excerpt(message, MAX_MESSAGE_CHARS),
+        last_transition_time: unchanged_since.unwrap_or(now),
+    });
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+}
+
+pub fn condition<'a>(all: &'a [Condition], name: &str) -> Option<&'a Condition> {
+    all.iter().find(|condition| condition.name == name)
+}
+
+/// The `status` of the `Fleet`. Its size does not grow with the fleet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FleetRecord {
+    pub format: u32,
+    pub source: String,
+    /// The newest commit that was read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fetched: Option<Mark>,
+    /// The newest commit that reached every selected cluster that is not paused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied: Option<Mark>,
+    pub clusters: usize,
+    pub states: BTreeMap<State, usize>,
+    /// The first few errors in the inventory.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mark {
+    pub commit: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub committed_at: Option<Timestamp>,
+    /// When varve first got this far with it.
+    pub time: Timestamp,
+}

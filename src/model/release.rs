@@ -1,0 +1,89 @@
+//! What varve has decided that a cluster should be.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::spec::{Autoscale, BackendKind};
+use super::{Endpoint, Object, Scope, Version};
+
+/// The settings that a later change is judged against.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Facts {
+    pub backend: BackendKind,
+    pub namespace: String,
+    /// Settings that cannot change once released, by path.
+    pub fixed: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<Endpoint>,
+    pub kubernetes: Version,
+    pub groups: BTreeMap<Scope, Group>,
+}
+
+/// The machines of one scope.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub talos: Version,
+    /// Absent where the inventory does not list the machines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<Size>,
+    /// No longer in the inventory, and still running.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kept: bool,
+}
+
+impl Group {
+    pub fn machines(&self) -> Option<u32> {
+        match self.size? {
+            Size::Fixed(replicas) => Some(replicas),
+            Size::Autoscaled(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Size {
+    Fixed(u32),
+    Autoscaled(Autoscale),
+}
+
+impl Size {
+    pub fn largest(self) -> u32 {
+        match self {
+            Self::Fixed(replicas) => replicas,
+            Self::Autoscaled(bounds) => bounds.max,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub facts: Facts,
+    /// In the order in which to apply them.
+    pub objects: Vec<Object>,
+    /// Objects that the inventory stopped rendering and that absence alone never deletes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<Object>,
+}
+
+impl Release {
+    pub fn all_objects(&self) -> impl Iterator<Item = &Object> {
+        self.objects.iter().chain(&self.kept)
+    }
+}
+
+/// The line behind a change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    pub file: String,
+    pub line: u32,
+    pub path: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new: Option<Json>,
+}

@@ -1,0 +1,61 @@
+//! Choosing clusters by name, layer or label.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// What a selector can ask about: a cluster's labels, its layer names, and `name`.
+pub type Attributes = BTreeMap<String, String>;
+
+/// Every key must match one of its values.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+pub struct Selector(BTreeMap<String, Choices>);
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum Choices {
+    One(String),
+    Any(Vec<String>),
+}
+
+impl Choices {
+    fn contains(&self, value: &String) -> bool {
+        match self {
+            Self::One(only) => only == value,
+            Self::Any(all) => all.contains(value),
+        }
+    }
+}
+
+impl Selector {
+    /// Reads `--select` arguments: `site=fra1`, `site=fra1,ams2` or `site=fra1,tier=gold`.
+    pub fn parse(arguments: &[String]) -> Result<Self, String> {
+        let mut terms = BTreeMap::<String, Vec<String>>::new();
+        for argument in arguments {
+            let mut key = "";
+            for term in argument.split(',') {
+                let value;
+                (key, value) = term.split_once('=').unwrap_or((key, term));
+                if !super::format::is_label_key(key) || !super::format::is_label_value(value) {
+                    return Err(format!("--select takes KEY=VALUE, not `{argument}`"));
+                }
+                terms.entry(key.to_owned()).or_default().push(value.to_owned());
+            }
+        }
+        Ok(Self(terms.into_iter().map(|(key, values)| (key, Choices::Any(values))).collect()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches(&self, attributes: &Attributes) -> bool {
+        self.0.iter().all(|(key, choices)| attributes.get(key).is_some_and(|value| choices.contains(value)))
+    }
+
+    /// For a cluster too broken to know all its attributes: whether none that is known rules it out.
+    pub fn may_match(&self, attributes: &Attributes) -> bool {
+        self.0.iter().all(|(key, choices)| attributes.get(key).is_none_or(|value| choices.contains(value)))
+    }
+}

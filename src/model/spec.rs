@@ -1,0 +1,416 @@
+//! A cluster's merged spec. These types are also the schema of every layer file.
+
+#![expect(dead_code, reason = "some fields only shape the schema, and are read from the located tree")]
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::format::Taint;
+use super::{Endpoint, Minor, Quantity, Scope, Selector, Size, Version};
+
+/// Settings for clusters. Every key but `name` and `layers` may stand in any layer.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Spec {
+    /// The cluster's identity. Defaults to the file's stem.
+    #[schemars(extend("format" = "dns-label"))]
+    pub name: String,
+    /// The file to read for each layer that varve.yaml lists.
+    #[serde(default)]
+    pub layers: Labels,
+    /// The system that runs the cluster. Cannot change once released.
+    pub backend: BackendKind,
+    /// Where the cluster's objects live. Defaults to its name. Cannot change once released.
+    #[schemars(extend("format" = "dns-label"))]
+    pub namespace: String,
+    /// For `--select`, and copied to the cluster's root object.
+    #[serde(default)]
+    pub labels: Labels,
+    /// Free-form values, read as `${vars.NAME}`.
+    #[serde(default)]
+    pub vars: BTreeMap<String, Json>,
+    pub talos: Talos,
+    pub kubernetes: Kubernetes,
+    #[serde(default)]
+    pub network: Network,
+    #[serde(default)]
+    pub infrastructure: Infrastructure,
+    #[serde(default)]
+    pub machine: Machine,
+    pub control_plane: Option<ControlPlane>,
+    pub workers: Option<Refined>,
+    /// Groups of workers, by name.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"format": "dns-label"}))]
+    pub pools: BTreeMap<String, Pool>,
+    /// Named machines, by host name.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"format": "dns-label"}))]
+    pub nodes: BTreeMap<String, NamedNode>,
+    pub hardening: Option<Hardening>,
+    pub seam: Option<Seam>,
+    #[serde(default)]
+    pub drift: Drift,
+    /// Leave the cluster alone: no change is released and no drift healed.
+    #[serde(default)]
+    pub paused: bool,
+    /// Named RFC 6902 patches on rendered objects, applied in order of name.
+    #[serde(default)]
+    pub object_patches: BTreeMap<String, ObjectPatch>,
+    /// Named extra manifests for the management cluster.
+    #[serde(default)]
+    pub objects: BTreeMap<String, Opaque>,
+    /// Paths that keep this layer's value against later layers, in every scope.
+    #[serde(default)]
+    pub locked: Vec<Lock>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("propertyNames" = {"format": "label-key"}))]
+#[schemars(extend("additionalProperties" = {"type": "string", "format": "label-value"}))]
+pub struct Labels(pub BTreeMap<String, String>);
+
+// Content that belongs to another program. It is read from the located tree, which keeps its spelling.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Opaque(serde::de::IgnoredAny);
+
+impl JsonSchema for Opaque {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Opaque".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"x-opaque": true})
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum BackendKind {
+    Capi,
+    Seam,
+}
+
+impl BackendKind {
+    pub const ALL: [Self; 2] = [Self::Capi, Self::Seam];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Capi => "capi",
+            Self::Seam => "seam",
+        }
+    }
+
+    /// Whether its machines are the `nodes`, rather than replicas of the control plane and pools.
+    pub fn has_named_nodes(self) -> bool {
+        self == Self::Seam
+    }
+
+    pub fn required_namespace(self, cluster: &str) -> Option<String> {
+        (self == Self::Seam).then(|| format!("seam-tenant-{cluster}"))
+    }
+}
+
+impl fmt::Display for BackendKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Talos {
+    /// The operating system that runs.
+    pub version: Version,
+    /// The machine-config contract. It never follows `version`.
+    pub config_version: Minor,
+    #[serde(default)]
+    pub schematic: Schematic,
+    #[serde(default)]
+    pub secure_boot: bool,
+    /// The Image Factory that serves installers. Defaults to factory.talos.dev.
+    pub factory: Option<String>,
+    /// Named machine-config patches: a document, a list of documents, or RFC 6902 operations.
+    #[serde(default)]
+    pub patches: BTreeMap<String, Opaque>,
+}
+
+/// An Image Factory schematic: its contents, or its `id`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Schematic {
+    #[serde(default)]
+    pub extensions: Vec<String>,
+    #[serde(default)]
+    pub extra_kernel_args: Vec<String>,
+    #[schemars(extend("format" = "sha256"))]
+    pub id: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Kubernetes {
+    pub version: Version,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Network {
+    /// The Kubernetes API: a host, host:port or URL. Absent where the provider assigns it.
+    pub endpoint: Option<Endpoint>,
+    /// Defaults to 10.244.0.0/16. Cannot change once released.
+    #[schemars(extend("items" = {"type": "string", "format": "cidr"}), length(min = 1))]
+    pod_subnets: Option<Vec<String>>,
+    /// Defaults to 10.96.0.0/12. Cannot change once released.
+    #[schemars(extend("items" = {"type": "string", "format": "cidr"}), length(min = 1))]
+    service_subnets: Option<Vec<String>>,
+}
+
+impl Network {
+    pub fn pod_subnets(&self) -> Vec<String> {
+        self.pod_subnets.clone().unwrap_or_else(|| vec!["10.244.0.0/16".into()])
+    }
+
+    pub fn service_subnets(&self) -> Vec<String> {
+        self.service_subnets.clone().unwrap_or_else(|| vec!["10.96.0.0/12".into()])
+    }
+}
+
+/// The infrastructure template, and the inputs that its own schema describes.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[schemars(extend("additionalProperties" = {"x-opaque": true}))]
+pub struct Infrastructure {
+    /// A built-in template or a folder in templates/. Cannot change once released.
+    #[schemars(extend("format" = "dns-label"))]
+    pub template: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Machine {
+    #[schemars(range(min = 1, max = 4096))]
+    pub cores: Option<u32>,
+    pub memory: Option<Quantity>,
+    pub disk: Option<Quantity>,
+    /// The provider's image for each Talos version.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"format": "version"}))]
+    pub images: BTreeMap<String, Image>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields)]
+pub enum Image {
+    Id(String),
+    Built {
+        id: String,
+        /// The schematic ID that the image was built from. Any other is then an error.
+        #[schemars(extend("format" = "sha256"))]
+        schematic: Option<String>,
+    },
+}
+
+/// What a scope refines.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Refined {
+    pub talos: Talos,
+    #[serde(default)]
+    pub machine: Machine,
+    #[serde(default)]
+    pub infrastructure: Infrastructure,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct ControlPlane {
+    #[schemars(range(min = 1, max = 99))]
+    pub replicas: Option<u32>,
+    #[serde(flatten)]
+    pub refined: Refined,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct Pool {
+    #[schemars(range(max = 100_000))]
+    pub replicas: Option<u32>,
+    /// Leaves the size to the cluster autoscaler. Wins over `replicas`.
+    pub autoscale: Option<Autoscale>,
+    /// Labels for the pool's Kubernetes nodes.
+    #[serde(default)]
+    pub labels: Labels,
+    /// Taints for the pool's Kubernetes nodes, as `key: "value:Effect"`.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"format": "label-key"}))]
+    pub taints: BTreeMap<String, Taint>,
+    /// Delete the pool and its machines. A pool that is merely absent is kept.
+    #[serde(default)]
+    pub remove: bool,
+    #[serde(flatten)]
+    pub refined: Refined,
+}
+
+impl Pool {
+    pub fn size(&self) -> Option<Size> {
+        self.autoscale.map(Size::Autoscaled).or(self.replicas.map(Size::Fixed))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Autoscale {
+    #[schemars(range(max = 100_000))]
+    pub min: u32,
+    #[schemars(range(max = 100_000))]
+    pub max: u32,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct NamedNode {
+    /// Where the node's Talos API listens.
+    #[schemars(extend("format" = "host"))]
+    pub address: String,
+    pub role: Role,
+    /// The pool whose settings a worker takes.
+    pub pool: Option<String>,
+    #[serde(flatten)]
+    pub refined: Refined,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    ControlPlane,
+    Worker,
+}
+
+/// A hardening profile for every machine of the cluster.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Hardening {
+    pub description: Option<String>,
+    #[serde(default)]
+    pub sysctls: BTreeMap<String, String>,
+    /// Named machine-config patches, applied in order of name.
+    #[serde(default)]
+    pub patches: BTreeMap<String, Opaque>,
+}
+
+/// Settings of the `seam` back end.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Seam {
+    /// Whether Seam creates the cluster or takes on a running one. Cannot change once released.
+    pub mode: Option<SeamMode>,
+    /// Required for imports. Cannot change once released.
+    pub role: Option<SeamRole>,
+    /// How long before its certificates expire Seam rotates them.
+    #[schemars(range(min = 1, max = 3650))]
+    pub pki_rotation_threshold_days: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SeamMode {
+    Bootstrap,
+    Import,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SeamRole {
+    Management,
+    Tenant,
+}
+
+/// What to do when live objects differ from what was released.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Drift {
+    #[serde(default)]
+    pub action: DriftAction,
+    /// Differences that are neither reported nor healed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore: Vec<Ignore>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DriftAction {
+    #[default]
+    Heal,
+    Report,
+}
+
+/// A kind, a path in objects of any kind, or a path in one kind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Ignore {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("format" = "path"))]
+    pub path: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ObjectPatch {
+    pub target: Target,
+    /// RFC 6902 operations.
+    pub ops: Vec<Opaque>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Target {
+    pub kind: String,
+    /// Only this pool's objects, or those of `controlPlane`.
+    pub pool: Option<String>,
+    /// Only this node's objects.
+    pub node: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields)]
+pub enum Lock {
+    Path(#[schemars(extend("format" = "path"))] String),
+    Detailed {
+        #[schemars(extend("format" = "path"))]
+        path: String,
+        /// Clusters that the lock does not bind.
+        except: Option<Selector>,
+    },
+}
+
+impl Spec {
+    /// The effective settings of a scope.
+    pub fn refined(&self, scope: &Scope) -> Option<&Refined> {
+        match scope {
+            Scope::Cluster => None,
+            Scope::ControlPlane => self.control_plane.as_ref().map(|control_plane| &control_plane.refined),
+            Scope::Workers => self.workers.as_ref(),
+            Scope::Pool(name) => self.pools.get(name).map(|pool| &pool.refined),
+            Scope::Node(name) => self.nodes.get(name).map(|node| &node.refined),
+        }
+    }
+
+    pub fn talos_in(&self, scope: &Scope) -> &Talos {
+        self.refined(scope).map_or(&self.talos, |refined| &refined.talos)
+    }
+
+    /// The scopes that stand for machines. A cluster that names none is one such scope itself.
+    pub fn machine_scopes(&self) -> Vec<Scope> {
+        if !self.backend.has_named_nodes() {
+            let pools = self.pools.iter().filter(|(_, pool)| !pool.remove).map(|(name, _)| Scope::Pool(name.clone()));
+            return [Scope::ControlPlane].into_iter().chain(pools).collect();
+        }
+        if self.nodes.is_empty() { vec![Scope::Cluster] } else { self.nodes.keys().cloned().map(Scope::Node).collect() }
+    }
+}

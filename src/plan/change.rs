@@ -1,0 +1,131 @@
+//! From one release to the next. Previews and the daemon both decide here.
+
+use serde::Serialize;
+
+use crate::backend::{self, Rendered};
+use crate::diagnostic::Diagnostic;
+use crate::model::{Effect, Group, Object, Release, Scope};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    Create,
+    Update,
+    /// A template gets a new name for its new content. The old one goes once nothing uses it.
+    Rotate,
+    /// Put back as it was released.
+    Heal,
+    Delete,
+    /// No longer rendered, and left running.
+    Keep,
+}
+
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ObjectChange {
+    pub action: Action,
+    /// The new object, or the old one if there is none.
+    pub object: Object,
+    pub before: Option<Object>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub release: Release,
+    pub objects: Vec<ObjectChange>,
+    pub effects: Vec<Effect>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Change {
+    pub fn between(old: Option<&Release>, rendered: &Rendered) -> Self {
+        let mut release = rendered.release.clone();
+        let mut objects = Vec::new();
+        for object in &release.objects {
+            let lineage = object.lineage();
+            let before = old.and_then(|old| {
+                old.all_objects().find(|before| before.id().kind == lineage.kind && before.lineage() == lineage)
+            });
+            let action = match before {
+                None => Action::Create,
+                Some(before) if before == object => continue,
+                Some(before) if before.id() == object.id() => Action::Update,
+                Some(_) => Action::Rotate,
+            };
+            objects.push(ObjectChange { action, object: object.clone(), before: before.cloned() });
+        }
+        let Some(old) = old else { return Self { release, objects, effects: Vec::new(), warnings: Vec::new() } };
+
+        let rendered_lineages: Vec<_> = release.objects.iter().map(Object::lineage).collect();
+        let mut warnings = Vec::new();
+        for object in old.all_objects().filter(|object| !rendered_lineages.contains(&object.lineage())) {
+            let is_kept = outlives_absence(object, rendered);
+            if is_kept {
+                release.kept.push(object.clone());
+            }
+            if is_kept && old.kept.contains(object) {
+                continue;
+            } else if is_kept {
+                warnings.push(kept_warning(object, rendered));
+            }
+            let action = if is_kept { Action::Keep } else { Action::Delete };
+            objects.push(ObjectChange { action, object: object.clone(), before: Some(object.clone()) });
+        }
+        for (scope, group) in &old.facts.groups {
+            if release.kept.iter().any(|object| object.scope() == *scope && object.id().holds_machines()) {
+                release.facts.groups.entry(scope.clone()).or_insert_with(|| Group { kept: true, ..group.clone() });
+            }
+        }
+        warnings.dedup();
+        if old.facts.endpoint.is_some() && old.facts.endpoint != release.facts.endpoint {
+            let at = rendered.cluster.tree.nearest(&["network", "endpoint"]).at();
+            warnings.push(Diagnostic::warning(
+                at,
+                "the endpoint changes, but running machines keep the one they were configured with",
+            ));
+        }
+        let effects = backend::of(old.facts.backend).effects(old, &release);
+        Self { release, objects, effects, warnings }
+    }
+}
+
+/// Absence never destroys: only `remove: true` lets machines go.
+fn outlives_absence(object: &Object, rendered: &Rendered) -> bool {
+    let id = object.id();
+    id.is_never_pruned()
+        || match object.scope() {
+            Scope::Pool(name) => {
+                rendered.cluster.spec.pools.get(&name).is_none_or(|pool| !pool.remove && id.holds_machines())
+            }
+            _ => id.holds_machines(),
+        }
+}
+
+fn kept_warning(object: &Object, rendered: &Rendered) -> Diagnostic {
+    let tree = &rendered.cluster.tree;
+    let place = |key: &str, name: &str| {
+        let map = tree.nearest(&[key]);
+        map.history().removed.get(name).unwrap_or(map).at()
+    };
+    match object.scope() {
+        Scope::Pool(name) if !rendered.cluster.spec.pools.contains_key(&name) => Diagnostic::warning(
+            place("pools", &name),
+            format!("pool `{name}` is no longer in the inventory, and its machines keep running"),
+        )
+        .help(format!("to delete them, write pools: {{{name}: {{remove: true}}}}")),
+        Scope::Node(name) => Diagnostic::warning(
+            place("nodes", &name),
+            format!("node `{name}` is no longer in the inventory, and is left as it is"),
+        )
+        .help(format!("once it is out of service, delete its {}", object.id().kind)),
+        _ => Diagnostic::warning(
+            place("objects", ""),
+            format!("a {} is no longer rendered, and varve never deletes one", object.id().kind),
+        ),
+    }
+}

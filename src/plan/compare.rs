@@ -1,0 +1,226 @@
+//! A rendered object against the live one, without a dry run.
+//!
+//! Values alone raise false alarms over defaults and webhooks, and miss what was added. Ownership
+//! settles both: a value that differs while varve still owns it was rewritten by the server, and a field
+//! that someone else owns was put there by them.
+
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use super::fields::{Owner, Owners};
+use crate::backend::Backend;
+use crate::diagnostic::Span;
+use crate::model::spec::Ignore;
+use crate::model::{LiveObject, Object, ObjectId};
+use crate::yaml::{Path, Step};
+
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const HIDDEN: &str = "(secret)";
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    #[serde(serialize_with = "as_text")]
+    pub object: ObjectId,
+    /// Empty when the whole object is gone.
+    pub path: Path,
+    pub desired: Json,
+    pub live: Json,
+    pub manager: Option<String>,
+    pub time: Option<String>,
+    pub source: Option<Span>,
+    /// Applying the object again would undo it. A field that only someone else set is never removed.
+    pub healable: bool,
+}
+
+fn as_text<S: serde::Serializer>(id: &ObjectId, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(id)
+}
+
+impl Finding {
+    pub fn new(object: &ObjectId, path: Path, desired: Json, live: Json, healable: bool) -> Self {
+        Self { object: object.clone(), path, desired, live, manager: None, time: None, source: None, healable }
+    }
+}
+
+pub struct Rules<'a> {
+    pub backend: &'a dyn Backend,
+    pub ignore: &'a [Ignore],
+    /// The server has accepted this very manifest from varve.
+    pub applied: bool,
+}
+
+impl Rules<'_> {
+    /// The paths ignored in objects of `kind`. An empty one is the whole object.
+    pub fn ignored<'a>(ignore: &'a [Ignore], kind: &'a str) -> impl Iterator<Item = Path> + 'a {
+        let rules = ignore.iter().filter(move |rule| rule.kind.as_deref().is_none_or(|ignored| ignored == kind));
+        rules.filter_map(|rule| rule.path.as_deref().map_or(Some(Path::default()), |path| path.parse().ok()))
+    }
+}
+
+pub fn compare(desired: &Object, live: Option<&LiveObject>, rules: &Rules<'_>) -> Vec<Finding> {
+    let id = desired.id();
+    let mut findings = match live {
+        None => vec![Finding::new(id, Path::default(), "present".into(), Json::Null, true)],
+        Some(live) => {
+            let mut walk = Walk { id, object: live, rules, path: Path::default(), findings: Vec::new() };
+            walk.value(desired.manifest(), live, &Owners::of(live), false);
+            walk.findings
+        }
+    };
+    for ignored in Rules::ignored(rules.ignore, &id.kind) {
+        findings.retain(|finding| !finding.path.starts_with(&ignored));
+    }
+    if id.is_secret() {
+        let values = findings.iter_mut().filter(|finding| finding.path.keys().first() == Some(&"data"));
+        values
+            .flat_map(|finding| [&mut finding.desired, &mut finding.live])
+            .filter(|value| !value.is_null())
+            .for_each(|value| *value = HIDDEN.into());
+    }
+    findings
+}
+
+struct Walk<'a> {
+    id: &'a ObjectId,
+    object: &'a LiveObject,
+    rules: &'a Rules<'a>,
+    path: Path,
+    findings: Vec<Finding>,
+}
+
+impl<'a> Walk<'a> {
+    /// `inside_whole`: `owners` are those of an enclosing value that is owned as one.
+    fn value(&mut self, desired: &Json, live: &Json, owners: &Owners<'a>, inside_whole: bool) {
+        let whole = inside_whole || (!self.path.0.is_empty() && owners.is_whole());
+        match (desired, live) {
+            (Json::Object(wanted), Json::Object(_) | Json::Null) => {
+                for (key, child) in wanted {
+                    let owners = if whole { owners.clone() } else { owners.field(key) };
+                    self.descend(Step::Key(key.as_str().into()), |walk| walk.value(child, &live[key], &owners, whole));
+                }
+                for (key, extra) in live.as_object().into_iter().flatten().filter(|(key, _)| !wanted.contains_key(*key))
+                {
+                    let owners = if whole { owners.clone() } else { owners.field(key) };
+                    self.descend(Step::Key(key.as_str().into()), |walk| walk.extra(extra, &owners, whole));
+                }
+            }
+            (Json::Array(wanted), Json::Array(found)) => match owners.list_keys().filter(|_| !whole) {
+                Some(keys) => self.keyed_list(wanted, found, &keys, owners),
+                None if wanted.len() == found.len() => {
+                    for (index, (wanted, found)) in wanted.iter().zip(found).enumerate() {
+                        self.descend(Step::Index(index), |walk| walk.value(wanted, found, owners, true));
+                    }
+                }
+                None => self.differs(desired, live, owners, inside_whole),
+            },
+            _ if !same_scalar(desired, live) => self.differs(desired, live, owners, inside_whole),
+            _ => {}
+        }
+    }
+
+    fn descend(&mut self, step: Step, visit: impl FnOnce(&mut Self)) {
+        self.path.0.push(step);
+        visit(self);
+        self.path.0.pop();
+    }
+
+    fn report(&mut self, desired: &Json, live: &Json, by: Option<Owner<'_>>, healable: bool) {
+        let mut finding = Finding::new(self.id, self.path.clone(), desired.clone(), live.clone(), healable);
+        finding.manager = by.map(|owner| owner.name().to_owned());
+        finding.time = by.and_then(|owner| owner.time()).map(str::to_owned);
+        self.findings.push(finding);
+    }
+
+    fn differs(&mut self, desired: &Json, live: &Json, owners: &Owners<'a>, inside_whole: bool) {
+        // A map that lost its last key looks owned as a whole, so absence inside one is never excused.
+        let rewritten = self.rules.applied && owners.include_varve() && !(inside_whole && live.is_null());
+        // varve's own marks say nothing about a cluster that it does not manage yet.
+        let is_mark =
+            !self.rules.applied && matches!(self.path.keys()[..], ["metadata", _, key] if key.contains("varve.dev/"));
+        if !rewritten && !is_mark {
+            self.report(desired, live, owners.latest_other(), true);
+        }
+    }
+
+    /// A field that varve does not set.
+    fn extra(&mut self, live: &Json, owners: &Owners<'a>, inside_whole: bool) {
+        let keys = self.path.keys();
+        let is_content = !matches!(keys.first(), Some(&"metadata" | &"status")) && !self.id.is_namespace();
+        if !is_content
+            || is_zero(live)
+            || owners.include_varve()
+            || self.rules.backend.controller_writes(&self.id.kind, &keys)
+        {
+            return;
+        }
+        if let Some(owner) = owners.latest_other().filter(|owner| self.was_meant(owner)) {
+            self.report(&Json::Null, live, Some(owner), inside_whole);
+        }
+    }
+
+    /// Whoever creates an object without server-side apply also owns every default in it.
+    fn was_meant(&self, owner: &Owner<'_>) -> bool {
+        let metadata = &self.object["metadata"];
+        match metadata["annotations"][LAST_APPLIED].as_str().and_then(|text| serde_json::from_str::<Json>(text).ok()) {
+            _ if owner.applies() || self.rules.applied => true,
+            Some(stated) if owner.name().starts_with("kubectl-client-side") || owner.name().starts_with("argocd") => {
+                stated.pointer(&self.path.pointer()).is_some()
+            }
+            _ => !matches!(owner.name(), "helm" | "kubectl-create" | "before-first-apply"),
+        }
+    }
+
+    fn keyed_list(&mut self, wanted: &[Json], found: &[Json], keys: &[String], owners: &Owners<'a>) {
+        // A key that the manifest leaves out was defaulted.
+        let is_same = |wanted: &Json, found: &Json| match keys {
+            [] => wanted == found,
+            keys => keys.iter().all(|key| wanted[key].is_null() || wanted[key] == found[key]),
+        };
+        let positions: Vec<Option<usize>> =
+            wanted.iter().map(|item| found.iter().position(|other| is_same(item, other))).collect();
+        for (index, (item, position)) in wanted.iter().zip(&positions).enumerate() {
+            self.descend(Step::Index(index), |walk| match position.map(|position| &found[position]) {
+                Some(other) => walk.value(item, other, &owners.item(other), false),
+                None => walk.report(item, &Json::Null, owners.latest_other(), true),
+            });
+        }
+        for (index, added) in found.iter().enumerate().filter(|(index, _)| !positions.contains(&Some(*index))) {
+            self.descend(Step::Index(index), |walk| walk.extra(added, &owners.item(added), false));
+        }
+        if !positions.iter().flatten().is_sorted() {
+            self.report(&Json::from(wanted), &Json::from(found), owners.latest_other(), true);
+        }
+    }
+}
+
+/// Go leaves these out of what it stores, or writes them where nothing was set.
+fn is_zero(value: &Json) -> bool {
+    match value {
+        Json::Null | Json::Bool(false) => true,
+        Json::String(text) => text.is_empty(),
+        Json::Array(items) => items.is_empty(),
+        Json::Object(map) => map.values().all(is_zero),
+        Json::Bool(true) | Json::Number(_) => false,
+    }
+}
+
+fn same_scalar(desired: &Json, live: &Json) -> bool {
+    let same_amount = || amount(desired).is_some_and(|wanted| amount(live) == Some(wanted));
+    // Two plain texts like 1.1 and 1.10 are more likely versions than amounts.
+    let has_unit = |value: &Json| value.as_str().is_none_or(|text| text.ends_with(char::is_alphabetic));
+    desired == live || (is_zero(desired) && is_zero(live)) || ((has_unit(desired) || has_unit(live)) && same_amount())
+}
+
+/// A Kubernetes quantity in thousandths.
+fn amount(value: &Json) -> Option<i128> {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power =
+        |letter: &str| ["", "K", "M", "G", "T", "P", "E"].iter().position(|known| known.eq_ignore_ascii_case(letter));
+    let scale = match unit.strip_suffix('i') {
+        _ if unit == "m" => 1.0,
+        Some(letter) => 1000.0 * 1024f64.powi(power(letter)? as i32),
+        None => 1000.0 * 1000f64.powi(power(unit)? as i32),
+    };
+    Some((number.parse::<f64>().ok()? * scale).round() as i128)
+}

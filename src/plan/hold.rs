@@ -1,0 +1,67 @@
+//! The typed reasons for which a cluster does not follow git.
+
+use std::fmt;
+
+use crate::diagnostic::Diagnostic;
+use crate::model::ObjectId;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Hold {
+    /// A file that it reads is broken.
+    Invalid(String),
+    /// Its record, or a kind that it uses, cannot be read.
+    Unobservable(String),
+    Orphaned,
+    Missing(ObjectId),
+    Unmanaged(ObjectId),
+    Paused,
+    PausedByBackend,
+    /// What git asks for must not happen. The last release stays in force.
+    Refused(Vec<Diagnostic>),
+    Terminating(ObjectId),
+}
+
+impl Hold {
+    /// The `reason` of the `Synced` condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Invalid(_) => "InvalidInventory",
+            Self::Unobservable(_) => "Unobservable",
+            Self::Orphaned => "Orphaned",
+            Self::Missing(_) => "Missing",
+            Self::Unmanaged(_) => "Unmanaged",
+            Self::Paused => "Paused",
+            Self::PausedByBackend => "PausedByBackend",
+            Self::Refused(_) => "Refused",
+            Self::Terminating(_) => "Terminating",
+        }
+    }
+
+    /// Whether the last release is still looked after.
+    pub fn allows_upkeep(&self) -> bool {
+        matches!(self, Self::Refused(_))
+    }
+
+    /// Whether someone has to act, as opposed to wait.
+    pub fn needs_a_person(&self) -> bool {
+        matches!(
+            self,
+            Self::Invalid(_) | Self::Unobservable(_) | Self::Missing(_) | Self::Unmanaged(_) | Self::Refused(_)
+        )
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid(why) | Self::Unobservable(why) => f.write_str(why),
+            Self::Orphaned => f.write_str("it is no longer in the inventory, and is left running"),
+            Self::Missing(id) => write!(f, "{id} was deleted; varve does not recreate it by itself"),
+            Self::Unmanaged(id) => write!(f, "{id} exists, and varve did not create it"),
+            Self::Paused => f.write_str("the inventory pauses it"),
+            Self::PausedByBackend => f.write_str("it is paused in its back end"),
+            Self::Refused(why) => f.write_str(&why.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("; ")),
+            Self::Terminating(id) => write!(f, "waiting for the old {id} to finish deleting"),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Where a cluster stands after a pass, and what the pass did to it.
+
+use std::collections::BTreeSet;
+
+use super::{Action, Assessment, Change, Finding, Hold};
+use crate::model::ObjectId;
+use crate::model::record::State;
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub message: String,
+    /// The server looked at the object and said no, as opposed to not being able to help.
+    pub is_refusal: bool,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub name: String,
+    pub state: State,
+    pub reason: &'static str,
+    pub message: String,
+    pub hold: Option<Hold>,
+    /// Not all that git asks for has reached the server.
+    pub is_behind: bool,
+    pub findings: Vec<Finding>,
+    pub unchecked: Vec<ObjectId>,
+    pub kept: Vec<String>,
+    /// The change that this pass released, or in a dry run would.
+    pub released: Option<Change>,
+    pub writes: Vec<(Action, ObjectId)>,
+    pub failure: Option<Failure>,
+}
+
+impl Outcome {
+    pub fn of(it: &Assessment<'_>) -> Self {
+        let (reason, message) = it.why();
+        Self {
+            name: it.name.to_owned(),
+            state: it.state(),
+            reason,
+            message,
+            hold: it.hold.clone(),
+            is_behind: it.change.is_some() || it.is_unfinished || it.hold.as_ref().is_some_and(Hold::needs_a_person),
+            findings: it.findings.clone(),
+            unchecked: it.unchecked.clone(),
+            kept: it.kept(),
+            released: None,
+            writes: Vec::new(),
+            failure: None,
+        }
+    }
+
+    /// Takes on a later assessment, keeping what was done.
+    pub fn update(&mut self, it: &Assessment<'_>, contested: &BTreeSet<ObjectId>) {
+        let (released, writes, failure) = (self.released.take(), std::mem::take(&mut self.writes), self.failure.take());
+        *self = Self { released, writes, failure, ..Self::of(it) };
+        if let Some(failure) = &self.failure {
+            (self.reason, self.message) = ("ApplyFailed", failure.message.clone());
+        } else if let Some(finding) =
+            self.findings.iter().find(|finding| finding.healable && contested.contains(&finding.object))
+        {
+            let writer = finding.manager.as_deref().unwrap_or("another writer");
+            self.reason = "Contested";
+            self.message = format!(
+                "{writer} keeps changing {} {}, so healing it rests for up to ten minutes",
+                finding.object, finding.path
+            );
+        }
+    }
+}

@@ -1,0 +1,247 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::{Commit, Preview, Verdict};
+use crate::backend::Fleet;
+use crate::inventory::fixture::snapshot;
+use crate::model::Selector;
+use crate::source::Snapshot;
+
+/// Cluster `c` as one line: verdict, impact, causes, and what was held; then the problems.
+fn describe(history: Vec<Snapshot>, head: &Snapshot) -> String {
+    let history: Vec<Commit> = history.into_iter().map(Commit::render).collect();
+    let fleet = Fleet::render(head).unwrap();
+    let preview = Preview::new(&history, head, &fleet, &fleet.problems(&fleet.members), &Selector::default());
+    let mut parts = Vec::new();
+    for cluster in &preview.clusters {
+        let (impact, machines) = cluster.impact();
+        parts.push(format!(
+            "{:?} {impact} {}",
+            cluster.verdict,
+            machines.map_or("?".into(), |number| number.to_string())
+        ));
+        parts.extend(cluster.causes.iter().map(|cause| format!("{}:{} {}", cause.file, cause.line, cause.path)));
+        parts.extend(cluster.held.iter().map(|held| held.by.to_string()));
+    }
+    parts.extend(preview.problems.iter().map(|problem| problem.diagnostic.message.clone()));
+    parts.join("; ")
+}
+
+fn edit(old: [&str; 3], new: [&str; 3]) -> String {
+    describe(vec![snapshot(old, &[])], &snapshot(new, &[]))
+}
+
+fn site_edit(old: &str, new: &str) -> String {
+    edit([old, "", ""], [new, "", ""])
+}
+
+#[test]
+fn impact_counts_the_machines_that_each_change_touches() {
+    for (new, expected) in [
+        ("labels: {a: b}", "Changed none 0; sites/s.yaml:1 labels.a"),
+        ("pools: {general: {replicas: 9}}", "Changed none 0; sites/s.yaml:1 pools.general.replicas"),
+        ("pools: {general: {labels: {node-role.kubernetes.io/x: y}}}", "Changed none 0"),
+        ("pools: {general: {labels: {x: y}}}", "Changed replace 2"),
+        ("controlPlane: {replicas: 1}", "Changed remove 2"),
+        ("talos: {version: v1.12.6}", "Changed replace 5; sites/s.yaml:1 talos.version"),
+        ("kubernetes: {version: v1.34.1}", "Changed replace 5"),
+        ("workers: {machine: {cores: 4}}\npools: {general: {replicas: 9}}", "Changed replace 2"),
+        ("machine: {cores: 4}\npools: {general: {autoscale: {min: 1, max: 5}}}", "Changed replace ?"),
+        ("pools: {general: {remove: true}}", "Changed remove 2"),
+        (
+            "pools: {general: null}",
+            "Changed none 0; sites/s.yaml:1 pools.general; pool `general` is no longer in the inventory",
+        ),
+        (
+            "objectPatches: {p: {target: {kind: MachineDeployment}, ops: [{op: add, path: /spec/template/spec/minReadySeconds, value: 5}]}}",
+            "Changed inPlace 2",
+        ),
+        (
+            "objectPatches: {p: {target: {kind: MachineDeployment}, ops: [{op: replace, path: /spec/replicas, value: 1}]}}",
+            "Changed remove 1",
+        ),
+    ] {
+        let found = site_edit("", new);
+        assert!(found.starts_with(expected), "{new}: {found}");
+    }
+}
+
+#[test]
+fn seam_reboots_only_for_what_needs_it() {
+    let nodes = "backend: seam\nseam: {mode: bootstrap}\nnodes: {a: {address: 127.0.0.2, role: controlplane}, b: {address: 127.0.0.3, role: worker}}";
+    for (team, expected) in [
+        ("talos: {version: v1.12.6}", "Changed reboot 2; teams/t.yaml:1 talos.version"),
+        ("workers: {talos: {patches: {p: {machine: {env: {A: b}}}}}}", "Changed reboot 1"),
+        ("talos: {patches: {p: {machine: {sysctls: {a: b}}}}}", "Changed inPlace 2"),
+    ] {
+        let found = edit([nodes, "", ""], [nodes, team, ""]);
+        assert!(found.starts_with(expected), "{team}: {found}");
+    }
+    assert_eq!(edit([nodes, "", ""], [nodes, "machine: {cores: 9}", ""]), "");
+}
+
+#[test]
+fn the_cause_is_the_edited_line_whatever_its_kind() {
+    let reader = "talos: {patches: {p: {machine: {a: 'x${vars.b}'}}}}";
+    let variables = |value: &str| format!("vars:\n  a: {value}\n  b: ${{vars.a}}\n  unread: {value}");
+    assert_eq!(
+        edit([&variables("1"), reader, ""], [&variables("2"), reader, ""]),
+        "Changed replace 5; sites/s.yaml:2 vars.a"
+    );
+    assert_eq!(site_edit("# note\nmachine: {cores: 4}", ""), "Changed replace 5; sites/s.yaml:2 machine.cores");
+    assert_eq!(
+        edit(["locked: [machine.cores]", "machine: {cores: 4}", ""], ["", "machine: {cores: 4}", ""]),
+        "Changed replace 5; sites/s.yaml:1 locked"
+    );
+
+    let with_file = |layers, path: &str, old: &str, new: &str| {
+        describe(vec![snapshot(layers, &[(path, old)])], &snapshot(layers, &[(path, new)]))
+    };
+    let included = ["talos: {patches: {p: {$file: p.yaml}}}", "", ""];
+    assert_eq!(
+        with_file(included, "p.yaml", "machine:\n  a: 1\n  b: 1", "machine:\n  a: 1\n  b: 2"),
+        "Changed replace 5; p.yaml:3 machine.b"
+    );
+    let order = |order: &str| format!("format: 1\nlayers: [base, {order}]");
+    let rivals = ["labels: {a: site}", "labels: {a: team}", ""];
+    assert_eq!(
+        with_file(
+            rivals,
+            "varve.yaml",
+            &order("'sites/{site}', 'teams/{team}'"),
+            &order("'teams/{team}', 'sites/{site}'")
+        ),
+        "Changed none 0; varve.yaml:2 layers"
+    );
+    let template = |cores: u8| {
+        format!("apiVersion: a/v1\nkind: ATemplate\nspec: {{cores: {cores}}}\nmetadata: {{name: {{{{ name }}}} }}")
+    };
+    assert_eq!(
+        with_file(["", "", ""], "templates/proxmox/machine.yaml.j2", &template(1), &template(2)),
+        "Changed replace 5; templates/proxmox/machine.yaml.j2:3 "
+    );
+}
+
+#[test]
+fn an_edit_that_loses_is_held_and_one_that_says_nothing_new_is_left_out() {
+    let (pin, raise) = ("talos: {version: v1.11.6}", "talos: {version: v1.12.6}");
+    assert_eq!(
+        edit(["", "", pin], [raise, "", pin]),
+        "Held none 0; sites/s.yaml:1 talos.version; overridden by clusters/c.yaml:1"
+    );
+    assert_eq!(
+        edit(["\nlocked: [talos]", "", ""], ["\nlocked: [talos]", raise, ""]),
+        "Held none 0; teams/t.yaml:1 talos.version; locked by sites/s.yaml:2"
+    );
+    let reader = "labels: {a: '${vars.a}'}\nvars: {a: mine}";
+    assert_eq!(
+        edit(["vars: {a: x}", reader, ""], ["vars: {a: z}", reader, ""]),
+        "Held none 0; sites/s.yaml:1 vars.a; overridden by teams/t.yaml:2"
+    );
+    assert_eq!(
+        site_edit(
+            "machine: {cores: 4, memory: 8Gi}",
+            "# why\nmachine:\n  memory: 8192Mi\n  cores: 4\nvars: {unread: 1}"
+        ),
+        ""
+    );
+}
+
+#[test]
+fn what_the_daemon_would_refuse_is_an_error() {
+    assert!(site_edit("", "talos: {version: v1.13.9}").ends_with("Talos v1.11.6 to v1.13.9 skips a minor version"));
+    assert!(
+        site_edit("kubernetes: {version: v1.34.1}", "kubernetes: {version: v1.35.0}")
+            .ends_with("Talos v1.11 does not support Kubernetes v1.35")
+    );
+    let extended = [(
+        "varve.yaml",
+        "format: 1\nlayers: [base, 'sites/{site}', 'teams/{team}']\ncompatibility: {1.11: {kubernetes: {min: 1.30, max: 1.35}}}",
+    )];
+    let at = |version: &str| snapshot([&format!("kubernetes: {{version: {version}}}"), "", ""], &extended);
+    assert_eq!(describe(vec![at("1.34.1")], &at("1.35.0")), "Changed replace 5; sites/s.yaml:1 kubernetes.version");
+    assert!(edit(["", "", ""], ["", "", "name: d"]).contains("probably a rename"));
+}
+
+#[test]
+fn a_repair_is_judged_against_the_last_commit_that_the_daemon_could_release() {
+    let at = |site: &str| snapshot([site, "", ""], &[]);
+    let expected = "Changed replace 5; sites/s.yaml:1 machine.cores";
+    assert_eq!(describe(vec![at("machine: {cores: 4}\ntypo: 1"), at("")], &at("machine: {cores: 4}")), expected);
+    assert_eq!(describe(vec![at("namespace: x"), at("namespace: x"), at("")], &at("machine: {cores: 4}")), expected);
+    assert!(describe(vec![at("[")], &at("")).contains("its impact is unknown"));
+    assert_eq!(describe(vec![Snapshot::of(&[])], &at("")), "Added none 0; clusters/c.yaml:1 ");
+}
+
+const LINES: [&[&str]; 8] = [
+    &[
+        "talos: {version: v1.12.6}",
+        "talos: {version: 1.11.6}",
+        "talos: {patches: {p: {machine: {a: '${vars.a}'}}}}",
+        "talos: {patches: {p: null}}",
+        "talos: {schematic: {extensions: {$append: [a/b]}}}",
+    ],
+    &["machine: {cores: 2}", "machine: {cores: 4}", "machine: {memory: 4096Mi}", "machine: {disk: null}"],
+    &["workers: {machine: {cores: 4}}", "workers: {machine: '${vars.size}'}", "workers: {machine: null}"],
+    &[
+        "pools: {general: {replicas: 2}}",
+        "pools: {general: {replicas: 3}}",
+        "pools: {x: {replicas: 1}}",
+        "pools: {general: null}",
+        "pools: {x: {remove: true}}",
+    ],
+    &["vars: {a: 1, size: {cores: 2}}", "vars: {a: 2, size: {cores: 8}}", "vars: {unread: 1}"],
+    &["labels: {a: b}", "labels: {a: null}"],
+    &["locked: [machine.cores]", "locked: [talos]", "locked: [{path: labels, except: {name: c}}]"],
+    &["# a comment", "paused: true", "drift: {action: report}"],
+];
+
+/// For each of six files, at most one line of each group.
+type Choices = [[usize; LINES.len()]; 6];
+
+fn fleet_of(choices: &Choices) -> Snapshot {
+    let text = |file: usize| {
+        LINES
+            .iter()
+            .zip(choices[file])
+            .filter_map(|(group, choice)| group.get(choice))
+            .map(|line| format!("{line}\n"))
+            .collect::<String>()
+    };
+    let seam = "layers: {site: s, team: u}\nbackend: seam\nseam: {mode: bootstrap}\nnodes: {n: {address: 127.0.0.2, role: worker}}";
+    let files = [
+        ("teams/u.yaml", text(3)),
+        ("sites/r.yaml", text(4)),
+        ("clusters/d.yaml", text(5) + "layers: {site: r, team: t}"),
+        ("clusters/e.yaml", seam.into()),
+        ("defaults.yaml", "vars: {a: 0, size: {}}".into()),
+    ];
+    snapshot([&text(0), &text(1), &text(2)], &files.each_ref().map(|(path, text)| (*path, text.as_str())))
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 400, rng_seed: RngSeed::Fixed(3), ..Config::default() })]
+
+    #[test]
+    fn the_clusters_called_changed_are_exactly_those_whose_objects_differ(
+        before in prop::array::uniform6(prop::array::uniform8(0..14usize)),
+        edits in prop::collection::vec((0..6usize, 0..LINES.len(), 0..6usize), 1..4),
+    ) {
+        let mut after = before;
+        edits.iter().for_each(|(file, group, choice)| after[*file][*group] = *choice);
+        let (history, head) = ([Commit::render(fleet_of(&before))], fleet_of(&after));
+        let (old, new) = (history[0].fleet.as_ref().unwrap(), Fleet::render(&head).unwrap());
+        let objects = |fleet: &Fleet, name: &str| Some(fleet.get(name)?.rendered.as_ref()?.release.objects.clone());
+        let differing: BTreeSet<&str> = ["c", "d", "e"].into_iter().filter(|name| objects(old, name).zip(objects(&new, name)).is_some_and(|(a, b)| a != b)).collect();
+
+        let preview = Preview::new(&history, &head, &new, &Default::default(), &Selector::default());
+        let changed = || preview.clusters.iter().filter(|cluster| cluster.verdict == Verdict::Changed);
+        prop_assert_eq!(changed().map(|cluster| cluster.name).collect::<BTreeSet<_>>(), differing);
+        for cluster in changed() {
+            prop_assert!(!cluster.causes.is_empty());
+            prop_assert!(cluster.causes.iter().all(|cause| history[0].snapshot.read(&cause.file) != head.read(&cause.file)));
+        }
+    }
+}

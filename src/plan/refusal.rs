@@ -1,0 +1,151 @@
+//! Changes that are valid YAML and must not happen to a running cluster.
+
+use crate::backend::{Rendered, Running};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::model::config::Config;
+use crate::model::{CLUSTER_LABEL, Facts, Release, Scope, Size, Version};
+
+/// `running` is what controllers report. Where they report nothing, the old release stands in.
+pub fn refusals(old: Option<&Release>, rendered: &Rendered, config: &Config, running: &Running) -> Vec<Diagnostic> {
+    let mut found = unsupported_versions(old.map(|old| &old.facts), rendered, config);
+    if let Some(old) = old {
+        let fixed = fixed_settings(old, rendered);
+        if !fixed.is_empty() {
+            return fixed;
+        }
+        found.extend(version_steps(&old.facts, rendered, running));
+        found.extend(shrinking_switches(&old.facts, rendered));
+    }
+    found.sort();
+    found.dedup();
+    found
+}
+
+fn at<'a>(rendered: &'a Rendered, scope: &Scope, keys: &[&str]) -> &'a Span {
+    rendered.cluster.scope(scope).nearest(keys).at()
+}
+
+fn fixed_settings(old: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
+    let mut found = Vec::new();
+    let new = &rendered.release;
+    for (path, before) in &old.facts.fixed {
+        let after = new.facts.fixed.get(path).map_or("nothing", String::as_str);
+        let keys: Vec<&str> = path.split('.').collect();
+        // A new back end changes much else, which would only be noise.
+        if after != before && (path == "backend" || old.facts.backend == new.facts.backend) {
+            let place =
+                rendered.cluster.tree.dig(&keys).unwrap_or_else(|| rendered.cluster.tree.nearest(&["name"])).at();
+            let error = Diagnostic::error(
+                place,
+                format!("`{path}` cannot change once released: it was {before}, and is now {after}"),
+            );
+            found.push(error.help("put it back, or make a new cluster under another name"));
+        }
+    }
+    if found.is_empty() {
+        let anchors =
+            old.objects.iter().filter(|object| object.id().is_anchor() && object.label(CLUSTER_LABEL).is_some());
+        found.extend(anchors.filter(|anchor| new.objects.iter().all(|object| object.id() != anchor.id())).map(
+            |anchor| {
+                let message = format!(
+                    "the templates no longer render the cluster's {} under its released name",
+                    anchor.id().kind
+                );
+                Diagnostic::error(at(rendered, &Scope::Cluster, &["backend"]), message)
+                    .help("a new name would start a second cluster; put it back")
+            },
+        ));
+    }
+    found
+}
+
+/// Pairs outside the compatibility table. One that was already released is not refused again.
+pub fn unsupported_versions(old: Option<&Facts>, rendered: &Rendered, config: &Config) -> Vec<Diagnostic> {
+    let new = &rendered.release.facts;
+    let mut found = Vec::new();
+    for (scope, group) in &new.groups {
+        let same_talos =
+            old.is_some_and(|old| old.groups.values().any(|before| before.talos.minor == group.talos.minor));
+        let same_kubernetes = old.is_some_and(|old| old.kubernetes.minor == new.kubernetes.minor);
+        if let Some((message, help)) =
+            config.unsupported(group.talos.minor, new.kubernetes.minor).filter(|_| !(same_talos && same_kubernetes))
+        {
+            let blames_talos = same_kubernetes || !config.knows(group.talos.minor);
+            let place = if blames_talos {
+                at(rendered, scope, &["talos", "version"])
+            } else {
+                at(rendered, &Scope::Cluster, &["kubernetes", "version"])
+            };
+            found.push(Diagnostic::error(place, message).help(help));
+        }
+    }
+    found
+}
+
+fn version_steps(old: &Facts, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
+    let new = &rendered.release.facts;
+    let skips = |what: &str, from: &Version, to: &Version, at: &Span| {
+        (to.minor > from.minor.next() || from.minor > to.minor.next()).then(|| {
+            let message = format!("{what} {from} to {to} skips a minor version");
+            Diagnostic::error(at, message).help("move one minor version at a time, and let each finish")
+        })
+    };
+    let mut found = Vec::new();
+    if old.kubernetes != new.kubernetes {
+        let (from, place) = (
+            running.kubernetes.as_ref().unwrap_or(&old.kubernetes),
+            at(rendered, &Scope::Cluster, &["kubernetes", "version"]),
+        );
+        found.extend(match new.kubernetes.minor < from.minor {
+            true => {
+                Some(Diagnostic::error(place, format!("Kubernetes cannot go back from {from} to {}", new.kubernetes)))
+            }
+            false => skips("Kubernetes", from, &new.kubernetes, place),
+        });
+    }
+    for (scope, group) in &new.groups {
+        // Naming a cluster's nodes for the first time must not hide a jump.
+        let unnamed = || {
+            old.groups.get(&Scope::Cluster).or_else(|| old.groups.values().next().filter(|_| *scope == Scope::Cluster))
+        };
+        if let Some(before) = old.groups.get(scope).or_else(unnamed).filter(|before| before.talos != group.talos) {
+            let from = running.talos.as_ref().unwrap_or(&before.talos);
+            found.extend(skips("Talos", from, &group.talos, at(rendered, scope, &["talos", "version"])));
+        }
+    }
+    found
+}
+
+fn shrinking_switches(old: &Facts, rendered: &Rendered) -> Vec<Diagnostic> {
+    let switches = rendered.release.facts.groups.iter().filter_map(|(scope, group)| {
+        match (old.groups.get(scope)?.size?, group.size?) {
+            (Size::Fixed(replicas), Size::Autoscaled(bounds)) if bounds.max < replicas => {
+                Some(shrinking_switch(rendered, scope, &["autoscale", "max"], replicas))
+            }
+            (Size::Autoscaled(bounds), Size::Fixed(replicas)) if replicas < bounds.min => {
+                Some(shrinking_switch(rendered, scope, &["replicas"], bounds.min))
+            }
+            _ => None,
+        }
+    });
+    switches.collect()
+}
+
+pub fn shrinking_switch(rendered: &Rendered, scope: &Scope, keys: &[&str], size: u32) -> Diagnostic {
+    let message = format!("switching {scope} between fixed and autoscaled would drop it below its {size} machines");
+    Diagnostic::error(at(rendered, scope, keys), message)
+        .help(format!("switch at {size} or more, then shrink it in a later commit"))
+}
+
+/// A new cluster at the address of one that left the inventory is almost certainly that one, renamed.
+pub fn probable_rename<'a>(
+    rendered: &Rendered,
+    mut orphans: impl Iterator<Item = (&'a str, &'a Facts)>,
+) -> Option<Diagnostic> {
+    let endpoint = rendered.release.facts.endpoint.as_ref()?;
+    let (orphan, _) = orphans.find(|(_, facts)| facts.endpoint.as_ref() == Some(endpoint))?;
+    let message =
+        format!("this new cluster has the endpoint of orphaned cluster `{orphan}`, so it is probably a rename");
+    let error = Diagnostic::error(at(rendered, &Scope::Cluster, &["network", "endpoint"]), message);
+    Some(error.help(format!("a cluster cannot be renamed; to move its file, set `name: {orphan}` in it")))
+}

@@ -1,0 +1,100 @@
+//! Everything that `validate` says: errors, and warnings about what is legal but probably unmeant.
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
+use super::cause::effective_values;
+use super::refusal::unsupported_versions;
+use crate::backend::{Fleet, Member, Rendered, Schemas};
+use crate::diagnostic::{Diagnostic, Problems, Severity, Span};
+use crate::inventory::provenance::origins;
+use crate::model::Version;
+use crate::model::format::same_meaning;
+use crate::yaml::{Node, Path};
+
+pub fn review(fleet: &Fleet, members: &[&Member], schemas: Option<&Schemas>) -> Problems {
+    let mut problems = fleet.problems(members.iter().copied());
+    let rendered: Vec<(&str, &Rendered)> =
+        members.iter().filter_map(|member| Some((member.name(), member.rendered.as_ref()?))).collect();
+    let check = |(name, rendered): &(&str, &Rendered)| {
+        // Only a warning here: a cluster that already runs such a pair must stay manageable.
+        let pairs = unsupported_versions(None, rendered, &fleet.settings.config)
+            .into_iter()
+            .map(|error| Diagnostic { severity: Severity::Warning, ..error });
+        let found: Vec<Diagnostic> = pairs
+            .chain(pinned_installers(rendered))
+            .chain(schemas.into_iter().flat_map(|schemas| schemas.check(rendered)))
+            .collect();
+        (name.to_string(), found)
+    };
+    for (name, found) in rendered.par_iter().map(check).collect::<Vec<_>>() {
+        found.into_iter().for_each(|diagnostic| problems.add_for(&name, diagnostic));
+    }
+    // A line that is idle for these clusters may matter to one that was left out or is broken.
+    let sees_all = rendered.len() == fleet.members.len();
+    for (at, (inherited, names)) in
+        idle_overrides(&rendered).into_iter().filter(|(at, _)| sees_all || at.file.starts_with("clusters/"))
+    {
+        let warning = Diagnostic::warning(
+            at,
+            format!("this repeats what it inherits from {inherited}, and would hide a change there"),
+        );
+        let warning = warning.help("remove it, or add its path to `locked` if it is meant as a pin");
+        names.into_iter().for_each(|name| problems.add_for(name, warning.clone()));
+    }
+    problems
+}
+
+/// Lines that equal what they override for every cluster that uses them.
+fn idle_overrides<'a>(clusters: &[(&'a str, &'a Rendered)]) -> BTreeMap<&'a Span, (&'a Span, Vec<&'a str>)> {
+    let overrides_in = |rendered: &'a Rendered| -> Vec<(&'a Span, Option<&'a Span>)> {
+        let values =
+            effective_values(rendered).into_iter().chain(origins(&rendered.cluster.tree, &Path::of(&["vars"])));
+        let judged = values.map(|value| {
+            let repeats = |old: &&Node| {
+                value.lock().is_none()
+                    && value.node.history().via.is_empty()
+                    && !old.is_null()
+                    && old.alike(value.node, &same_meaning)
+            };
+            (value.node.at(), value.node.history().overrode.first().filter(repeats).map(Node::at))
+        });
+        judged.collect()
+    };
+    let judged: Vec<_> = clusters.par_iter().map(|(name, rendered)| (*name, overrides_in(rendered))).collect();
+    let mut idle = BTreeMap::<_, (_, Vec<_>)>::new();
+    for (name, overrides) in &judged {
+        for (at, inherited) in overrides.iter().filter_map(|(at, inherited)| Some((*at, (*inherited)?))) {
+            idle.entry(at).or_insert((inherited, Vec::new())).1.push(*name);
+        }
+    }
+    for (at, _) in judged.iter().flat_map(|(_, overrides)| overrides).filter(|(_, inherited)| inherited.is_none()) {
+        idle.remove(at);
+    }
+    idle
+}
+
+fn pinned_installers(rendered: &Rendered) -> Vec<Diagnostic> {
+    let mut found = Vec::new();
+    for (scope, group) in &rendered.release.facts.groups {
+        let documents =
+            rendered.cluster.patches(scope).flat_map(|patch| patch.as_list().unwrap_or(std::slice::from_ref(patch)));
+        for document in documents {
+            let by_operation = document
+                .get("value")
+                .filter(|_| document.get("path").and_then(Node::text) == Some("/machine/install/image"));
+            let Some(image) = document.dig(&["machine", "install", "image"]).or(by_operation) else { continue };
+            let tag = image.text().and_then(|text| text.split('@').next()?.rsplit_once(':')?.1.parse::<Version>().ok());
+            if let Some(tag) = tag.filter(|tag| *tag != group.talos) {
+                let warning = Diagnostic::warning(
+                    image.at(),
+                    format!("this installs Talos {tag}, but `talos.version` is {}", group.talos),
+                );
+                found
+                    .push(warning.help("end it with :${talos.version}, or remove it and let varve name the installer"));
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,86 @@
+//! An assessment as a record's state and conditions.
+
+use jiff::Timestamp;
+
+use super::Assessment;
+use crate::backend::{self, Health};
+use crate::model::record::{ClusterRecord, State, set_condition};
+use crate::model::{Live, Scope};
+
+/// Live objects are what git asks for.
+pub const SYNCED: &str = "Synced";
+/// The back end says that the cluster is up and up to date.
+pub const HEALTHY: &str = "Healthy";
+/// Objects have left the inventory and are still there.
+pub const KEPT: &str = "Kept";
+
+impl Assessment<'_> {
+    /// A reason in one word, and a sentence.
+    pub fn why(&self) -> (&'static str, String) {
+        match (&self.hold, self.findings.first()) {
+            (Some(hold), _) => (hold.reason(), hold.to_string()),
+            (None, Some(first)) => {
+                let what =
+                    if first.path.0.is_empty() { "is gone".into() } else { format!("differs at {}", first.path) };
+                let by = first.manager.as_ref().map(|manager| format!(", set by {manager}")).unwrap_or_default();
+                let more = if self.findings.len() > 1 {
+                    format!(", and {} more", self.findings.len() - 1)
+                } else {
+                    String::new()
+                };
+                ("Drifted", format!("{} {what}{by}{more}", first.object))
+            }
+            (None, None) if self.state() == State::Pending => {
+                ("Pending", "waiting for `varve apply` or the daemon's next pass".into())
+            }
+            (None, None) => ("InSync", String::new()),
+        }
+    }
+
+    pub fn describe_in(
+        &self,
+        record: &mut ClusterRecord,
+        live: &Live,
+        (reason, message): (&str, &str),
+        now: Timestamp,
+    ) {
+        record.state = self.state();
+        let synced = (record.state != State::Unknown).then_some(record.state == State::InSync);
+        set_condition(&mut record.conditions, SYNCED, synced, reason, message, now);
+
+        let Some(release) = &self.released else { return };
+        let is_visible = release.objects.iter().all(|object| object.id().is_secret() || live.is_listed(&object.kind()));
+        let (healthy, reason, message) = match backend::of(release.facts.backend).health(release, live) {
+            _ if !is_visible => (None, "Unobservable", String::new()),
+            Health::Healthy => (Some(true), "Healthy", String::new()),
+            Health::Progressing(why) => (Some(false), "Progressing", why),
+            Health::Failed(why) => (Some(false), "Failed", why),
+        };
+        set_condition(&mut record.conditions, HEALTHY, healthy, reason, &message, now);
+
+        match kept(release) {
+            kept if kept.is_empty() => record.conditions.retain(|condition| condition.name != KEPT),
+            kept => set_condition(
+                &mut record.conditions,
+                KEPT,
+                Some(true),
+                "AbsentFromInventory",
+                &format!("kept, though no longer in the inventory: {}", kept.join(", ")),
+                now,
+            ),
+        }
+    }
+
+    pub fn kept(&self) -> Vec<String> {
+        self.released.as_ref().map(kept).unwrap_or_default()
+    }
+}
+
+fn kept(release: &crate::model::Release) -> Vec<String> {
+    let names = release.kept.iter().map(|object| match object.scope() {
+        Scope::Pool(name) => format!("pool {name}"),
+        Scope::Node(name) => format!("node {name}"),
+        _ => object.id().to_string(),
+    });
+    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,91 @@
+//! The whole fleet against what is live, for a report.
+
+use std::collections::BTreeSet;
+
+use rayon::prelude::*;
+
+use super::{Hold, Outcome, Planner};
+use crate::backend;
+use crate::model::record::State;
+use crate::model::spec::BackendKind;
+use crate::model::{Kind, Listing, Live, ObjectId, Selector};
+
+pub struct Survey {
+    pub clusters: Vec<Outcome>,
+    /// What could not be checked, other than for one cluster.
+    pub gaps: Vec<String>,
+    /// Broken files that may be of selected clusters. They are left out, as they may be another customer's.
+    pub undecided: usize,
+}
+
+pub fn root_kinds() -> impl Iterator<Item = Kind> {
+    BackendKind::ALL.into_iter().map(|kind| backend::of(kind).root_kind())
+}
+
+impl Planner<'_> {
+    pub fn survey(&self, live: &Live, selector: &Selector) -> Survey {
+        let assessed = self.selected(selector).into_par_iter().map(|name| self.assess(name, self.record(name), live));
+        let real = assessed.filter(|it| it.hold != Some(Hold::Orphaned) || it.released.is_some());
+        let is_surely_selected = |it: &super::Assessment<'_>| {
+            it.member.is_some_and(|member| selector.matches(&member.entry.attributes))
+                || it.record.is_some_and(|record| selector.matches(&record.attributes))
+        };
+        let outcomes: Vec<Option<Outcome>> =
+            real.map(|it| (selector.is_empty() || is_surely_selected(&it)).then(|| Outcome::of(&it))).collect();
+        let undecided = outcomes.iter().filter(|outcome| outcome.is_none()).count();
+        let mut survey = Survey { clusters: outcomes.into_iter().flatten().collect(), gaps: Vec::new(), undecided };
+        if selector.is_empty() {
+            self.add_strangers(live, &mut survey);
+        } else {
+            self.hide_other_names(&mut survey.clusters);
+        }
+        survey
+    }
+
+    /// Live clusters that neither git nor a record knows.
+    fn add_strangers(&self, live: &Live, survey: &mut Survey) {
+        let rendered = self.fleet.members.iter().filter_map(|member| member.rendered.as_ref());
+        let known: BTreeSet<&ObjectId> = rendered
+            .filter_map(|rendered| Some(backend::root(&rendered.release)?.id()))
+            .chain(self.owners.keys().copied())
+            .collect();
+        for kind in root_kinds() {
+            if let Some(Listing::Unreadable(why)) = live.0.get(&kind) {
+                survey.gaps.push(format!("clusters that the inventory does not know; {why}"));
+            }
+            for id in live.all(&kind).map(|root| root.id()).filter(|id| !known.contains(id)) {
+                // While its file is broken, a cluster's namespace is not known.
+                if self.fleet.get(&id.name).is_some_and(|member| member.rendered.is_none()) {
+                    continue;
+                }
+                let is_taken = survey.clusters.iter().any(|cluster| cluster.name == id.name);
+                let name = if is_taken { format!("{}/{}", id.namespace, id.name) } else { id.name.clone() };
+                let message = format!("{id} is not in the inventory; `varve import` writes its file");
+                survey.clusters.push(Outcome {
+                    name,
+                    state: State::Unmanaged,
+                    reason: "NotInInventory",
+                    message,
+                    ..Outcome::default()
+                });
+            }
+        }
+    }
+
+    /// A refusal can name the cluster that this one collides with.
+    fn hide_other_names(&self, clusters: &mut [Outcome]) {
+        let shown: BTreeSet<String> = clusters.iter().map(|cluster| cluster.name.clone()).collect();
+        let others =
+            self.fleet.members.iter().map(|member| member.name()).chain(self.records.keys().map(String::as_str));
+        let others: BTreeSet<&str> = others.filter(|name| !shown.contains(*name)).collect();
+        for cluster in clusters.iter_mut().filter(|cluster| cluster.hold.is_some()) {
+            let words = cluster.message.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+            if words
+                .map(|word| word.trim_end_matches(|c: char| !c.is_ascii_alphanumeric()))
+                .any(|word| others.contains(word))
+            {
+                cluster.message = "it is held up by a conflict with a cluster outside this report".into();
+            }
+        }
+    }
+}

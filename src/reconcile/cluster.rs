@@ -1,0 +1,196 @@
+//! Carrying out one cluster's steps: record the intent, write, record what happened.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::{Mode, Reconciler, now, require};
+use crate::kube::{Api, ApiError, Lease, Patch};
+use crate::model::format::is_dns_label;
+use crate::model::record::{ClusterRecord, State, condition};
+use crate::model::{Effect, Live, LiveObject, MANAGER, ObjectId};
+use crate::plan::{Action, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write};
+
+/// Holds a pool's size between varve letting go of it and an autoscaler first setting it.
+const HANDOVER_MANAGER: &str = "varve-handover";
+
+pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure {
+    let is_refusal = matches!(error, ApiError::Refused { code, .. } if !matches!(code, 401 | 403 | 409 | 429 | 502..))
+        || error.to_string().contains("denied");
+    Failure { message: format!("{what}: {error}"), is_refusal }
+}
+
+impl Reconciler {
+    /// The outcome, and the record if it changed. Nothing, for a cluster that never was.
+    pub(super) async fn cluster(
+        &self,
+        planner: &Planner<'_>,
+        name: &str,
+        live: &Live,
+        contested: &BTreeSet<ObjectId>,
+        mode: Mode<'_>,
+    ) -> Option<(Outcome, Option<ClusterRecord>)> {
+        let stored = planner.record(name);
+        let mut it = planner.assess(name, stored, live);
+        if it.hold == Some(Hold::Orphaned) && it.released.is_none() {
+            if let Mode::Write(_) = mode {
+                self.records
+                    .delete_cluster(name)
+                    .await
+                    .unwrap_or_else(|error| tracing::warn!(cluster = name, "cannot delete its empty record: {error}"));
+            }
+            return None;
+        }
+        let steps = planner.steps(&mut it, live, contested, now());
+        let mut outcome = Outcome::of(&it);
+        outcome.released = it.change.clone().filter(|_| steps.is_release);
+        let Mode::Write(lease) = mode else {
+            self.rehearse(&steps, &mut outcome).await;
+            return Some((outcome, None));
+        };
+        if !is_dns_label(name) || !planner.can_record(name) {
+            return Some((outcome, None));
+        }
+
+        let Steps { mut record, writes, is_release } = steps;
+        let mut saved = stored.cloned();
+        let mut after = live.only(
+            record.owned.iter().map(|owned| (owned.kind(), &owned.id)).chain(
+                it.rendered()
+                    .into_iter()
+                    .flat_map(|rendered| &rendered.release.objects)
+                    .map(|object| (object.kind(), object.id())),
+            ),
+        );
+        if is_release || !writes.is_empty() {
+            if is_release {
+                record.state = State::Pending;
+            }
+            if let Err(error) = self.save(name, &record, &mut saved, lease).await {
+                (outcome.released, outcome.failure) = (None, Some(error));
+                return Some((outcome, None));
+            }
+            self.write_all(&writes, &mut record, &mut after, &mut outcome, lease).await;
+        }
+
+        let mut described = record.clone();
+        let again = (is_release || !writes.is_empty()).then(|| planner.assess(name, Some(&record), &after));
+        let it = again.as_ref().unwrap_or(&it);
+        outcome.update(it, contested);
+        it.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
+        match self.save(name, &described, &mut saved, lease).await {
+            Ok(()) => self.announce(&outcome, stored, planner.fleet.revision.id()).await,
+            Err(error) => outcome.failure = outcome.failure.or(Some(error)),
+        }
+        Some((outcome, saved.filter(|saved| Some(saved) != stored)))
+    }
+
+    async fn save(
+        &self,
+        name: &str,
+        record: &ClusterRecord,
+        saved: &mut Option<ClusterRecord>,
+        lease: &Lease,
+    ) -> Result<(), Failure> {
+        if saved.as_ref() != Some(record) {
+            let save = async { require(lease).map(|()| self.records.save_cluster(name, record))?.await };
+            save.await.map_err(|error| Failure { is_refusal: false, ..failure("cannot write its record", &error) })?;
+            *saved = Some(record.clone());
+        }
+        Ok(())
+    }
+
+    /// Stops at the first failure, since later objects refer to earlier ones.
+    async fn write_all(
+        &self,
+        writes: &[Write],
+        record: &mut ClusterRecord,
+        after: &mut Live,
+        outcome: &mut Outcome,
+        lease: &Lease,
+    ) {
+        for write in writes {
+            let (id, digest) = (write.object.id(), write.object.digest());
+            outcome.failure = self.backoff.recent_failure(&outcome.name, &digest);
+            if outcome.failure.is_some() {
+                return;
+            }
+            let result = async { require(lease).map(|()| send(&self.api, write))?.await }.await;
+            outcome.failure = result.as_ref().err().map(|error| failure(format_args!("cannot apply {id}"), error));
+            self.backoff.tried(&outcome.name, digest.clone(), outcome.failure.as_ref());
+            let Ok(stored) = result else { return };
+            if let Some(owned) = record.owned.iter_mut().find(|owned| owned.id == *id) {
+                (owned.uid, owned.applied) = (Some(stored.uid().to_owned()), Some(digest));
+            }
+            if write.action == Action::Heal {
+                self.backoff.healed(id);
+            }
+            self.observer.note(&stored);
+            after.insert(stored);
+            outcome.writes.push((write.action, id.clone()));
+        }
+    }
+
+    async fn rehearse(&self, steps: &Steps, outcome: &mut Outcome) {
+        let api = self.api.dry_run();
+        let created = || steps.writes.iter().filter(|write| write.existing.is_none()).map(|write| write.object.id());
+        for write in &steps.writes {
+            let id = write.object.id();
+            let mut body = write.body.clone();
+            // In a namespace that does not exist yet, the server would say only that, and hide any real error.
+            if created().any(|new| new.is_namespace() && new.name == id.namespace) {
+                body["metadata"]["namespace"] = json!("default");
+            }
+            match api.patch(Patch::Apply(MANAGER), &body).await {
+                Err(ApiError::NotServed(_)) if created().any(ObjectId::is_crd) => {}
+                Err(error) => return outcome.failure = Some(failure(format_args!("cannot apply {id}"), &error)),
+                Ok(_) => {}
+            }
+            outcome.writes.push((write.action, id.clone()));
+        }
+        let retired = crate::plan::Pruning::candidates(&steps.record)
+            .filter(|_| outcome.hold.as_ref().is_none_or(Hold::allows_upkeep));
+        outcome.writes.extend(retired.map(|owned| (Action::Delete, owned.id.clone())).collect::<Vec<_>>());
+    }
+
+    async fn announce(&self, outcome: &Outcome, before: Option<&ClusterRecord>, commit: &str) {
+        let name = Some(outcome.name.as_str());
+        if let Some(change) = &outcome.released {
+            let (impact, _) = Effect::total(&change.effects);
+            self.records
+                .event(
+                    name,
+                    false,
+                    "Released",
+                    &format!("released {commit}: {} objects change, impact {impact}", change.objects.len()),
+                )
+                .await;
+        }
+        for (_, id) in outcome.writes.iter().filter(|(action, _)| *action == Action::Heal) {
+            self.records.event(name, false, "Healed", &format!("put {id} back as it was released")).await;
+        }
+        let said =
+            before.and_then(|record| condition(&record.conditions, SYNCED)).map(|condition| condition.reason.as_str());
+        if outcome.state != State::InSync && said != Some(outcome.reason) {
+            self.records.event(name, true, outcome.reason, &outcome.message).await;
+        }
+    }
+}
+
+async fn send(api: &Api, write: &Write) -> Result<LiveObject, ApiError> {
+    let mut body = write.body.clone();
+    if let Some(existing) = &write.existing {
+        body["metadata"]["uid"] = json!(existing.uid());
+        if write.hands_over_replicas {
+            let id = write.object.id();
+            let metadata = json!({"name": id.name, "namespace": id.namespace, "uid": existing.uid()});
+            let spec = json!({"replicas": existing["spec"]["replicas"]});
+            api.patch(
+                Patch::Apply(HANDOVER_MANAGER),
+                &json!({"apiVersion": body["apiVersion"], "kind": id.kind, "metadata": metadata, "spec": spec}),
+            )
+            .await?;
+        }
+    }
+    api.patch(Patch::Apply(MANAGER), &body).await
+}

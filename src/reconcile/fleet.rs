@@ -1,0 +1,100 @@
+//! Keeping the `Fleet` record true, and writing it only when it changes.
+
+use super::{Reconciler, now, require};
+use crate::backend::Fleet;
+use crate::diagnostic::{Problems, excerpt};
+use crate::kube::{ApiError, Lease};
+use crate::model::config::FORMAT;
+use crate::model::record::{FleetRecord, Mark, State, condition, set_condition};
+use crate::plan::{Hold, Outcome};
+use crate::source::Revision;
+
+const READY: &str = "Ready";
+const FETCHED: &str = "Fetched";
+const MAX_ERRORS: usize = 10;
+
+/// How far the latest attempt to read the inventory got.
+pub enum Progress<'a> {
+    FetchFailed(&'a str),
+    /// `varve.yaml` is broken, so nothing was done.
+    Unusable(&'a Revision, &'a Problems),
+    Passed(&'a Fleet, &'a [Outcome]),
+}
+
+fn mark(slot: &mut Option<Mark>, revision: &Revision) {
+    if slot.as_ref().is_none_or(|mark| mark.commit != revision.id()) {
+        let committed_at = if let Revision::Commit { time, .. } = revision { Some(*time) } else { None };
+        *slot = Some(Mark { commit: revision.id().into(), committed_at, time: now() });
+    }
+}
+
+impl Reconciler {
+    pub async fn report(&self, source: &str, progress: Progress<'_>, lease: &Lease) -> Result<(), ApiError> {
+        let before = self.records.fleet().await?;
+        let mut record = FleetRecord { format: FORMAT, source: source.into(), ..before.clone().unwrap_or_default() };
+        let mut fetched = |revision: &Revision, problems: &Problems| {
+            mark(&mut record.fetched, revision);
+            record.errors = problems
+                .errors()
+                .take(MAX_ERRORS)
+                .map(|problem| excerpt(&problem.diagnostic.to_string(), 500))
+                .collect();
+            set_condition(&mut record.conditions, FETCHED, Some(true), "Fetched", "", now());
+        };
+        let (ready, reason, message) = match progress {
+            Progress::FetchFailed(why) => {
+                set_condition(&mut record.conditions, FETCHED, Some(false), "FetchFailed", why, now());
+                (None, "FetchFailed", why.to_owned())
+            }
+            Progress::Unusable(revision, problems) => {
+                fetched(revision, problems);
+                (Some(false), "InvalidInventory", record.errors.first().cloned().unwrap_or_default())
+            }
+            Progress::Passed(fleet, outcomes) => {
+                fetched(&fleet.revision, &fleet.problems(fleet.select(&self.selector)));
+                summarise(&mut record, &fleet.revision, outcomes, fleet.unreadable.is_empty())
+            }
+        };
+        set_condition(&mut record.conditions, READY, ready, reason, &message, now());
+        if before.as_ref() != Some(&record) {
+            require(lease)?;
+            self.records.save_fleet(&record).await?;
+            let said = before.as_ref().and_then(|before| condition(&before.conditions, READY));
+            if ready != Some(true) && said.is_none_or(|said| said.reason != reason) {
+                self.records.event(None, true, reason, &message).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn summarise(
+    record: &mut FleetRecord,
+    revision: &Revision,
+    outcomes: &[Outcome],
+    sees_all: bool,
+) -> (Option<bool>, &'static str, String) {
+    record.clusters = outcomes.len();
+    record.states.clear();
+    outcomes.iter().for_each(|outcome| *record.states.entry(outcome.state).or_default() += 1);
+    let counted = || outcomes.iter().filter(|outcome| !matches!(outcome.hold, Some(Hold::Orphaned | Hold::Paused)));
+    if sees_all && counted().all(|outcome| !outcome.is_behind) {
+        mark(&mut record.applied, revision);
+    }
+    let mut lagging = counted().filter(|outcome| outcome.state != State::InSync);
+    match lagging.next() {
+        Some(first) => (
+            Some(false),
+            "NotInSync",
+            format!(
+                "{} of {} clusters are not in sync, such as {}: {}",
+                lagging.count() + 1,
+                outcomes.len(),
+                first.name,
+                first.message
+            ),
+        ),
+        None if sees_all => (Some(true), "InSync", String::new()),
+        None => (Some(false), "InvalidInventory", record.errors.first().cloned().unwrap_or_default()),
+    }
+}

@@ -1,0 +1,90 @@
+//! Deleting what releases have left behind, after everything else and on a fresh listing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::cluster::failure;
+use super::{Reconciler, require};
+use crate::backend::Fleet;
+use crate::kube::{ApiError, Lease};
+use crate::model::record::{ClusterRecord, Records};
+use crate::model::{Kind, Live};
+use crate::plan::{Action, Outcome, Planner, Pruning};
+
+/// A pool's deployment goes, then its templates, then the record forgets them.
+const ROUNDS: usize = 3;
+
+impl Reconciler {
+    pub(super) async fn prune(
+        &self,
+        fleet: &Fleet,
+        mut records: Records,
+        seen: &Live,
+        settled: &BTreeSet<String>,
+        outcomes: &mut [Outcome],
+        lease: &Lease,
+    ) -> Result<(), ApiError> {
+        for round in 0..ROUNDS {
+            let planner = Planner::new(fleet, &records);
+            let has_candidates = |name: &&String| {
+                planner.record(name).is_some_and(|record| Pruning::candidates(record).next().is_some())
+            };
+            let names: Vec<&String> = settled.iter().filter(has_candidates).collect();
+            if names.is_empty() {
+                break;
+            }
+            let needed = names.iter().filter_map(|name| planner.record(name)).flat_map(Pruning::kinds);
+            let kinds: BTreeSet<Kind> = needed.chain(seen.0.keys().cloned()).collect();
+            let plan = |live: &Live| -> Vec<(&String, Pruning)> {
+                let plans = names.iter().map(|name| (*name, planner.prune(name, live)));
+                plans.filter(|(_, pruning)| !pruning.delete.is_empty() || !pruning.forget.is_empty()).collect()
+            };
+            // A daemon's cache is enough to see that there is nothing to do, but not to delete by.
+            if round == 0 && self.observer.is_cached() && plan(&self.observer.observe(kinds.clone()).await?).is_empty()
+            {
+                break;
+            }
+            let mut changed = Vec::new();
+            let mut deleted = false;
+            for (name, pruning) in plan(&self.observer.uncached().observe(kinds).await?) {
+                let (Some(record), Some(outcome)) =
+                    (planner.record(name), outcomes.iter_mut().find(|outcome| outcome.name == *name))
+                else {
+                    continue;
+                };
+                deleted |= !pruning.delete.is_empty();
+                match self.carry_out(&pruning, record, outcome, lease).await {
+                    Ok(record) => changed.push((name.clone(), Ok(Arc::new(record)))),
+                    Err(error) => outcome.failure = Some(failure("cannot prune", &error)),
+                }
+            }
+            records.extend(changed);
+            if !deleted {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn carry_out(
+        &self,
+        pruning: &Pruning,
+        record: &ClusterRecord,
+        outcome: &mut Outcome,
+        lease: &Lease,
+    ) -> Result<ClusterRecord, ApiError> {
+        for owned in &pruning.delete {
+            require(lease)?;
+            self.api.delete(&owned.kind(), &owned.id, owned.uid.as_deref().unwrap_or_default()).await?;
+            self.records.event(Some(&outcome.name), false, "Pruned", &format!("deleted {}", owned.id)).await;
+            outcome.writes.push((Action::Delete, owned.id.clone()));
+        }
+        let mut record = record.clone();
+        if !pruning.forget.is_empty() {
+            record.owned.retain(|owned| !pruning.forget.contains(&owned.id));
+            require(lease)?;
+            self.records.save_cluster(&outcome.name, &record).await?;
+        }
+        Ok(record)
+    }
+}

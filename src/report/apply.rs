@@ -1,0 +1,76 @@
+//! What one pass did, or in a dry run would do.
+
+use serde_json::{Value as Json, json};
+
+use super::text::{BOLD, DIM, RED, YELLOW, cell, clean, count, impact_style, paint, say, state_style, table};
+use crate::diagnostic::Problems;
+use crate::model::record::State;
+use crate::model::{Effect, Impact};
+use crate::plan::Outcome;
+
+fn total(outcome: &Outcome) -> (Impact, Option<u32>) {
+    Effect::total(outcome.released.as_ref().map_or(&[], |change| &change.effects))
+}
+
+pub fn machines(number: Option<u32>) -> String {
+    number.map_or_else(|| "an unknown number of machines".into(), |number| count(number as usize, "machine"))
+}
+
+pub fn text(outcomes: &[Outcome], dry_run: bool) -> String {
+    let mut out = String::new();
+    for outcome in outcomes {
+        let is_waiting = outcome.hold.is_some() || (outcome.state != State::InSync && outcome.writes.is_empty());
+        if outcome.writes.is_empty() && outcome.failure.is_none() && outcome.kept.is_empty() && !is_waiting {
+            continue;
+        }
+        let impact = match total(outcome) {
+            (Impact::None, _) => String::new(),
+            (impact, number) => format!("  {}", paint(impact_style(impact), format!("{impact}: {}", machines(number)))),
+        };
+        say!(out, "{}{impact}", paint(BOLD, &outcome.name));
+        out += &table(
+            "  ",
+            &outcome.writes.iter().map(|(action, id)| vec![(DIM, action.to_string()), cell(id)]).collect::<Vec<_>>(),
+        );
+        if let Some(failure) = &outcome.failure {
+            say!(out, "  {} {}", paint(RED, "failed:"), clean(&failure.message));
+        } else if is_waiting {
+            say!(
+                out,
+                "  {} {}",
+                paint(state_style(outcome.state), format!("{}:", outcome.state)),
+                clean(&outcome.message)
+            );
+        }
+        if !outcome.kept.is_empty() {
+            say!(out, "  {} {}, no longer in the inventory", paint(YELLOW, "kept:"), clean(outcome.kept.join(", ")));
+        }
+    }
+    let writes: usize = outcomes.iter().map(|outcome| outcome.writes.len()).sum();
+    let done = if dry_run { "would be written (dry run)" } else { "written" };
+    say!(
+        out,
+        "{} {done}; {}",
+        count(writes, "object"),
+        super::status::tally(outcomes.iter().map(|outcome| outcome.state))
+    );
+    out
+}
+
+pub fn json(commit: &str, outcomes: &[Outcome], problems: &Problems, dry_run: bool) -> Json {
+    let cluster = |outcome: &Outcome| {
+        let (impact, machines) = total(outcome);
+        json!({
+            "name": outcome.name,
+            "state": outcome.state,
+            "reason": outcome.reason,
+            "message": outcome.message,
+            "error": outcome.failure.as_ref().map(|failure| &failure.message),
+            "impact": impact,
+            "machines": machines,
+            "objects": outcome.writes.iter().map(|(action, id)| json!({"action": action, "object": id.to_string()})).collect::<Vec<_>>(),
+            "kept": outcome.kept,
+        })
+    };
+    json!({"commit": commit, "dryRun": dry_run, "clusters": outcomes.iter().map(cluster).collect::<Vec<_>>(), "errors": problems.errors().collect::<Vec<_>>()})
+}

@@ -1,0 +1,81 @@
+use super::{Block, Inline, Line, Tone};
+use crate::report::text::{clean, say};
+
+const STYLE: &str = include_str!("style.css");
+
+pub fn escape(text: &str) -> String {
+    clean(text)
+        .replace(['\u{FFFE}', '\u{FFFF}'], " ")
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
+}
+
+fn toned(tone: Tone, text: &str) -> String {
+    let class = match tone {
+        Tone::Plain => return escape(text),
+        Tone::Quiet => "quiet",
+        Tone::Good => "good",
+        Tone::Warn => "warn",
+        Tone::Bad => "bad",
+    };
+    format!("<span class=\"{class}\">{}</span>", escape(text))
+}
+
+fn inline(line: &Line) -> String {
+    let piece = |inline: &Inline| match inline {
+        Inline::Text(tone, words) => toned(*tone, words),
+        Inline::Code(content) => format!("<code>{}</code>", escape(content)),
+    };
+    line.iter().map(piece).collect()
+}
+
+fn body(blocks: &[Block]) -> String {
+    let mut out = String::new();
+    for block in blocks {
+        match block {
+            Block::Title(title) => say!(out, "<h1>{}</h1>", escape(title)),
+            Block::Note(line) => say!(out, "<p class=\"quiet\">{}</p>", inline(line)),
+            Block::Heading(lines) => {
+                say!(out, "<h2>{}</h2>", lines.iter().map(inline).collect::<Vec<_>>().join("<br>"))
+            }
+            Block::Table { columns, rows } => {
+                say!(
+                    out,
+                    "<table><tr>{}</tr>",
+                    columns.iter().map(|name| format!("<th>{name}</th>")).collect::<String>()
+                );
+                rows.iter().for_each(|row| {
+                    say!(
+                        out,
+                        "<tr>{}</tr>",
+                        row.iter().map(|line| format!("<td>{}</td>", inline(line))).collect::<String>()
+                    )
+                });
+                say!(out, "</table>");
+            }
+            Block::Lines { lines, .. } => say!(
+                out,
+                "<pre>{}</pre>",
+                lines.iter().map(|(tone, line)| toned(*tone, line) + "\n").collect::<String>()
+            ),
+            Block::Details(summary, inner) => {
+                say!(out, "<details><summary>{}</summary>\n{}</details>", escape(summary), body(inner))
+            }
+        }
+    }
+    out
+}
+
+/// One file that loads nothing and runs nothing.
+pub fn html(title: &str, blocks: &[Block]) -> String {
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <title>{}</title>\n<style>\n{STYLE}</style>\n<main>\n{}</main>\n</html>\n",
+        escape(title),
+        body(blocks)
+    )
+}

@@ -1,0 +1,180 @@
+//! Git against live, for people, programs and CI.
+
+use serde_json::{Value as Json, json};
+
+use super::document::{self, Block, Inline, Line, Tone, code, escape, names, text as words};
+use super::text::{brief, count, say, short_commit};
+use crate::model::record::State;
+use crate::plan::{Finding, Outcome};
+
+pub struct Report<'a> {
+    pub commit: &'a str,
+    pub clusters: &'a [Outcome],
+    /// What could not be checked, other than for one cluster.
+    pub gaps: &'a [String],
+}
+
+/// Whether live is not what it should be.
+pub fn fails(cluster: &Outcome) -> bool {
+    matches!(cluster.state, State::Drifted | State::Missing)
+        || (cluster.state == State::Unmanaged && !cluster.findings.is_empty())
+}
+
+fn tone(cluster: &Outcome) -> Tone {
+    match cluster.state {
+        State::InSync => Tone::Good,
+        State::Unknown => Tone::Bad,
+        _ if fails(cluster) => Tone::Bad,
+        _ => Tone::Warn,
+    }
+}
+
+fn describe(finding: &Finding) -> Vec<Line> {
+    let place = if finding.path.0.is_empty() {
+        finding.object.to_string()
+    } else {
+        format!("{} {}", finding.object, finding.path)
+    };
+    let (desired, live) = contrast(&finding.desired, &finding.live);
+    let mut by = Vec::from_iter(finding.manager.iter().flat_map(|manager| [words("by "), code(manager)]));
+    by.extend(finding.time.iter().flat_map(|time| [words(" at "), code(time)]));
+    vec![
+        vec![code(place)],
+        vec![code(desired), words(" → "), code(live)],
+        Vec::from_iter(finding.source.iter().map(code)),
+        by,
+    ]
+}
+
+/// Of two long texts, the first lines that differ, since their beginnings may be the same.
+fn contrast(desired: &Json, live: &Json) -> (String, String) {
+    let Some((desired, live)) =
+        desired.as_str().zip(live.as_str()).filter(|(a, b)| a.contains('\n') || b.contains('\n'))
+    else {
+        return (brief(desired), brief(live));
+    };
+    let same = desired.lines().zip(live.lines()).take_while(|(a, b)| a == b).count();
+    let line = |text: &str| format!("line {}: {}", same + 1, brief(&json!(text.lines().nth(same).map(str::trim))));
+    (line(desired), line(live))
+}
+
+impl Report<'_> {
+    fn blocks(&self) -> Vec<Block> {
+        let title = super::status::state_counts(self.clusters.iter().map(|cluster| cluster.state), |_, words| words);
+        let mut blocks = vec![
+            Block::Title(title),
+            Block::Note(vec![words("live objects against "), code(short_commit(self.commit))]),
+        ];
+        blocks.extend(self.gaps.iter().map(|gap| Block::Note(vec![words("not checked: "), code(gap)])));
+        let is_quiet = |cluster: &&Outcome| {
+            cluster.state == State::InSync
+                && cluster.hold.is_none()
+                && cluster.unchecked.is_empty()
+                && cluster.kept.is_empty()
+        };
+        let mut shown: Vec<&Outcome> = self.clusters.iter().filter(|cluster| !is_quiet(cluster)).collect();
+        shown.sort_by_key(|cluster| (!fails(cluster), cluster.state != State::Unknown, cluster.state));
+        // Clusters with no findings and the same thing to say are said once.
+        let is_alike = |a: &&Outcome, b: &&Outcome| {
+            (a.state, &a.message) == (b.state, &b.message)
+                && [a, b].iter().all(|it| it.findings.is_empty() && it.unchecked.is_empty() && it.kept.is_empty())
+        };
+        for alike in shown.chunk_by(is_alike) {
+            let cluster = alike[0];
+            let mut heading = vec![Inline::Text(tone(cluster), cluster.state.to_string()), words("  ")];
+            heading.extend(names(&alike.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(), usize::MAX));
+            blocks.push(Block::Heading(vec![heading]));
+            let remarks = [
+                ("", Some(cluster.message.clone()).filter(|_| cluster.hold.is_some() || cluster.findings.is_empty())),
+                ("unchecked: ", Some(cluster.unchecked.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))),
+                ("kept, though no longer in the inventory: ", Some(cluster.kept.join(", "))),
+            ];
+            blocks.extend(remarks.into_iter().filter_map(|(label, remark)| {
+                Some(Block::Note(vec![words(format!("  {label}")), code(remark.filter(|it| !it.is_empty())?)]))
+            }));
+            if !cluster.findings.is_empty() {
+                blocks.push(Block::Table {
+                    columns: &["Field", "Desired → live", "From", "Changed"],
+                    rows: cluster.findings.iter().map(describe).collect(),
+                });
+            }
+        }
+        blocks
+    }
+
+    /// With the clusters that need no attention, as a customer's report should have them.
+    fn full_blocks(&self) -> Vec<Block> {
+        let in_sync: Vec<&str> = self
+            .clusters
+            .iter()
+            .filter(|cluster| cluster.state == State::InSync)
+            .map(|cluster| cluster.name.as_str())
+            .collect();
+        let list = Block::Details(
+            format!("{} in sync", count(in_sync.len(), "cluster")),
+            vec![Block::Note(names(&in_sync, usize::MAX))],
+        );
+        self.blocks().into_iter().chain((!in_sync.is_empty()).then_some(list)).collect()
+    }
+
+    pub fn text(&self) -> String {
+        document::terminal(&self.blocks())
+    }
+
+    pub fn markdown(&self) -> String {
+        document::markdown(&self.full_blocks())
+    }
+
+    pub fn html(&self) -> String {
+        document::html("varve drift", &self.full_blocks())
+    }
+
+    pub fn json(&self) -> Json {
+        let cluster = |cluster: &Outcome| {
+            json!({
+                "name": cluster.name,
+                "state": cluster.state,
+                "reason": cluster.reason,
+                "message": cluster.message,
+                "findings": cluster.findings,
+                "unchecked": cluster.unchecked.iter().map(ToString::to_string).collect::<Vec<_>>(),
+                "kept": cluster.kept,
+            })
+        };
+        json!({"commit": self.commit, "clusters": self.clusters.iter().map(cluster).collect::<Vec<_>>(), "unchecked": self.gaps})
+    }
+
+    /// A test case for each cluster: a failure where `drift` exits with 1, and an error where with 2.
+    pub fn junit(&self) -> String {
+        let verdict = |cluster: &Outcome| match cluster.state {
+            _ if fails(cluster) => Some("failure"),
+            State::Unknown => Some("error"),
+            State::Orphaned => Some("skipped"),
+            _ => None,
+        };
+        let [failures, errors, skipped] = ["failure", "error", "skipped"]
+            .map(|tag| self.clusters.iter().filter(|cluster| verdict(cluster) == Some(tag)).count());
+        let totals = format!(
+            "tests=\"{}\" failures=\"{failures}\" errors=\"{errors}\" skipped=\"{skipped}\"",
+            self.clusters.len()
+        );
+        let mut out = format!(
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"varve drift\" {totals}>\n"
+        );
+        for cluster in self.clusters {
+            let lines = cluster.findings.iter().map(|finding| {
+                describe(finding).iter().map(|cell| escape(&document::plain(cell))).collect::<Vec<_>>().join("  ")
+            });
+            let (message, details) = (escape(&cluster.message), lines.collect::<Vec<_>>().join("\n"));
+            let inner = verdict(cluster)
+                .map(|tag| format!("<{tag} type=\"{}\" message=\"{message}\">{details}</{tag}>", cluster.state));
+            say!(
+                out,
+                "    <testcase classname=\"drift\" name=\"{}\">{}</testcase>",
+                escape(&cluster.name),
+                inner.unwrap_or_default()
+            );
+        }
+        out + "  </testsuite>\n</testsuites>\n"
+    }
+}

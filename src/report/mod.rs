@@ -1,0 +1,14 @@
+//! Plans and problems as text, Markdown, HTML and JSON. Text carries ANSI styles, which the caller strips for a pipe.
+
+pub mod apply;
+pub mod drift;
+pub mod explain;
+pub mod list;
+pub mod preview;
+pub mod problems;
+pub mod status;
+
+mod document;
+mod text;
+
+pub use text::{count, json};

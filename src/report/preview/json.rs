@@ -1,0 +1,48 @@
+//! The JSON form of a preview.
+
+use rayon::prelude::*;
+use serde_json::{Value as Json, json};
+
+use crate::plan::{Action, ClusterPreview, ObjectChange, Preview};
+
+pub fn json(preview: &Preview<'_>, base: &str, head: &str) -> Json {
+    json!({
+        "base": base,
+        "head": head,
+        "summary": super::summary(preview),
+        "clusters": preview.clusters.par_iter().map(cluster).collect::<Vec<_>>(),
+        "operations": [],
+        "errors": preview.problems.errors().collect::<Vec<_>>(),
+        "warnings": preview.problems.warnings().collect::<Vec<_>>(),
+    })
+}
+
+fn cluster(cluster: &ClusterPreview<'_>) -> Json {
+    let (impact, machines) = cluster.impact();
+    let held = cluster.held.iter().map(|held| json!({"cause": held.cause, "by": held.by}));
+    json!({
+        "name": cluster.name,
+        "change": cluster.verdict,
+        "impact": impact,
+        "machines": machines,
+        "effects": cluster.effects(),
+        "causes": cluster.causes,
+        "held": held.collect::<Vec<_>>(),
+        "refused": cluster.refusals,
+        "objects": cluster.change.iter().flat_map(|change| &change.objects).map(object).collect::<Vec<_>>(),
+    })
+}
+
+fn object(change: &ObjectChange) -> Json {
+    let id = change.object.id();
+    json!({
+        "action": change.action,
+        "object": id.to_string(),
+        "apiVersion": change.object.kind().api_version,
+        "kind": id.kind,
+        "namespace": id.namespace,
+        "name": id.name,
+        "replaces": change.before.as_ref().filter(|_| change.action == Action::Rotate).map(|before| before.id().to_string()),
+        "diff": super::diff::lines(change).join("\n"),
+    })
+}

@@ -1,0 +1,227 @@
+//! A preview for people and for programs.
+
+mod causes;
+mod diff;
+mod json;
+
+use std::collections::BTreeMap;
+
+pub use json::json;
+
+use super::document::{self, Block, Inline, Tone, code, names, text};
+use super::problems::reach;
+use super::text::{count, short_commit};
+use crate::diagnostic::{Problem, Problems, excerpt};
+use crate::model::{Effect, Impact};
+use crate::plan::{ClusterPreview, Preview, Verdict};
+use diff::SharedDiff;
+
+/// GitHub's limit of 65,536 characters is the smallest; this leaves room for the comment's marker.
+const COMMENT_BYTES: usize = 60_000;
+const ALL: usize = usize::MAX;
+
+/// How much to show of each thing that grows with the fleet.
+#[derive(Clone, Copy)]
+struct Detail {
+    groups: usize,
+    names: usize,
+    diffs: usize,
+    diff_lines: usize,
+    /// Problems that differ only in their particulars are counted after this many.
+    alike_problems: usize,
+}
+
+const COMMENT_DETAIL: [Detail; 5] = [
+    Detail { groups: 30, names: 5, diffs: 30, diff_lines: 60, alike_problems: 20 },
+    Detail { groups: 30, names: 3, diffs: 10, diff_lines: 20, alike_problems: 10 },
+    Detail { groups: 15, names: 3, diffs: 0, diff_lines: 0, alike_problems: 3 },
+    Detail { groups: 3, names: 1, diffs: 0, diff_lines: 0, alike_problems: 1 },
+    Detail { groups: 0, names: 0, diffs: 0, diff_lines: 0, alike_problems: 1 },
+];
+
+pub struct Report<'a> {
+    preview: &'a Preview<'a>,
+    base: &'a str,
+    head: &'a str,
+    diffs: Vec<SharedDiff<'a>>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(preview: &'a Preview<'a>, base: &'a str, head: &'a str) -> Self {
+        Self { preview, base, head, diffs: diff::shared(&preview.clusters) }
+    }
+
+    pub fn text(&self) -> String {
+        document::terminal(&self.blocks(Detail {
+            groups: ALL,
+            names: 3,
+            diffs: 50,
+            diff_lines: 200,
+            alike_problems: 50,
+        }))
+    }
+
+    pub fn html(&self) -> String {
+        let mut blocks =
+            self.blocks(Detail { groups: ALL, names: 8, diffs: ALL, diff_lines: ALL, alike_problems: ALL });
+        let rows = self.preview.clusters.iter().map(|cluster| {
+            let causes: Vec<String> =
+                cluster.causes.iter().map(|cause| format!("{}:{}", cause.file, cause.line)).collect();
+            let causes = names(&causes.iter().map(String::as_str).collect::<Vec<_>>(), 5);
+            vec![
+                vec![code(cluster.name)],
+                vec![causes::label(cluster)],
+                vec![text(machines(cluster.effects().iter()))],
+                causes,
+            ]
+        });
+        if !self.preview.clusters.is_empty() {
+            let table =
+                Block::Table { columns: &["Cluster", "Impact", "Machines", "Because of"], rows: rows.collect() };
+            blocks.push(Block::Details(format!("Every cluster ({})", self.preview.clusters.len()), vec![table]));
+        }
+        document::html("varve preview", &blocks)
+    }
+
+    /// Fits a forge's comment by dropping detail, never the summary or a kind of problem.
+    pub fn markdown(&self) -> String {
+        let mut markdown = String::new();
+        for detail in COMMENT_DETAIL {
+            markdown = document::markdown(&self.blocks(detail));
+            if markdown.len() <= COMMENT_BYTES {
+                break;
+            }
+        }
+        markdown
+    }
+
+    fn blocks(&self, detail: Detail) -> Vec<Block> {
+        let repaired = if self.preview.repaired > 0 {
+            format!("; repairs {}", count(self.preview.repaired, "cluster"))
+        } else {
+            String::new()
+        };
+        let range = vec![
+            text("from "),
+            code(short_commit(self.base)),
+            text(" to "),
+            code(short_commit(self.head)),
+            text(repaired),
+        ];
+        let mut blocks = vec![Block::Title(summary(self.preview)), Block::Note(range)];
+        blocks.extend(problems(&self.preview.problems, detail.alike_problems));
+        blocks.extend(causes::blocks(&self.preview.clusters, detail.groups, detail.names));
+        let shown: Vec<Block> = self
+            .diffs
+            .iter()
+            .take(detail.diffs)
+            .flat_map(|diff| diff.blocks(detail.names, detail.diff_lines))
+            .collect();
+        if !shown.is_empty() {
+            blocks.push(Block::Details(count(self.diffs.len().min(detail.diffs), "rendered diff"), shown));
+        }
+        blocks.extend(left_out(self.diffs.len(), detail.diffs, "more diff"));
+        blocks
+    }
+}
+
+fn left_out(all: usize, shown: usize, noun: &str) -> Option<Block> {
+    (all > shown).then(|| {
+        Block::Note(vec![
+            text(format!("{} left out; ", count(all - shown, noun))),
+            code("-o html"),
+            text(" shows everything"),
+        ])
+    })
+}
+
+/// Counted machines, and groups whose size the inventory does not decide.
+fn machines<'a>(effects: impl Iterator<Item = &'a Effect> + Clone) -> String {
+    let known: u32 = effects.clone().filter_map(|effect| effect.machines).sum();
+    let uncounted = |is_pool: bool| {
+        effects
+            .clone()
+            .filter(|it| it.machines.is_none() && matches!(it.scope, crate::model::Scope::Pool(_)) == is_pool)
+            .count()
+    };
+    let parts =
+        [(known as usize, "machine"), (uncounted(true), "autoscaled pool"), (uncounted(false), "whole cluster")];
+    parts
+        .into_iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, noun)| count(number, noun))
+        .collect::<Vec<_>>()
+        .join(" and ")
+}
+
+fn summary(preview: &Preview<'_>) -> String {
+    let accepted = || preview.clusters.iter().filter(|cluster| cluster.refusals.is_empty());
+    let with = |verdict: Verdict| accepted().filter(|cluster| cluster.verdict == verdict).count();
+    let are = |is_one: bool| if is_one { "is" } else { "are" };
+    let refusals: Vec<_> = preview.clusters.iter().flat_map(|cluster| &cluster.refusals).collect();
+    let refusals: std::collections::BTreeSet<_> = refusals.into_iter().collect();
+    let errors = preview.problems.errors().filter(|problem| !refusals.contains(problem.diagnostic)).count();
+
+    let mut parts = Vec::from_iter((errors > 0).then(|| count(errors, "error")));
+    parts.push(match with(Verdict::Changed) {
+        0 => format!("{} cluster changes", if errors > 0 { "no valid" } else { "No" }),
+        1 => "1 cluster changes".into(),
+        changed => format!("{changed} clusters change"),
+    });
+    let refused = preview.clusters.len() - accepted().count();
+    for (number, word) in [
+        (refused, "refused"),
+        (with(Verdict::Added), "added"),
+        (with(Verdict::Orphaned), "orphaned"),
+        (with(Verdict::Held), "held"),
+    ] {
+        parts.extend((number > 0).then(|| format!("{number} {} {word}", are(number == 1))));
+    }
+    for (impact, word) in [
+        (Impact::Remove, "removed"),
+        (Impact::Replace, "replaced"),
+        (Impact::Reboot, "rebooted"),
+        (Impact::InPlace, "changed in place"),
+    ] {
+        let affected = machines(accepted().flat_map(ClusterPreview::effects).filter(|effect| effect.impact == impact));
+        let is_one = affected.starts_with("1 ") && !affected.contains(" and ");
+        parts.extend((!affected.is_empty()).then(|| format!("{affected} {} {word}", are(is_one))));
+    }
+    parts.join(", ")
+}
+
+fn problems(problems: &Problems, alike: usize) -> Option<Block> {
+    // Problems are of one kind if their messages begin alike once names and numbers are taken out.
+    let kind = |problem: &Problem<'_>| {
+        let wording = problem.diagnostic.message.split('`').step_by(2).flat_map(str::split_whitespace);
+        (
+            problem.diagnostic.severity,
+            wording.filter(|word| word.chars().all(char::is_alphabetic)).take(6).collect::<String>(),
+        )
+    };
+    let mut kinds = BTreeMap::<_, Vec<Problem<'_>>>::new();
+    problems.iter().for_each(|problem| kinds.entry(kind(&problem)).or_default().push(problem));
+    let mut lines = Vec::new();
+    for all in kinds.values() {
+        for problem in all.iter().take(alike) {
+            let (tone, severity) =
+                if problem.diagnostic.is_error() { (Tone::Bad, "error") } else { (Tone::Warn, "warning") };
+            lines.push((tone, format!("{severity}: {}", excerpt(&problem.diagnostic.message, 240))));
+            lines.push((
+                Tone::Plain,
+                format!("  {}  {}", excerpt(&problem.diagnostic.span.to_string(), 160), excerpt(&reach(problem), 120))
+                    .trim_end()
+                    .to_owned(),
+            ));
+            lines.extend(
+                problem.diagnostic.help.iter().map(|help| (Tone::Quiet, format!("  help: {}", excerpt(help, 200)))),
+            );
+        }
+        lines.extend((all.len() > alike).then(|| (Tone::Plain, format!("  and {} more like this", all.len() - alike))));
+    }
+    (!lines.is_empty()).then_some(Block::Lines { is_diff: false, lines })
+}
+
+fn quiet(words: impl ToString) -> Inline {
+    Inline::Text(Tone::Quiet, words.to_string())
+}

@@ -1,0 +1,165 @@
+//! The fleet as its records show it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde_json::{Value as Json, json};
+
+use super::text::{
+    BOLD, Cell, DIM, GREEN, RED, YELLOW, brief, cell, clean, count, header, paint, say, short_commit, state_style,
+    table,
+};
+use crate::model::Effect;
+use crate::model::record::{ClusterRecord, FleetRecord, Mark, Records, State, condition};
+use crate::plan::{HEALTHY, KEPT, SYNCED};
+
+pub fn tally(states: impl Iterator<Item = State>) -> String {
+    state_counts(states, |state, words| paint(state_style(state), words))
+}
+
+pub fn state_counts(states: impl Iterator<Item = State>, dress: impl Fn(State, String) -> String) -> String {
+    let mut counts = BTreeMap::<State, usize>::new();
+    states.for_each(|state| *counts.entry(state).or_default() += 1);
+    let parts: Vec<String> = counts.iter().map(|(state, number)| dress(*state, format!("{number} {state}"))).collect();
+    if parts.is_empty() {
+        "no clusters".into()
+    } else {
+        format!("{}: {}", count(counts.values().sum(), "cluster"), parts.join(", "))
+    }
+}
+
+fn age(then: Timestamp, now: Timestamp) -> String {
+    match (now.as_second() - then.as_second()).max(0) {
+        seconds @ ..120 => format!("{seconds}s ago"),
+        seconds @ ..7200 => format!("{}m ago", seconds / 60),
+        seconds @ ..172_800 => format!("{}h ago", seconds / 3600),
+        seconds => format!("{}d ago", seconds / 86_400),
+    }
+}
+
+fn health(record: &ClusterRecord) -> Cell {
+    match condition(&record.conditions, HEALTHY).map(|condition| condition.reason.as_str()) {
+        Some("Healthy") => (GREEN, "healthy".into()),
+        Some("Failed") => (RED, "failed".into()),
+        Some(reason) => (YELLOW, reason.to_lowercase()),
+        None => cell("-"),
+    }
+}
+
+/// The one thing most worth knowing about a cluster.
+fn note(record: &ClusterRecord) -> &str {
+    let messages = [SYNCED, KEPT, HEALTHY].into_iter().filter_map(|name| condition(&record.conditions, name));
+    messages.map(|condition| condition.message.as_str()).find(|message| !message.is_empty()).unwrap_or_default()
+}
+
+fn state_of(record: &Result<std::sync::Arc<ClusterRecord>, String>) -> State {
+    record.as_ref().map_or(State::Unknown, |record| record.state)
+}
+
+pub fn text(fleet: &FleetRecord, records: &Records, now: Timestamp) -> String {
+    let mark = |mark: &Option<Mark>| {
+        mark.as_ref()
+            .map_or("nothing yet".into(), |mark| format!("{}, {}", short_commit(&mark.commit), age(mark.time, now)))
+    };
+    let mut facts = vec![
+        vec![(DIM, "source".into()), cell(&fleet.source)],
+        vec![(DIM, "fetched".into()), cell(mark(&fleet.fetched))],
+        vec![(DIM, "applied".into()), cell(mark(&fleet.applied))],
+    ];
+    let failed_fetch = condition(&fleet.conditions, "Fetched")
+        .filter(|fetched| fetched.status == "False")
+        .map(|fetched| &fetched.message);
+    facts.extend(failed_fetch.into_iter().chain(&fleet.errors).map(|error| vec![(RED, "error".into()), cell(error)]));
+    let rows = records.iter().map(|(name, record)| {
+        let state = (state_style(state_of(record)), state_of(record).to_string());
+        let record = match record {
+            Ok(record) => record,
+            Err(why) => return [vec![cell(name), state], vec![cell("-"); 4], vec![cell(why)]].concat(),
+        };
+        let released = |show: &dyn Fn(&crate::model::record::Released) -> String| {
+            cell(record.released.as_ref().map_or("-".into(), show))
+        };
+        vec![
+            cell(name),
+            state,
+            health(record),
+            released(&|released| brief(&released.spec["talos"]["version"])),
+            released(&|released| released.release.facts.kubernetes.to_string()),
+            released(&|released| format!("{}, {}", short_commit(&released.commit), age(released.time, now))),
+            cell(note(record)),
+        ]
+    });
+    let rows: Vec<_> = [header(&["name", "state", "health", "talos", "kubernetes", "released", "note"])]
+        .into_iter()
+        .chain(rows)
+        .collect();
+    format!("{}\n{}\n{}\n", table("", &facts), table("", &rows), tally(records.values().map(state_of)))
+}
+
+pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
+    let mut out = String::new();
+    say!(
+        out,
+        "{}  {}  {}",
+        paint(BOLD, name),
+        paint(state_style(record.state), record.state),
+        paint(DIM, &record.file)
+    );
+    let conditions = record.conditions.iter().map(|it| {
+        vec![
+            cell(&it.name),
+            cell(&it.status),
+            cell(&it.reason),
+            (DIM, age(it.last_transition_time, now)),
+            cell(&it.message),
+        ]
+    });
+    out += &table("  ", &conditions.collect::<Vec<_>>());
+    let Some(released) = &record.released else { return out };
+    let (impact, machines) = Effect::total(&released.effects);
+    say!(
+        out,
+        "\nreleased {}, {}; impact {impact} on {}",
+        clean(short_commit(&released.commit)),
+        age(released.time, now),
+        super::apply::machines(machines)
+    );
+    let show = |value: &Option<Json>| brief(value.as_ref().unwrap_or(&Json::Null));
+    let causes = released.causes.iter().map(|it| {
+        vec![
+            cell(format!("{}:{}", it.file, it.line)),
+            cell(format!("{} {} → {}", it.path, show(&it.old), show(&it.new))),
+        ]
+    });
+    out += &table("  ", &causes.collect::<Vec<_>>());
+    say!(out, "\nobjects");
+    let objects = record.owned.iter().map(|owned| {
+        let holds = |objects: &[crate::model::Object]| objects.iter().any(|object| *object.id() == owned.id);
+        let remark = match () {
+            () if holds(&released.release.kept) => "kept",
+            () if !holds(&released.release.objects) => "to be deleted once unused",
+            () if owned.applied.is_none() => "not applied yet",
+            () => "",
+        };
+        vec![cell(&owned.id), (YELLOW, remark.into())]
+    });
+    out + &table("  ", &objects.collect::<Vec<_>>())
+}
+
+pub fn json(fleet: &FleetRecord, records: &Records) -> Json {
+    let cluster = |(name, record): (&String, &Result<std::sync::Arc<ClusterRecord>, String>)| match record {
+        Err(why) => json!({"name": name, "state": State::Unknown, "message": why}),
+        Ok(record) => json!({
+            "name": name,
+            "state": record.state,
+            "message": note(record),
+            "file": record.file,
+            "conditions": record.conditions,
+            "released": record.released.as_ref().map(|released| {
+                let (impact, machines) = Effect::total(&released.effects);
+                json!({"commit": released.commit, "time": released.time, "causes": released.causes, "impact": impact, "machines": machines})
+            }),
+        }),
+    };
+    json!({"fleet": fleet, "clusters": records.iter().map(cluster).collect::<Vec<_>>()})
+}

@@ -1,0 +1,48 @@
+//! A local management cluster: real etcd and kube-apiserver on loopback, with simulated controllers.
+
+mod crds;
+mod process;
+mod servers;
+mod simulated;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+pub use process::Process;
+
+use crate::kube::Api;
+
+pub struct Sandbox {
+    pub api: Api,
+    pub kubeconfig: PathBuf,
+    controllers: Option<tokio::task::JoinHandle<()>>,
+    _servers: servers::Servers,
+}
+
+pub struct Options {
+    /// A folder of upstream CRDs, in place of the permissive stand-ins.
+    pub crds: Option<PathBuf>,
+    /// How long a simulated rollout takes. Without it, no controllers run.
+    pub pace: Option<Duration>,
+}
+
+impl Sandbox {
+    /// Everything that it starts ends when it is dropped, or when this process dies.
+    pub async fn start(folder: &Path, options: &Options) -> Result<Self> {
+        let definitions = crds::load(options.crds.as_deref())?;
+        let kubeconfig = folder.join("kubeconfig");
+        let (servers, api) = servers::Servers::start(folder, &kubeconfig).await?;
+        crds::install(&api, &definitions).await.context("cannot install the sandbox's CRDs")?;
+        simulated::prepare(&api, options.pace.is_some()).await?;
+        let controllers = options.pace.map(|pace| tokio::spawn(simulated::run(api.clone(), pace)));
+        Ok(Self { api, kubeconfig, controllers, _servers: servers })
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.controllers.iter().for_each(tokio::task::JoinHandle::abort);
+    }
+}

@@ -1,0 +1,132 @@
+//! Simulated Cluster API: its core controllers, the Talos control-plane provider, and their webhooks.
+
+use serde_json::{Value as Json, json};
+
+use super::{MANAGER, World, condition};
+use crate::kube::Patch;
+use crate::model::{Kind, Live, LiveObject, digest};
+
+const CORE: &str = "cluster.x-k8s.io/v1beta2";
+
+pub fn kinds() -> [Kind; 5] {
+    [
+        Kind::new(CORE, "Cluster"),
+        Kind::new(CORE, "MachineDeployment"),
+        Kind::new(CORE, "MachineSet"),
+        Kind::new("controlplane.cluster.x-k8s.io/v1alpha3", "TalosControlPlane"),
+        Kind::new("infrastructure.cluster.x-k8s.io/v1alpha2", "ProxmoxCluster"),
+    ]
+}
+
+/// The providers' webhooks refuse any edit to a template's spec.
+pub fn webhook_rules() -> [Json; 2] {
+    let (api_version, metadata) = ("admissionregistration.k8s.io/v1", json!({"name": "simulated-immutable-templates"}));
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["talosconfigtemplates", "proxmoxmachinetemplates"]});
+    let validation = json!({"expression": "object.spec == oldObject.spec", "message": "simulated webhook: a template's spec is immutable"});
+    [
+        json!({"apiVersion": api_version, "kind": "ValidatingAdmissionPolicy", "metadata": metadata,
+               "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}}),
+        json!({"apiVersion": api_version, "kind": "ValidatingAdmissionPolicyBinding", "metadata": metadata,
+               "spec": {"policyName": metadata["name"], "validationActions": ["Deny"]}}),
+    ]
+}
+
+pub async fn reconcile(world: &mut World, live: &Live) {
+    let [clusters, deployments, sets, control_planes, infrastructures] = kinds();
+    for cluster in live.all(&clusters).filter(|cluster| cluster["spec"]["paused"] != true) {
+        let id = cluster.id();
+        let referred = |kind: &Kind, field: &str| {
+            live.in_namespace(kind, &id.namespace)
+                .find(|object| object["metadata"]["name"] == cluster["spec"][field]["name"])
+        };
+        if let Some(infrastructure) = referred(&infrastructures, "infrastructureRef")
+            .filter(|_| cluster["spec"]["controlPlaneEndpoint"].is_null())
+        {
+            world
+                .set(cluster, "spec", json!({"controlPlaneEndpoint": infrastructure["spec"]["controlPlaneEndpoint"]}))
+                .await;
+        }
+        let control_plane = referred(&control_planes, "controlPlaneRef");
+        if let Some(control_plane) = control_plane {
+            roll_control_plane(world, control_plane).await;
+        }
+        for deployment in live
+            .in_namespace(&deployments, &id.namespace)
+            .filter(|deployment| deployment["spec"]["clusterName"] == id.name)
+        {
+            let own: Vec<&LiveObject> =
+                live.in_namespace(&sets, &id.namespace).filter(|set| is_owned_by(set, deployment)).collect();
+            roll_deployment(world, deployment, &own).await;
+        }
+        let available = condition(
+            cluster,
+            "Available",
+            control_plane.is_some_and(|control_plane| control_plane["status"]["ready"] == true),
+        );
+        world.set(cluster, "status", json!({"observedGeneration": cluster["metadata"]["generation"], "phase": "Provisioned", "conditions": [available]})).await;
+    }
+    // The sandbox has no garbage collector.
+    for set in live.all(&sets).filter(|set| set.managers().any(|entry| entry["manager"] == MANAGER)) {
+        if !live.in_namespace(&deployments, &set.id().namespace).any(|deployment| is_owned_by(set, deployment)) {
+            world.delete(set).await;
+        }
+    }
+}
+
+fn is_owned_by(set: &LiveObject, deployment: &LiveObject) -> bool {
+    set["metadata"]["ownerReferences"][0]["uid"] == deployment.uid()
+}
+
+async fn roll_control_plane(world: &mut World, control_plane: &LiveObject) {
+    let (spec, settled) = (&control_plane["spec"], world.has_settled(control_plane));
+    let mut status = json!({"observedGeneration": control_plane["metadata"]["generation"], "conditions": [condition(control_plane, "MachinesSpecUpToDate", settled)]});
+    if settled {
+        json_patch::merge(
+            &mut status,
+            &json!({"ready": true, "initialized": true, "replicas": spec["replicas"], "readyReplicas": spec["replicas"], "version": spec["version"]}),
+        );
+    }
+    world.set(control_plane, "status", status).await;
+}
+
+async fn roll_deployment(world: &mut World, deployment: &LiveObject, sets: &[&LiveObject]) {
+    let (id, spec) = (deployment.id(), &deployment["spec"]);
+    let Some(replicas) = spec["replicas"].as_u64() else {
+        let minimum =
+            deployment["metadata"]["annotations"]["cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size"]
+                .as_str();
+        return world
+            .set(
+                deployment,
+                "spec",
+                json!({"replicas": minimum.and_then(|text| text.parse::<u32>().ok()).unwrap_or(1)}),
+            )
+            .await;
+    };
+    let name = format!("{}-{}", id.name, digest(&spec["template"]["spec"], 5));
+    if !sets.iter().any(|set| set.id().name == name && set["spec"]["replicas"] == replicas) {
+        let owner =
+            json!({"apiVersion": CORE, "kind": id.kind, "name": id.name, "uid": deployment.uid(), "controller": true});
+        let set = json!({
+            "apiVersion": CORE,
+            "kind": "MachineSet",
+            "metadata": {"name": name, "namespace": id.namespace, "ownerReferences": [owner]},
+            "spec": {"clusterName": spec["clusterName"], "replicas": replicas, "selector": spec["selector"], "template": spec["template"]},
+        });
+        let result = world.api.patch(Patch::Apply(MANAGER), &set).await;
+        world.took(result);
+    }
+    let settled = world.has_settled(deployment);
+    for old in sets.iter().filter(|set| settled && set.id().name != name) {
+        world.delete(old).await;
+    }
+    let available = settled || deployment.condition_is("Available", "True");
+    let status = json!({
+        "observedGeneration": deployment["metadata"]["generation"],
+        "replicas": replicas,
+        "upToDateReplicas": if settled { replicas } else { 0 },
+        "availableReplicas": if available { replicas } else { 0 },
+        "conditions": [condition(deployment, "Available", available)],
+    });
+    world.set(deployment, "status", status).await;
+}

@@ -1,0 +1,109 @@
+//! Simulated Cluster API and Seam controllers. They write status as the real ones do, and make no machine.
+
+mod capi;
+mod seam;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::{Value as Json, json};
+use tokio::sync::Notify;
+
+use crate::kube::{Api, ApiError, Observer, Patch};
+use crate::model::{Kind, LiveObject};
+
+pub const MANAGER: &str = "simulated-controller";
+
+/// What an installation of the back ends would have set up.
+pub async fn prepare(api: &Api, with_webhook_rules: bool) -> Result<()> {
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "seam-system"}});
+    for object in [namespace].into_iter().chain(capi::webhook_rules().into_iter().filter(|_| with_webhook_rules)) {
+        api.patch(Patch::Apply(MANAGER), &object).await?;
+    }
+    Ok(())
+}
+
+pub async fn run(api: Api, pace: Duration) {
+    let changed = Arc::new(Notify::new());
+    let observer = Observer::new(&api, "", Some(changed.clone()));
+    let mut world = World { api, observer: observer.clone(), pace, started: HashMap::new(), is_waiting: false };
+    loop {
+        world.is_waiting = false;
+        match observer.observe(capi::kinds().into_iter().chain([seam::kind()])).await {
+            Ok(live) => {
+                capi::reconcile(&mut world, &live).await;
+                seam::reconcile(&mut world, &live).await;
+            }
+            Err(error) => world.retry(&error),
+        }
+        let wait = if world.is_waiting { Duration::from_millis(200) } else { Duration::from_secs(5) };
+        tokio::time::timeout(wait, changed.notified()).await.unwrap_or_default();
+    }
+}
+
+struct World {
+    api: Api,
+    observer: Observer,
+    pace: Duration,
+    /// For each object, the spec that it is moving to, and since when.
+    started: HashMap<String, (Json, Instant)>,
+    is_waiting: bool,
+}
+
+impl World {
+    /// Whether the simulated machines have had time to catch up with the object's spec.
+    fn has_settled(&mut self, object: &LiveObject) -> bool {
+        let entry = self.started.entry(object.uid().into()).or_insert((Json::Null, Instant::now()));
+        if entry.0 != object["spec"] {
+            *entry = (object["spec"].clone(), Instant::now());
+        }
+        let settled = entry.1.elapsed() >= self.pace;
+        self.is_waiting |= !settled;
+        settled
+    }
+
+    fn retry(&mut self, error: &ApiError) {
+        tracing::debug!("a simulated controller will retry: {error}");
+        self.is_waiting = true;
+    }
+
+    fn took(&mut self, result: Result<LiveObject, ApiError>) {
+        match result {
+            Ok(object) => self.observer.note(&object),
+            Err(error) => self.retry(&error),
+        }
+    }
+
+    /// Merges `fields` into the object's `spec` or `status`, unless they are there already.
+    async fn set(&mut self, object: &LiveObject, section: &str, fields: Json) {
+        if fields.as_object().into_iter().flatten().all(|(key, value)| object[section][key] == *value) {
+            return;
+        }
+        let id = object.id();
+        let metadata = json!({"name": id.name, "namespace": id.namespace, "resourceVersion": object["metadata"]["resourceVersion"]});
+        let body = json!({"apiVersion": object["apiVersion"], "kind": id.kind, "metadata": metadata, section: fields});
+        let result = self
+            .api
+            .patch(if section == "status" { Patch::MergeStatus(MANAGER) } else { Patch::Merge(MANAGER) }, &body)
+            .await;
+        self.took(result);
+    }
+
+    async fn delete(&mut self, object: &LiveObject) {
+        if let Err(error) = self.api.delete(&Kind::of(object), &object.id(), object.uid()).await {
+            self.retry(&error);
+        }
+    }
+}
+
+fn condition(object: &LiveObject, name: &str, holds: bool) -> Json {
+    let status = if holds { "True" } else { "False" };
+    match object.condition(name).filter(|old| old["status"] == status) {
+        Some(old) => old.clone(),
+        None => {
+            json!({"type": name, "status": status, "reason": "Simulated", "message": "simulated", "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())})
+        }
+    }
+}

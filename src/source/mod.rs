@@ -1,0 +1,11 @@
+//! A git commit or a work tree as a read-only snapshot of files.
+
+mod commit;
+mod remote;
+mod repository;
+mod snapshot;
+mod worktree;
+
+pub use remote::Access;
+pub use repository::Source;
+pub use snapshot::{ReadError, Revision, Snapshot, Unreadable};

@@ -1,0 +1,240 @@
+//! Fetching a remote into a cache that can be thrown away at any time.
+
+use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, anyhow, bail};
+use gix::ObjectId;
+use gix::protocol::transport::client::blocking_io::http;
+use gix::remote::Direction;
+use gix::sec::identity::Credentials;
+use sha2::{Digest, Sha256};
+
+use super::repository::find_commit;
+use super::{ReadError, commit};
+
+/// Each fetch adds a pack and nothing repacks them, so the cache starts afresh at this many files.
+const MAX_PACK_FILES: usize = 512;
+
+/// How to reach a remote. Files are read at each fetch, so they can be rotated.
+#[derive(Default)]
+pub struct Access {
+    pub cache: PathBuf,
+    pub username: String,
+    pub token: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    pub ssh_key: Option<PathBuf>,
+    pub known_hosts: Option<PathBuf>,
+}
+
+pub(super) struct Remote {
+    url: gix::Url,
+    access: Access,
+    folder: PathBuf,
+    /// The last commit whose files were all found readable in the cache.
+    verified: Mutex<Option<ObjectId>>,
+}
+
+/// Only a fault that may lie in the cache is worth discarding it for.
+enum Fault {
+    Remote(anyhow::Error),
+    Cache(anyhow::Error),
+}
+
+impl Remote {
+    pub fn new(url: &str, access: Access) -> Result<Self> {
+        // The parser's error repeats the URL, which may hold a password.
+        let url = gix::Url::try_from(url).map_err(|_| anyhow!("--repo is neither a folder nor a valid git URL"))?;
+        let name = format!("{:x}", Sha256::digest(without_credentials(&url)));
+        Ok(Self { folder: access.cache.join("git").join(&name[..16]), url, access, verified: Mutex::default() })
+    }
+
+    pub fn public_url(&self) -> String {
+        without_credentials(&self.url)
+    }
+
+    pub fn fetch(&self, rev: &str, prefix: &str) -> Result<(gix::Repository, ObjectId)> {
+        let _lock = self.lock().with_context(|| format!("cannot use the cache in {}", self.access.cache.display()))?;
+        let mut outcome = self.attempt(rev, prefix);
+        if let Err(Fault::Cache(error)) = &outcome {
+            tracing::warn!("starting the git cache afresh: {}", self.redact(error));
+            if self.folder.exists() {
+                fs::remove_dir_all(&self.folder).context("cannot clear the git cache")?;
+            }
+            outcome = self.attempt(rev, prefix);
+        }
+        outcome.map_err(|(Fault::Remote(error) | Fault::Cache(error))| {
+            anyhow!("cannot fetch {}: {}", self.public_url(), self.redact(&error))
+        })
+    }
+
+    fn redact(&self, error: &anyhow::Error) -> String {
+        let mut text = format!("{error:#}");
+        // Over HTTP a token is often given as the user name alone.
+        let user = self.url.user().filter(|_| self.url.scheme != gix::url::Scheme::Ssh).map(|user| format!("{user}@"));
+        for secret in [self.url.password(), user.as_deref()].into_iter().flatten().filter(|text| !text.is_empty()) {
+            text = text.replace(secret, "");
+        }
+        text
+    }
+
+    fn lock(&self) -> std::io::Result<fs::File> {
+        fs::create_dir_all(self.access.cache.join("git"))?;
+        let file = fs::File::create(self.folder.with_extension("lock"))?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    fn attempt(&self, rev: &str, prefix: &str) -> Result<(gix::Repository, ObjectId), Fault> {
+        // A damaged pack index can make its reader panic.
+        catch_unwind(AssertUnwindSafe(|| {
+            let advertised = self.download(&self.open().map_err(Fault::Cache)?, rev)?;
+            let repository = self.open().map_err(Fault::Cache)?;
+            let id = match advertised {
+                Some(id) => find_commit(&repository, &id.to_string()).map_err(Fault::Cache)?,
+                // A name that the remote no longer has must not resolve to the cache's stale copy.
+                None if rev.contains(['~', '^']) || rev.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                    let seen_before = *self.verified.lock().expect("never held across a panic");
+                    find_commit(&repository, rev).map_err(if seen_before.is_some() {
+                        Fault::Cache
+                    } else {
+                        Fault::Remote
+                    })?
+                }
+                None if rev == "HEAD" => return Err(Fault::Remote(anyhow!("it has no default branch; pass --rev"))),
+                None => return Err(Fault::Remote(anyhow!("there is no branch or tag `{rev}`"))),
+            };
+            self.verify(&repository, id, prefix).map_err(Fault::Cache)?;
+            Ok((repository, id))
+        }))
+        .unwrap_or_else(|_| Err(Fault::Cache(anyhow!("the cache is unreadable"))))
+    }
+
+    fn open(&self) -> Result<gix::Repository> {
+        if !self.folder.exists() {
+            gix::init_bare(&self.folder)?;
+        }
+        if fs::read_dir(self.folder.join("objects/pack"))?.count() > MAX_PACK_FILES {
+            bail!("it has grown to many packs");
+        }
+        let settings = [format!("core.sshCommand={}", self.ssh_command()), "ssh.variant=ssh".to_owned()];
+        let mut options = gix::open::Options::isolated().config_overrides(settings);
+        options.permissions.env.http_transport = gix::sec::Permission::Allow;
+        Ok(gix::open_opts(&self.folder, options)?)
+    }
+
+    fn ssh_command(&self) -> String {
+        let quoted = |option: &str, path: &Path| {
+            format!(" -o '{option}=\"{}\"'", path.display().to_string().replace('\'', r"'\''"))
+        };
+        let mut command = "ssh -o BatchMode=yes -o StrictHostKeyChecking=yes -o ConnectTimeout=20 \
+                           -o ServerAliveInterval=10 -o LogLevel=ERROR"
+            .to_owned();
+        if let Some(key) = &self.access.ssh_key {
+            command += &(quoted("IdentityFile", key) + " -o IdentitiesOnly=yes");
+        }
+        if let Some(known_hosts) = &self.access.known_hosts {
+            command += &(quoted("UserKnownHostsFile", known_hosts) + " -o GlobalKnownHostsFile=/dev/null");
+        }
+        command
+    }
+
+    /// Fetches branches and tags, and returns what the remote says `rev` is.
+    fn download(&self, repository: &gix::Repository, rev: &str) -> Result<Option<ObjectId>, Fault> {
+        let prepare = || -> Result<_> {
+            let mut specs = vec!["+HEAD:refs/varve/HEAD".to_owned()];
+            specs.extend(["heads", "tags"].map(|kind| format!("+refs/{kind}/*:refs/{kind}/*")));
+            if rev.starts_with("refs/") && !rev.starts_with("refs/heads/") && !rev.starts_with("refs/tags/") {
+                specs.push(format!("+{rev}:{rev}"));
+            }
+            let remote = repository.remote_at(self.url.clone())?;
+            Ok(remote.with_refspecs(specs.iter().map(String::as_str), Direction::Fetch)?)
+        };
+        let remote = prepare().map_err(Fault::Remote)?;
+        let connect = || -> Result<_> {
+            let account = self.account()?;
+            let mut connection = remote.connect(Direction::Fetch)?.with_credentials(move |action| {
+                let gix::credentials::helper::Action::Get(context) = action else { return Ok(None) };
+                Ok(account
+                    .clone()
+                    .map(|credentials| gix::credentials::protocol::Outcome { credentials, next: context.into() }))
+            });
+            if let Some(ca_file) = &self.access.ca_file {
+                connection.set_transport_options(Box::new(trusting(ca_file)?));
+            }
+            Ok(connection.prepare_fetch(gix::progress::Discard, Default::default())?)
+        };
+        let fetch = connect().map_err(Fault::Remote)?;
+        let advertised = [rev.to_owned(), format!("refs/tags/{rev}"), format!("refs/heads/{rev}")].map(|name| {
+            let mut refs = fetch.ref_map().remote_refs.iter().map(|reference| reference.unpack());
+            refs.find(|(full, ..)| **full == *name).and_then(|(_, id, peeled)| peeled.or(id).map(ToOwned::to_owned))
+        });
+        if fetch.ref_map().mappings.is_empty() {
+            return Ok(None);
+        }
+        if let [_, Some(tag), Some(branch)] = advertised
+            && tag != branch
+        {
+            return Err(Fault::Remote(anyhow!(
+                "`{rev}` is both a tag and a branch; pass refs/heads/{rev} or refs/tags/{rev}"
+            )));
+        }
+        fetch.receive(gix::progress::Discard, &AtomicBool::new(false)).map_err(|error| Fault::Cache(error.into()))?;
+        Ok(advertised.into_iter().flatten().next())
+    }
+
+    fn account(&self) -> Result<Option<Credentials>> {
+        let token = match &self.access.token_file {
+            Some(file) => Some(fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?),
+            None => self.access.token.clone(),
+        };
+        Ok(token.map(|token| Credentials::UsernamePassword {
+            username: self.access.username.clone(),
+            password: token.trim().to_owned(),
+            oauth_refresh_token: None,
+        }))
+    }
+
+    /// Finds damage now, while it can be repaired, rather than as a broken inventory later.
+    fn verify(&self, repository: &gix::Repository, id: ObjectId, prefix: &str) -> Result<()> {
+        if *self.verified.lock().expect("never held across a panic") == Some(id) {
+            return Ok(());
+        }
+        let snapshot = commit::snapshot(repository, id, prefix)?;
+        let (files, unreadable) = snapshot.list("");
+        let read = files.iter().filter_map(|file| snapshot.read(file).err());
+        let mut errors = unreadable.into_iter().map(|entry| entry.error).chain(read);
+        if let Some(error) = errors.find(|error| matches!(error, ReadError::Io(_))) {
+            return Err(error.into());
+        }
+        *self.verified.lock().expect("never held across a panic") = Some(id);
+        Ok(())
+    }
+}
+
+fn without_credentials(url: &gix::Url) -> String {
+    let mut url = url.clone();
+    url.set_password(None);
+    if url.scheme != gix::url::Scheme::Ssh {
+        url.set_user(None);
+    }
+    url.to_bstring().to_string()
+}
+
+/// gix's HTTP client ignores `http.sslCAInfo`, so the CA goes to the client directly.
+fn trusting(ca_file: &Path) -> Result<http::Options> {
+    let pem = fs::read(ca_file).with_context(|| format!("cannot read {}", ca_file.display()))?;
+    let certificates = reqwest::Certificate::from_pem_bundle(&pem).unwrap_or_default();
+    if certificates.is_empty() {
+        bail!("{} holds no PEM certificate", ca_file.display());
+    }
+    let backend = http::reqwest::Options {
+        configure_client: Some(Box::new(move |client| Ok(client.tls_certs_merge(certificates.clone())))),
+        ..Default::default()
+    };
+    Ok(http::Options { backend: Some(Arc::new(Mutex::new(backend))), ..Default::default() })
+}

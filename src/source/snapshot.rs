@@ -1,0 +1,259 @@
+//! Reading and listing files, with the same rules for links and submodules whatever holds them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex};
+
+use crate::diagnostic::{Diagnostic, Span};
+
+pub(super) const MAX_FILE_BYTES: u64 = 2 << 20;
+const MAX_LINKS: usize = 16;
+const MAX_FOLDER_DEPTH: usize = 32;
+const MAX_LISTED: usize = 200_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum EntryKind {
+    File,
+    Folder,
+    Link,
+    Submodule,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Entry {
+    pub kind: EntryKind,
+    /// Set in a commit, where content is found by id rather than by path.
+    pub id: Option<gix::ObjectId>,
+}
+
+pub(super) type Folder = BTreeMap<String, Entry>;
+
+/// Raw access to a repository's tree. Paths are relative to its root and free of links.
+pub(super) trait Store: Send + Sync {
+    fn root(&self) -> Entry;
+    fn folder(&self, path: &str, entry: Entry) -> Result<Folder, ReadError>;
+    /// A file's content or a link's target.
+    fn content(&self, path: &str, entry: Entry) -> Result<Vec<u8>, ReadError>;
+
+    fn parent(&self, _prefix: &str) -> Option<Snapshot> {
+        None
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReadError {
+    #[error("there is no such file")]
+    NotFound,
+    #[error("the path leads outside the repository")]
+    Outside,
+    #[error("`{0}` is a git submodule, which varve does not follow")]
+    Submodule(String),
+    #[error("a symbolic link leads nowhere, or in a circle")]
+    BrokenLink,
+    #[error("the file is larger than 2 MiB")]
+    TooLarge,
+    #[error("folders nest more than {MAX_FOLDER_DEPTH} deep, or hold more than {MAX_LISTED} entries")]
+    TooMany,
+    #[error("{0}")]
+    Io(String),
+}
+
+/// A file or folder that a listing met but could not enter.
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub path: String,
+    pub error: ReadError,
+}
+
+impl Unreadable {
+    pub fn diagnostic(&self) -> Diagnostic {
+        let error = Diagnostic::error(&Span::file(&self.path), format!("cannot read `{}`: {}", self.path, self.error));
+        match self.error {
+            ReadError::Outside | ReadError::Submodule(_) => {
+                error.help("commit the files themselves to this repository")
+            }
+            _ => error,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Revision {
+    Commit { id: String, time: jiff::Timestamp },
+    WorkTree,
+}
+
+impl Revision {
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Commit { id, .. } => id,
+            Self::WorkTree => "worktree",
+        }
+    }
+}
+
+/// The files of one inventory. Paths are relative to the inventory's root.
+pub struct Snapshot {
+    pub revision: Revision,
+    store: Box<dyn Store>,
+    /// The inventory's folder within the repository.
+    prefix: String,
+    folders: Mutex<HashMap<String, Result<Arc<Folder>, ReadError>>>,
+}
+
+impl Snapshot {
+    pub(super) fn new(store: impl Store + 'static, prefix: &str, revision: Revision) -> Self {
+        Self { revision, store: Box::new(store), prefix: prefix.to_owned(), folders: Mutex::default() }
+    }
+
+    /// The same inventory in the commit's first parent, if the repository has it.
+    pub fn parent(&self) -> Option<Snapshot> {
+        self.store.parent(&self.prefix)
+    }
+
+    /// The path that a forge knows a file by.
+    pub fn repository_path(&self, path: &str) -> String {
+        join(&self.prefix, path)
+    }
+
+    pub fn read(&self, path: &str) -> Result<Vec<u8>, ReadError> {
+        match self.locate(path)? {
+            (real, entry) if entry.kind == EntryKind::File => self.store.content(&real, entry),
+            _ => Err(ReadError::NotFound),
+        }
+    }
+
+    /// Whether anything stands at `path`, readable or not.
+    pub fn exists(&self, path: &str) -> bool {
+        !matches!(self.locate(path), Err(ReadError::NotFound))
+    }
+
+    /// Every file below `folder`, sorted, leaving out hidden names. An absent folder is empty.
+    pub fn list(&self, folder: &str) -> (Vec<String>, Vec<Unreadable>) {
+        let (mut files, mut unreadable) = (Vec::new(), Vec::new());
+        let mut pending = vec![(folder.to_owned(), Vec::<String>::new())];
+        let mut seen = 0;
+        while let Some((path, mut above)) = pending.pop() {
+            let entries = match self.locate(&path) {
+                Ok((_, entry)) if entry.kind == EntryKind::File => {
+                    files.push(path);
+                    continue;
+                }
+                Ok((real, _)) if above.contains(&real) => Err(ReadError::BrokenLink),
+                Ok(_) if above.len() > MAX_FOLDER_DEPTH => Err(ReadError::TooMany),
+                Ok((real, entry)) => self.folder(&real, entry).inspect(|_| above.push(real)),
+                Err(error) => Err(error),
+            };
+            match entries {
+                Ok(entries) => {
+                    seen += entries.len();
+                    for (name, entry) in entries.iter().filter(|(name, _)| !name.starts_with('.')) {
+                        match entry.kind {
+                            EntryKind::File => files.push(join(&path, name)),
+                            _ => pending.push((join(&path, name), above.clone())),
+                        }
+                    }
+                }
+                Err(ReadError::NotFound) => {}
+                Err(error) => unreadable.push(Unreadable { path, error }),
+            }
+            if seen > MAX_LISTED {
+                return (Vec::new(), vec![Unreadable { path: folder.to_owned(), error: ReadError::TooMany }]);
+            }
+        }
+        files.sort();
+        (files, unreadable)
+    }
+
+    fn folder(&self, real: &str, entry: Entry) -> Result<Arc<Folder>, ReadError> {
+        let mut folders = self.folders.lock().expect("no reader panics");
+        if let Some(known) = folders.get(real) {
+            return known.clone();
+        }
+        folders.entry(real.to_owned()).or_insert(self.store.folder(real, entry).map(Arc::new)).clone()
+    }
+
+    /// Follows links one component at a time, so that none can step outside the repository.
+    fn locate(&self, path: &str) -> Result<(String, Entry), ReadError> {
+        if path.starts_with('/') {
+            return Err(ReadError::Outside);
+        }
+        let components = |path: &str, linked: bool| -> Vec<(String, bool)> {
+            path.rsplit('/').map(|name| (name.to_owned(), linked)).collect()
+        };
+        let mut pending = components(&join(&self.prefix, path), false);
+        let mut here = (String::new(), self.store.root());
+        let mut parents = Vec::new();
+        let mut links = 0;
+        while let Some((name, linked)) = pending.pop() {
+            let absent = if linked { ReadError::BrokenLink } else { ReadError::NotFound };
+            match name.as_str() {
+                "" | "." => continue,
+                ".." => {
+                    here = parents.pop().ok_or(ReadError::Outside)?;
+                    continue;
+                }
+                // Git's own folder can hold credentials.
+                _ if name.eq_ignore_ascii_case(".git") => return Err(ReadError::Outside),
+                _ if here.1.kind != EntryKind::Folder => return Err(absent),
+                _ => {}
+            }
+            let entry = *self.folder(&here.0, here.1)?.get(&name).ok_or(absent)?;
+            let real = join(&here.0, &name);
+            match entry.kind {
+                EntryKind::Submodule => return Err(ReadError::Submodule(real)),
+                EntryKind::Link => {
+                    let target = String::from_utf8_lossy(&self.store.content(&real, entry)?).into_owned();
+                    links += 1;
+                    if target.starts_with('/') {
+                        return Err(ReadError::Outside);
+                    } else if links > MAX_LINKS {
+                        return Err(ReadError::BrokenLink);
+                    }
+                    pending.extend(components(&target, true));
+                }
+                EntryKind::File | EntryKind::Folder => parents.push(std::mem::replace(&mut here, (real, entry))),
+            }
+        }
+        Ok(here)
+    }
+}
+
+pub(super) fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
+}
+
+#[cfg(test)]
+mod memory {
+    use super::*;
+
+    struct Memory(BTreeMap<String, String>);
+
+    impl Store for Memory {
+        fn root(&self) -> Entry {
+            Entry { kind: EntryKind::Folder, id: None }
+        }
+
+        fn folder(&self, path: &str, _: Entry) -> Result<Folder, ReadError> {
+            let prefix = join(path, "");
+            let below = self.0.keys().filter_map(|file| file.strip_prefix(&prefix));
+            Ok(below
+                .map(|rest| match rest.split_once('/') {
+                    Some((name, _)) => (name.to_owned(), self.root()),
+                    None => (rest.to_owned(), Entry { kind: EntryKind::File, id: None }),
+                })
+                .collect())
+        }
+
+        fn content(&self, path: &str, _: Entry) -> Result<Vec<u8>, ReadError> {
+            Ok(self.0[path].clone().into())
+        }
+    }
+
+    impl Snapshot {
+        /// Later entries replace earlier ones.
+        pub fn of(files: &[(&str, &str)]) -> Self {
+            let files = files.iter().map(|(path, text)| (path.to_string(), text.to_string())).collect();
+            Self::new(Memory(files), "", Revision::WorkTree)
+        }
+    }
+}

@@ -1,0 +1,1 @@
+description: Cluster API with the Talos bootstrap and control-plane providers

@@ -1,0 +1,2 @@
+description: Seam's TalosCluster, HardeningProfile and MachineConfig
+platform: metal

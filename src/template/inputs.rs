@@ -1,0 +1,114 @@
+//! `template.yaml`: what a template needs, and checking a spec against it.
+
+use std::sync::LazyLock;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use crate::diagnostic::{Diagnostic, has_errors};
+use crate::inventory::{Completeness, Shape, conform};
+use crate::yaml::{self, Node, Path};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Declared {
+    #[serde(default)]
+    description: String,
+    platform: Option<String>,
+    #[serde(default)]
+    #[schemars(extend("items" = {"type": "string", "format": "path"}))]
+    requires: Vec<String>,
+    #[serde(default)]
+    cluster_wide: Vec<String>,
+    inputs: Option<Json>,
+}
+
+pub struct Manifest {
+    pub description: String,
+    /// The Talos platform that its machines run, which names the installer image.
+    pub platform: String,
+    /// Settings outside `infrastructure` that it cannot do without.
+    pub requires: Vec<Path>,
+    /// Inputs that no scope can refine.
+    pub cluster_wide: Vec<String>,
+    schema: Json,
+    shape: Shape,
+    validator: jsonschema::Validator,
+}
+
+impl Manifest {
+    pub(super) fn read(file: &str, text: &str) -> Result<Self, Vec<Diagnostic>> {
+        static SHAPE: LazyLock<Shape> = LazyLock::new(|| Shape::of(schemars::schema_for!(Declared).as_value()));
+        let whole_file = crate::diagnostic::Span::file(file);
+        let written = yaml::parse(file, text)?.pop().unwrap_or_else(|| Node::from_json(&json!({}), &whole_file));
+        let mut errors = Vec::new();
+        let tree = conform(&written, &SHAPE, file, Completeness::Whole, &mut errors);
+        if has_errors(&errors) {
+            return Err(errors);
+        }
+        let declared: Declared = serde_json::from_value(tree.to_json())
+            .map_err(|error| vec![Diagnostic::error(&whole_file, error.to_string())])?;
+        let mut schema = declared.inputs.unwrap_or_else(|| json!({"properties": {}}));
+        let inputs = tree.nearest(&["inputs"]);
+        let invalid = |node: &Node, why: String| {
+            vec![Diagnostic::error(node.at(), format!("`inputs` is not a usable JSON Schema: {why}"))]
+        };
+        jsonschema::validator_for(&schema)
+            .map_err(|error| invalid(inputs.nearest_to_pointer(error.instance_path().as_str()), error.to_string()))?;
+        let Some(keywords) = schema.as_object_mut() else { return Err(invalid(inputs, "it must be a map".into())) };
+        // Unknown keys are errors everywhere else, so here too unless the schema says otherwise.
+        if keywords.contains_key("properties") {
+            keywords.entry("additionalProperties").or_insert(false.into());
+        }
+        keywords.insert("type".into(), "object".into());
+        schema["properties"]["template"] = json!({"type": "string"});
+        Ok(Self {
+            description: declared.description,
+            platform: declared.platform.unwrap_or_else(|| "metal".into()),
+            requires: declared.requires.iter().filter_map(|path| path.parse().ok()).collect(),
+            cluster_wide: declared.cluster_wide,
+            shape: Shape::of(&schema),
+            validator: jsonschema::validator_for(&schema).map_err(|error| invalid(inputs, error.to_string()))?,
+            schema,
+        })
+    }
+
+    /// Types `infrastructure` by the schema. Returns the typed tree, and its value with defaults filled in.
+    pub fn check(
+        &self,
+        infrastructure: &Node,
+        completeness: Completeness,
+        errors: &mut Vec<Diagnostic>,
+    ) -> (Node, Json) {
+        let before = errors.len();
+        let tree = conform(infrastructure, &self.shape, "infrastructure", completeness, errors);
+        let mut value = tree.to_json();
+        fill_defaults(&mut value, &self.schema);
+        if errors.len() == before && completeness == Completeness::Whole {
+            errors.extend(self.validator.iter_errors(&value).map(|error| {
+                let at = tree.nearest_to_pointer(error.instance_path().as_str()).at();
+                // A rule's own description says more than "is not valid under any of the schemas".
+                let rule =
+                    error.schema_path().as_str().rsplit_once('/').and_then(|(rule, _)| self.schema.pointer(rule));
+                let error = Diagnostic::error(at, format!("invalid `infrastructure`: {}", error.masked_with("this")));
+                match rule.and_then(|rule| rule["description"].as_str()) {
+                    Some(description) => error.help(description),
+                    None => error,
+                }
+            }));
+        }
+        (tree, value)
+    }
+}
+
+fn fill_defaults(value: &mut Json, schema: &Json) {
+    let (Some(map), Some(properties)) = (value.as_object_mut(), schema["properties"].as_object()) else { return };
+    for (key, property) in properties {
+        match (map.get_mut(key), property.get("default")) {
+            (Some(inner), _) => fill_defaults(inner, property),
+            (None, Some(default)) => drop(map.insert(key.clone(), default.clone())),
+            (None, None) => {}
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Finding templates, checking their inputs, and expanding them.
+
+mod expand;
+mod inputs;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex};
+
+use include_dir::{Dir, include_dir};
+
+pub use inputs::Manifest;
+
+use crate::diagnostic::{Diagnostic, Span};
+use crate::inventory::Files;
+
+static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/template/builtin");
+
+const MANIFEST: &str = "template.yaml";
+
+pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.dirs().filter_map(|folder| folder.path().to_str())
+}
+
+/// The name and text of each file of a built-in template.
+pub fn built_in_files(name: &str) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
+    let files = BUILT_IN.get_dir(name).into_iter().flat_map(Dir::files);
+    files.filter_map(|file| Some((file.path().file_name()?.to_str()?, file.contents_utf8()?)))
+}
+
+pub struct Template {
+    pub name: String,
+    pub manifest: Manifest,
+    /// The files in the inventory that make it up or replace parts of it.
+    pub reads: Vec<Arc<str>>,
+    environment: minijinja::Environment<'static>,
+}
+
+impl Template {
+    /// What to call one of its files in a message.
+    fn path(&self, file: &str) -> String {
+        source_path(&self.name, file, &self.reads)
+    }
+}
+
+fn source_path(template: &str, file: &str, reads: &[Arc<str>]) -> String {
+    let own = format!("templates/{template}/{file}");
+    if reads.iter().any(|read| **read == *own) { own } else { format!("built-in {template}/{file}") }
+}
+
+type Loaded = Result<Option<Arc<Template>>, Vec<Diagnostic>>;
+
+/// The templates of one snapshot, each compiled once.
+pub struct Templates<'a> {
+    files: &'a Files<'a>,
+    loaded: Mutex<HashMap<String, Loaded>>,
+}
+
+impl<'a> Templates<'a> {
+    pub fn new(files: &'a Files<'a>) -> Self {
+        Self { files, loaded: Mutex::default() }
+    }
+
+    pub fn names(&self) -> BTreeSet<String> {
+        let own = self.files.snapshot.list("templates").0;
+        let own = own.iter().filter_map(|path| Some(path.strip_prefix("templates/")?.split_once('/')?.0));
+        own.map(str::to_owned).chain(built_in_names().map(str::to_owned)).collect()
+    }
+
+    /// `asked_at` is where to point if there is no such template.
+    pub fn get(&self, name: &str, asked_at: &Span) -> Result<Arc<Template>, Vec<Diagnostic>> {
+        let loaded = self
+            .loaded
+            .lock()
+            .expect("never held across a panic")
+            .entry(name.into())
+            .or_insert_with(|| self.load(name))
+            .clone();
+        loaded?.ok_or_else(|| {
+            let error = Diagnostic::error(asked_at, format!("there is no template `{name}`"));
+            vec![error.suggest(name, self.names().iter().map(String::as_str))]
+        })
+    }
+
+    /// Each file in `templates/NAME/` replaces the built-in file of its name.
+    fn load(&self, name: &str) -> Loaded {
+        let folder = format!("templates/{name}");
+        let (paths, unreadable) = self.files.snapshot.list(&folder);
+        let mut errors: Vec<Diagnostic> = unreadable.iter().map(|entry| entry.diagnostic()).collect();
+        let mut sources: BTreeMap<String, String> =
+            built_in_files(name).map(|(file, text)| (file.into(), text.into())).collect();
+        let mut reads = Vec::new();
+        let mut manifest_file = MANIFEST.to_owned();
+        for path in &paths {
+            let Some(file) = path.strip_prefix(&folder).and_then(|rest| rest.strip_prefix('/')) else { continue };
+            if matches!(file, MANIFEST | "template.yml") {
+                manifest_file = file.to_owned();
+            } else if !file.ends_with(".j2") {
+                continue;
+            }
+            reads.push(path.as_str().into());
+            match self.files.text(path) {
+                Ok(text) => drop(sources.insert(file.into(), text)),
+                Err(error) => errors.push(error),
+            }
+        }
+        if !errors.is_empty() {
+            return Err(errors);
+        } else if sources.is_empty() {
+            return Ok(None);
+        }
+        let manifest = match sources.remove(&manifest_file) {
+            Some(text) => Manifest::read(&source_path(name, &manifest_file, &reads), &text)?,
+            None => {
+                return Err(vec![Diagnostic::error(
+                    &Span::file(&folder),
+                    format!("template `{name}` has no {MANIFEST}"),
+                )]);
+            }
+        };
+        let mut template = Template { name: name.into(), manifest, reads, environment: expand::environment() };
+        for (file, text) in sources.into_iter().filter(|(file, _)| file.ends_with(".j2")) {
+            if let Err(error) = template.environment.add_template_owned(file.clone(), text) {
+                errors.push(template.diagnostic(&file, &error));
+            }
+        }
+        if errors.is_empty() { Ok(Some(Arc::new(template))) } else { Err(errors) }
+    }
+}

@@ -1,0 +1,29 @@
+//! Text to a tree that knows its lines, and back. The only module that names a YAML crate.
+
+mod emit;
+mod encoding;
+mod node;
+mod parse;
+mod path;
+mod scalar;
+
+pub use emit::{json_as_yaml, to_string};
+pub use encoding::decode;
+pub use node::{History, Key, Map, Node, Value};
+pub use parse::{MAX_DEPTH, parse};
+pub use path::{Path, Step};
+pub use scalar::Scalar;
+
+use serde::Deserialize;
+
+/// Reads machine-written documents, such as CRDs, where speed matters and lines do not.
+pub fn parse_generated(text: &str) -> Result<Vec<serde_json::Value>, String> {
+    let mut documents = Vec::new();
+    for document in serde_yaml::Deserializer::from_str(text) {
+        let value = serde_json::Value::deserialize(document).map_err(|error| error.to_string())?;
+        if !value.is_null() {
+            documents.push(value);
+        }
+    }
+    Ok(documents)
+}

@@ -1,0 +1,13 @@
+//! The real binary against real git, etcd and kube-apiserver.
+
+mod support;
+
+mod apply;
+mod commands;
+mod comment;
+mod daemon;
+mod drift;
+mod format1;
+mod git;
+mod preview;
+mod safety;

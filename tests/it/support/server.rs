@@ -1,0 +1,272 @@
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use base64::prelude::*;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{Background, Repo, Run, run, varve};
+
+/// A sandbox that lives as long as the test binary.
+pub struct Server {
+    pub kubeconfig: PathBuf,
+    config: Value,
+    client: reqwest::blocking::Client,
+    _process: Child,
+}
+
+/// Every kind that the generated fleet renders, other than Namespace.
+const KINDS: [&str; 10] = [
+    "Cluster",
+    "TalosControlPlane",
+    "MachineDeployment",
+    "MachineHealthCheck",
+    "TalosConfigTemplate",
+    "ProxmoxCluster",
+    "ProxmoxMachineTemplate",
+    "TalosCluster",
+    "HardeningProfile",
+    "MachineConfig",
+];
+
+fn api_version(kind: &str) -> &'static str {
+    match kind {
+        "Cluster" | "MachineDeployment" | "MachineSet" | "MachineHealthCheck" => "cluster.x-k8s.io/v1beta2",
+        "TalosControlPlane" => "controlplane.cluster.x-k8s.io/v1alpha3",
+        "TalosConfigTemplate" => "bootstrap.cluster.x-k8s.io/v1alpha3",
+        "ProxmoxCluster" | "ProxmoxMachineTemplate" => "infrastructure.cluster.x-k8s.io/v1alpha2",
+        "TalosCluster" => "seam.ontai.dev/v1alpha1",
+        "HardeningProfile" | "MachineConfig" => "platform.ontai.dev/v1alpha1",
+        "Fleet" | "ManagedCluster" => "varve.dev/v1alpha1",
+        "Lease" => "coordination.k8s.io/v1",
+        "Deployment" => "apps/v1",
+        "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
+        "MutatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
+        _ => "v1",
+    }
+}
+
+fn url(kind: &str, namespace: &str, name: &str) -> String {
+    let group = if api_version(kind) == "v1" { "api" } else { "apis" };
+    let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
+    let name = if name.is_empty() { String::new() } else { format!("/{name}") };
+    format!("/{group}/{}{scope}/{}s{name}", api_version(kind), kind.to_lowercase())
+}
+
+impl Server {
+    /// No controllers, so that nothing but varve and the test writes.
+    pub fn bare() -> &'static Self {
+        static SERVER: LazyLock<Server> = LazyLock::new(|| Server::start("--no-controllers"));
+        &SERVER
+    }
+
+    pub fn simulated() -> &'static Self {
+        static SERVER: LazyLock<Server> = LazyLock::new(|| Server::start("--pace=200ms"));
+        &SERVER
+    }
+
+    pub fn start(mode: &str) -> Self {
+        let mut command = varve();
+        command
+            .args(["sandbox", "--until-eof", mode])
+            .args(std::env::var("VARVE_TEST_CRDS").map(|folder| format!("--crds={folder}")));
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let line =
+            BufReader::new(process.stdout.take().unwrap()).lines().next().expect("the sandbox did not start").unwrap();
+        let kubeconfig = PathBuf::from(line.strip_prefix("export KUBECONFIG=").unwrap());
+        let config: Value = serde_yaml::from_str(&std::fs::read_to_string(&kubeconfig).unwrap()).unwrap();
+        let pem = BASE64_STANDARD
+            .decode(config["clusters"][0]["cluster"]["certificate-authority-data"].as_str().unwrap())
+            .unwrap();
+        let client = reqwest::blocking::Client::builder()
+            .no_proxy()
+            .tls_certs_only([reqwest::Certificate::from_pem(&pem).unwrap()])
+            .build()
+            .unwrap();
+        Self { kubeconfig, config, client, _process: process }
+    }
+
+    fn request(&self, method: Method, path: &str, content_type: &str, body: &Value) -> (u16, Value) {
+        let url = format!("{}{path}", self.config["clusters"][0]["cluster"]["server"].as_str().unwrap());
+        let request =
+            self.client.request(method, url).bearer_auth(self.config["users"][0]["user"]["token"].as_str().unwrap());
+        let request =
+            if body.is_null() { request } else { request.header("Content-Type", content_type).body(body.to_string()) };
+        let response = request.send().unwrap();
+        (response.status().as_u16(), response.json().unwrap_or_default())
+    }
+
+    #[track_caller]
+    fn succeed(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Value {
+        let (status, answer) = self.request(method, path, content_type, body);
+        assert!(status < 300, "{path}: {answer}");
+        answer
+    }
+
+    /// Null if there is none.
+    pub fn get(&self, kind: &str, namespace: &str, name: &str) -> Value {
+        match self.request(Method::GET, &url(kind, namespace, name), "", &Value::Null) {
+            (200, object) => object,
+            (404, _) => Value::Null,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    pub fn list(&self, kind: &str, namespace: &str) -> Vec<Value> {
+        self.get(kind, namespace, "")["items"].as_array().cloned().unwrap_or_default()
+    }
+
+    pub fn names(&self, kind: &str, namespace: &str) -> Vec<String> {
+        self.list(kind, namespace)
+            .iter()
+            .map(|object| object["metadata"]["name"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn create(&self, kind: &str, namespace: &str, name: &str, mut body: Value) -> Value {
+        (body["apiVersion"], body["kind"], body["metadata"]["name"]) =
+            (json!(api_version(kind)), json!(kind), json!(name));
+        self.succeed(
+            Method::POST,
+            &format!("{}?fieldManager=someone", url(kind, namespace, "")),
+            "application/json",
+            &body,
+        )
+    }
+
+    /// A JSON patch if it is a list, and otherwise a merge patch, by the manager `someone`.
+    #[track_caller]
+    pub fn patch(&self, kind: &str, namespace: &str, name: &str, patch: Value) -> Value {
+        let content_type =
+            if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
+        self.succeed(
+            Method::PATCH,
+            &format!("{}?fieldManager=someone", url(kind, namespace, name)),
+            content_type,
+            &patch,
+        )
+    }
+
+    #[track_caller]
+    pub fn delete(&self, kind: &str, namespace: &str, name: &str) {
+        self.succeed(Method::DELETE, &url(kind, namespace, name), "", &Value::Null);
+    }
+
+    /// A kubeconfig for a user who has only these RBAC rules.
+    pub fn user(&self, name: &str, rules: Value) -> PathBuf {
+        self.create("ClusterRole", "", name, json!({"rules": rules}));
+        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name});
+        self.create(
+            "ClusterRoleBinding",
+            "",
+            name,
+            json!({"roleRef": role, "subjects": [{"kind": "User", "name": name}]}),
+        );
+        let (group, resource, verb) = (&rules[0]["apiGroups"][0], &rules[0]["resources"][0], &rules[0]["verbs"][0]);
+        let review =
+            json!({"spec": {"user": name, "resourceAttributes": {"group": group, "resource": resource, "verb": verb}}});
+        super::eventually("the role is in force", || {
+            self.succeed(
+                Method::POST,
+                "/apis/authorization.k8s.io/v1/subjectaccessreviews",
+                "application/json",
+                &review,
+            )["status"]["allowed"]
+                == true
+        });
+        let mut config = self.config.clone();
+        config["users"][0]["user"]["as"] = json!(name);
+        let path = self.kubeconfig.with_file_name(format!("{name}.kubeconfig"));
+        std::fs::write(&path, config.to_string()).unwrap();
+        path
+    }
+
+    pub fn kubectl(&self) -> Command {
+        let mut command = Command::new("kubectl");
+        command
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .env("HOME", self.kubeconfig.parent().unwrap());
+        command.arg("--kubeconfig").arg(&self.kubeconfig);
+        command
+    }
+}
+
+/// One test's fleet on a shared server. Its cluster names start with `prefix`, and its records are its own.
+pub struct Site {
+    pub repo: Repo,
+    pub server: &'static Server,
+    pub system: String,
+    prefix: String,
+}
+
+impl Site {
+    pub fn new(server: &'static Server, prefix: &str, clusters: usize) -> Self {
+        Self::of(server, prefix, Repo::generated(prefix, clusters))
+    }
+
+    pub fn of(server: &'static Server, prefix: &str, repo: Repo) -> Self {
+        Self { repo, server, system: format!("system-{prefix}"), prefix: format!("{prefix}-") }
+    }
+
+    /// A fleet on the bare server that has been applied once.
+    pub fn applied(prefix: &str, clusters: usize) -> Self {
+        let site = Self::new(Server::bare(), prefix, clusters);
+        site.apply().ok();
+        site
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = self.repo.command();
+        command.env("VARVE_KUBECONFIG", &self.server.kubeconfig).env("VARVE_SYSTEM_NAMESPACE", &self.system);
+        command
+    }
+
+    pub fn varve(&self, arguments: &[&str]) -> Run {
+        run(self.command().args(arguments))
+    }
+
+    pub fn apply(&self) -> Run {
+        self.varve(&["apply", "-o", "json"])
+    }
+
+    pub fn daemon(&self, arguments: &[&str]) -> Background {
+        Background::spawn(self.command().arg("run").args(arguments))
+    }
+
+    pub fn record(&self, cluster: &str) -> Value {
+        self.server.get("ManagedCluster", &self.system, cluster)["status"].take()
+    }
+
+    pub fn fleet(&self) -> Value {
+        self.server.get("Fleet", &self.system, "fleet")["status"].take()
+    }
+
+    pub fn pool(&self, cluster: &str, pool: &str) -> Value {
+        self.server.get("MachineDeployment", cluster, &format!("{cluster}-{pool}"))
+    }
+
+    /// Every object of this site's clusters, as `Kind/namespace/name`.
+    pub fn objects(&self) -> BTreeMap<String, Value> {
+        let all =
+            KINDS.iter().flat_map(|kind| self.server.list(kind, "").into_iter().map(move |object| (kind, object)));
+        let named = all.map(|(kind, object)| {
+            let text = |key: &str| object["metadata"][key].as_str().unwrap();
+            (format!("{kind}/{}/{}", text("namespace"), text("name")), object)
+        });
+        named
+            .filter(|(id, _)| {
+                id.contains(&format!("/{}", self.prefix)) || id.contains(&format!("/seam-tenant-{}", self.prefix))
+            })
+            .collect()
+    }
+
+    /// Changes whenever any of those objects is written, made or deleted.
+    pub fn versions(&self) -> BTreeMap<String, Value> {
+        self.objects().into_iter().map(|(id, object)| (id, object["metadata"]["resourceVersion"].clone())).collect()
+    }
+}
