@@ -20,6 +20,8 @@ mod backend;
 
 mod plan;
 
+mod import;
+
 mod report;
 
 mod kube;

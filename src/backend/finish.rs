@@ -8,10 +8,9 @@ use super::job::Job;
 use super::manifest::{self, Draft};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::model::spec::Target;
-use crate::model::{CLUSTER_LABEL, Kind, NODE_LABEL, Object, ObjectId, POOL_LABEL, Scope, digest};
+use crate::model::{CLUSTER_LABEL, Kind, NODE_LABEL, Object, ObjectId, POOL_LABEL, Scope};
 use crate::yaml::{Node, Value};
 
-const HASH_DIGITS: usize = 10;
 /// A cluster's record holds all its objects, and must fit etcd's 1.5 MiB with room for kept ones.
 const MAX_CLUSTER_BYTES: usize = 640 << 10;
 
@@ -30,7 +29,7 @@ pub fn finish(job: &mut Job<'_>, root: &Kind) -> Option<Finished> {
     drafts.iter_mut().for_each(|draft| stamp(draft, job, root));
     let patches = apply_patches(job, &mut drafts);
     drafts.iter_mut().for_each(|draft| stamp(draft, job, root));
-    name_by_content(&mut drafts);
+    super::naming::name_objects(&mut drafts, &job.spec().adopted);
     drafts.sort_by_cached_key(|draft| stage(&ObjectId::of(&draft.manifest), root));
 
     let mut seen = BTreeMap::new();
@@ -174,34 +173,6 @@ fn patched(original: &Json, operations: &[Node], namespace: &str) -> Result<Json
     match operations.last() {
         Some(last) => manifest::tidy(manifest, namespace, last.at()),
         None => Ok(manifest),
-    }
-}
-
-/// Providers refuse edits to their templates, so each version gets its own name and references follow.
-fn name_by_content(drafts: &mut [Draft]) {
-    for index in 0..drafts.len() {
-        let Draft { manifest, scope, .. } = &mut drafts[index];
-        let id = ObjectId::of(manifest);
-        if scope.is_none() || !id.kind.ends_with("Template") {
-            continue;
-        }
-        let name = format!("{}-{}", id.name, digest(&manifest["spec"], HASH_DIGITS));
-        manifest["metadata"]["name"] = json!(name);
-        manifest["metadata"]["annotations"][Object::BASE_NAME] = json!(id.name);
-        for spec in drafts.iter_mut().filter_map(|draft| draft.manifest.get_mut("spec")) {
-            repoint(spec, &id, &name);
-        }
-    }
-}
-
-fn repoint(value: &mut Json, old: &ObjectId, name: &str) {
-    if value["kind"] == old.kind && value["name"] == old.name {
-        value["name"] = json!(name);
-    }
-    match value {
-        Json::Object(map) => map.values_mut().for_each(|child| repoint(child, old, name)),
-        Json::Array(items) => items.iter_mut().for_each(|child| repoint(child, old, name)),
-        _ => {}
     }
 }
 

@@ -108,7 +108,7 @@ fn as_text(value: &Json) -> String {
 }
 
 /// The server refuses a null field, and dropping them lets a template write `none` for "leave out".
-fn drop_nulls(value: &mut Json) {
+pub fn drop_nulls(value: &mut Json) {
     match value {
         Json::Object(map) => {
             map.retain(|_, child| !child.is_null());

@@ -5,7 +5,9 @@ mod finish;
 mod fleet;
 mod job;
 mod manifest;
+mod naming;
 mod origin;
+mod reading;
 mod schemas;
 mod seam;
 
@@ -13,6 +15,9 @@ mod seam;
 mod tests;
 
 pub use fleet::{Fleet, Member, Rendered};
+pub use manifest::drop_nulls;
+pub use naming::{adoption_key, inputs_hash};
+pub use reading::{Counterpart, Reading};
 pub use schemas::{Schemas, find_definitions, trimmed_definition};
 
 use crate::model::spec::{BackendKind, Spec};
@@ -51,6 +56,17 @@ pub trait Backend: Sync {
 
     /// Whether its controllers are expected to write this field of `kind`.
     fn controller_writes(&self, kind: &str, keys: &[&str]) -> bool;
+
+    /// The kinds that an import starts from.
+    fn imported_kinds(&self) -> Vec<Kind>;
+
+    /// Brings one of its manifests to the API version that varve renders. Returns the fields that are lost.
+    fn modernise(&self, _manifest: &mut serde_json::Value) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    /// A first spec for the cluster whose root object this is, or why there can be none.
+    fn read(&self, root: &LiveObject, all: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -140,6 +140,12 @@ fn to_json_schema(schema: &mut Json) {
     if keywords.get("type") == Some(&json!("object")) && !is_open {
         keywords.entry("additionalProperties").or_insert(false.into());
     }
+    // Go's patterns have flags that JSON Schema's do not. Such a field is still checked for its type.
+    if keywords.get("pattern").is_some_and(|pattern| {
+        jsonschema::draft7::new(&json!({"pattern": pattern})).is_err() || pattern.to_string().contains("(?i")
+    }) {
+        keywords.remove("pattern");
+    }
     let mut defaulted = Vec::new();
     if let Json::Object(properties) = keywords.entry("properties").or_insert(json!({})) {
         properties.values_mut().for_each(to_json_schema);

@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::forge::Forge;
 use crate::kube::{Api, SYSTEM_NAMESPACE};
-use crate::model::Selector;
+use crate::model::{Selector, Version};
 use crate::source::{Access, Source};
 
 const EXIT_CODES: &str = "Exit codes: 0 fine, 1 the answer is no, 2 the job could not be done.";
@@ -76,6 +76,21 @@ pub enum Command {
         /// Show this cluster in detail
         cluster: Option<String>,
     },
+    /// Write inventory files for clusters that already exist
+    Import(ImportArgs),
+    /// Take on clusters that varve did not create, if that disrupts no machine
+    Adopt {
+        #[arg(value_name = "CLUSTER")]
+        clusters: Vec<String>,
+        /// Only show the plan
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Let go of clusters, and leave them running
+    Forget {
+        #[arg(value_name = "CLUSTER", required = true)]
+        clusters: Vec<String>,
+    },
     /// List the built-in templates, or copy one into the inventory
     #[command(subcommand)]
     Template(TemplateCommand),
@@ -133,6 +148,31 @@ pub struct PreviewArgs {
     /// The pull request or merge request
     #[arg(long, env = "VARVE_PULL_REQUEST", value_name = "NUMBER")]
     pub pull_request: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct ImportArgs {
+    /// [default: all]
+    #[arg(value_name = "CLUSTER")]
+    pub clusters: Vec<String>,
+    /// Read manifests from this folder or file instead of the management cluster
+    #[arg(long, value_name = "PATH")]
+    pub from: Option<PathBuf>,
+    /// The label that names a layer [default: a label called like the layer]
+    #[arg(long, value_name = "LAYER=LABEL")]
+    pub layer: Vec<String>,
+    /// A YAML file that gives each cluster's layers, as NAME: {site: fra1}
+    #[arg(long, value_name = "FILE")]
+    pub mapping: Option<PathBuf>,
+    /// The Talos version of clusters whose objects do not tell
+    #[arg(long, value_name = "VERSION")]
+    pub talos_version: Option<Version>,
+    /// Import patches that seem to hold secrets, writing those to the inventory
+    #[arg(long)]
+    pub allow_plaintext_secrets: bool,
+    /// Write nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Args)]

@@ -1,11 +1,13 @@
 //! Arguments, output streams and exit codes.
 
+mod adopt;
 mod args;
 mod crds;
 mod demo;
 mod drift;
 mod explain;
 mod files;
+mod import;
 mod inspect;
 mod live;
 mod preview;
@@ -66,6 +68,9 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
         Command::Template(command) => scaffold::template(&shared, command),
         Command::Schemas { out } => scaffold::schemas(&out),
         Command::Drift => block_on(drift::drift(&shared)),
+        Command::Import(args) => block_on(import::import(&shared, &args)),
+        Command::Adopt { clusters, dry_run } => block_on(adopt::adopt(&shared, &clusters, dry_run)),
+        Command::Forget { clusters } => block_on(adopt::forget(&shared, &clusters)),
         Command::Apply { dry_run } => block_on(live::apply(&shared, dry_run)),
         Command::Run { interval, read_only } => block_on(live::run(&shared, interval, read_only)),
         Command::Status { cluster } => block_on(live::status(&shared, cluster.as_deref())),

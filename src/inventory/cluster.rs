@@ -52,10 +52,9 @@ impl Cluster {
 }
 
 impl Entry {
-    pub(super) fn load(files: &Files<'_>, settings: &Settings, path: &str) -> Self {
-        let own = Layer::load(files, path);
+    fn new(path: &str, own: &Layer) -> Self {
         let name = stem(path).and_then(|stem| stem.rsplit('/').next()).unwrap_or(path);
-        let mut entry = Self {
+        Self {
             name: name.to_owned(),
             name_at: Span::line(path, 1),
             file: path.into(),
@@ -63,7 +62,18 @@ impl Entry {
             reads: own.reads.clone(),
             diagnostics: own.diagnostics.clone(),
             cluster: None,
-        };
+        }
+    }
+
+    pub(super) fn inherited(files: &Files<'_>, settings: &Settings, path: &str) -> Option<Node> {
+        let own = Layer::load(files, path);
+        let layers = Self::new(path, &own).shared_layers(files, settings, own.expr.as_ref()?)?;
+        Some(merge_each(&layers).last()?.node().clone())
+    }
+
+    pub(super) fn load(files: &Files<'_>, settings: &Settings, path: &str) -> Self {
+        let own = Layer::load(files, path);
+        let mut entry = Self::new(path, &own);
         if let Some(written) = own.expr.clone() {
             entry.identify(&written);
             if let Some(mut layers) = entry.shared_layers(files, settings, &written) {
@@ -154,10 +164,7 @@ impl Entry {
     }
 
     fn evaluate(&mut self, layers: &[Arc<Layer>]) -> Option<Cluster> {
-        let mut merged: Vec<Expr> = Vec::new();
-        for expr in layers.iter().filter_map(|layer| layer.expr.as_ref()) {
-            merged.push(merge(merged.last(), expr, Place::Root));
-        }
+        let merged = merge_each(layers);
         let name = Node::string(&self.name, self.name_at.clone());
         let root = merged.last()?.with("name", Expr::data(&name));
         let own_attributes = self.attributes.clone();
@@ -263,6 +270,15 @@ impl Entry {
         self.diagnostics.append(&mut resolver.errors);
         (tree, patch_order)
     }
+}
+
+/// For each layer, the merge up to and including it.
+fn merge_each(layers: &[Arc<Layer>]) -> Vec<Expr> {
+    let mut merged: Vec<Expr> = Vec::new();
+    for expr in layers.iter().filter_map(|layer| layer.expr.as_ref()) {
+        merged.push(merge(merged.last(), expr, Place::Root));
+    }
+    merged
 }
 
 /// A control plane exists even when no layer mentions it.

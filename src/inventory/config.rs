@@ -102,6 +102,15 @@ impl Settings {
         self.layers.iter().flat_map(Pattern::names).filter(|name| seen.insert(*name)).collect()
     }
 
+    /// The files, without extension, that must exist for a cluster with these layers, each with its rank.
+    pub fn named_files<'a>(
+        &'a self,
+        layers: &'a crate::model::Attributes,
+    ) -> impl Iterator<Item = (usize, String)> + 'a {
+        let single = self.layers.iter().enumerate().filter(|(_, pattern)| pattern.names().count() == 1);
+        single.filter_map(|(rank, pattern)| Some((rank, pattern.fill(|name| layers.get(name).cloned())?)))
+    }
+
     /// Whether every cluster must give this placeholder a value.
     pub(super) fn requires(&self, name: &str) -> bool {
         let users = || self.layers.iter().filter(|pattern| pattern.names().any(|used| used == name));

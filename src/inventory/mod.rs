@@ -66,6 +66,11 @@ impl<'a> Inventory<'a> {
         Ok(Self { files, settings, entries, unreadable })
     }
 
+    /// What a cluster file's layers merge to before its own settings, with references as written.
+    pub fn inherited_by(&self, file: &str) -> Option<crate::yaml::Node> {
+        Entry::inherited(&self.files, &self.settings, file)
+    }
+
     /// What is wrong with files that no cluster reads.
     pub fn check_unused_files(&self) -> Vec<Diagnostic> {
         let read: BTreeSet<&str> = self.entries.iter().flat_map(|entry| &entry.reads).map(|file| &**file).collect();

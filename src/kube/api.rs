@@ -55,6 +55,8 @@ pub enum Patch<'a> {
     Apply(&'a str),
     Merge(&'a str),
     MergeStatus(&'a str),
+    /// RFC 6902 operations on the object that the body names.
+    Operations(&'a str, &'a Json),
 }
 
 #[derive(Clone)]
@@ -129,6 +131,20 @@ impl Api {
         resources.get(kind).cloned().ok_or_else(|| ApiError::NotServed(kind.clone()))
     }
 
+    /// A kind in the most preferred version of its group that has it.
+    pub async fn served_kind(&self, group: &str, kind: &str) -> Result<Option<Kind>, ApiError> {
+        let served = absent_as_none(self.send(Method::GET, &format!("/apis/{group}"), None).await)?.unwrap_or_default();
+        for api_version in
+            served["versions"].as_array().into_iter().flatten().filter_map(|version| version["groupVersion"].as_str())
+        {
+            let kind = Kind::new(api_version, kind);
+            if absent_as_none(self.resource(&kind).await)?.is_some() {
+                return Ok(Some(kind));
+            }
+        }
+        Ok(None)
+    }
+
     /// A new CRD takes a moment to be served.
     pub async fn until_served(&self, kind: &Kind) -> Result<(), ApiError> {
         let deadline = tokio::time::Instant::now() + TIMEOUT;
@@ -199,15 +215,15 @@ impl Api {
         method: Method,
         suffix: &str,
         query: &str,
-        content_type: &str,
-        body: &Json,
+        object: &Json,
+        payload: (&str, &Json),
     ) -> Result<LiveObject, ApiError> {
-        let id = ObjectId::of(body);
-        let collection = self.collection(&Kind::of(body), &id.namespace).await?;
+        let id = ObjectId::of(object);
+        let collection = self.collection(&Kind::of(object), &id.namespace).await?;
         let name = if method == Method::POST { String::new() } else { format!("/{}", id.name) };
         let dry_run = if self.dry_run { "&dryRun=All" } else { "" };
         let path = format!("{collection}{name}{suffix}?fieldValidation=Strict&{query}{dry_run}");
-        match self.send(method, &path, Some((content_type, body))).await {
+        match self.send(method, &path, Some(payload)).await {
             // The server's messages echo values.
             Err(ApiError::Refused { code, .. }) if id.is_secret() => Err(ApiError::Refused {
                 code,
@@ -220,25 +236,24 @@ impl Api {
     }
 
     pub async fn create(&self, object: &Json) -> Result<LiveObject, ApiError> {
-        self.write(Method::POST, "", &format!("fieldManager={MANAGER}"), "application/json", object).await
+        self.write(Method::POST, "", &format!("fieldManager={MANAGER}"), object, ("application/json", object)).await
     }
 
     /// Succeeds only if the object still has the `resourceVersion` in the body.
     pub async fn replace(&self, object: &Json, subresource: &str) -> Result<LiveObject, ApiError> {
-        self.write(Method::PUT, subresource, &format!("fieldManager={MANAGER}"), "application/json", object).await
+        self.write(Method::PUT, subresource, &format!("fieldManager={MANAGER}"), object, ("application/json", object))
+            .await
     }
 
     /// `body` names the object, as a manifest does.
     pub async fn patch(&self, how: Patch<'_>, body: &Json) -> Result<LiveObject, ApiError> {
-        let merge = |manager: &str| ("application/merge-patch+json", format!("fieldManager={manager}"));
-        let (suffix, (content_type, query)) = match how {
-            Patch::Apply(manager) => {
-                ("", ("application/apply-patch+yaml", format!("force=true&fieldManager={manager}")))
-            }
-            Patch::Merge(manager) => ("", merge(manager)),
-            Patch::MergeStatus(manager) => ("/status", merge(manager)),
+        let (suffix, manager, payload) = match how {
+            Patch::Apply(manager) => ("", format!("{manager}&force=true"), ("application/apply-patch+yaml", body)),
+            Patch::Merge(manager) => ("", manager.into(), ("application/merge-patch+json", body)),
+            Patch::MergeStatus(manager) => ("/status", manager.into(), ("application/merge-patch+json", body)),
+            Patch::Operations(manager, operations) => ("", manager.into(), ("application/json-patch+json", operations)),
         };
-        self.write(Method::PATCH, suffix, &query, content_type, body).await
+        self.write(Method::PATCH, suffix, &format!("fieldManager={manager}"), body, payload).await
     }
 
     /// Deletes the object only if it is still the one with this UID. One that is already gone is fine.

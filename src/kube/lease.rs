@@ -24,6 +24,10 @@ pub enum Patience {
     Command,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is running and holds the Lease; push a commit instead, or stop it first")]
+pub struct HeldByDaemon(String);
+
 pub struct Lease {
     api: Api,
     state: Arc<Mutex<Held>>,
@@ -80,10 +84,7 @@ impl Lease {
                                     && patience == Patience::Command
                                     && holder(&lease).starts_with("daemon/") =>
                             {
-                                bail!(
-                                    "{} is running and holds the Lease; push a commit instead, or stop it first",
-                                    holder(&lease)
-                                )
+                                bail!(HeldByDaemon(holder(&lease).into()))
                             }
                             Some(_) => {}
                         }

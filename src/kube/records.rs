@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use tokio::sync::Notify;
 
-use super::{Api, ApiError, Observer};
+use super::{Api, ApiError, Observer, Patch};
 use crate::model::config::FORMAT;
-use crate::model::record::{API_VERSION, ClusterRecord, FleetRecord, Records};
+use crate::model::record::{API_VERSION, ClusterRecord, FleetRecord, Records, Requests};
 use crate::model::{Kind, Listing, LiveObject, ObjectId};
 
 pub const SYSTEM_NAMESPACE: &str = "varve-system";
@@ -34,15 +34,14 @@ fn fleet_kind() -> Kind {
 }
 
 fn parse(object: &LiveObject) -> Parsed {
-    match &object["status"] {
-        Json::Null => Ok(Arc::default()),
+    let record = match &object["status"] {
+        Json::Null => ClusterRecord::default(),
         status if status["format"].as_u64() > Some(FORMAT.into()) => {
-            Err("its record was written by a newer varve".into())
+            return Err("its record was written by a newer varve".into());
         }
-        status => {
-            ClusterRecord::deserialize(status).map(Arc::new).map_err(|error| format!("its record is damaged: {error}"))
-        }
-    }
+        status => ClusterRecord::deserialize(status).map_err(|error| format!("its record is damaged: {error}"))?,
+    };
+    Ok(Arc::new(ClusterRecord { requests: Requests::deserialize(&object["spec"]).unwrap_or_default(), ..record }))
 }
 
 impl RecordStore {
@@ -122,6 +121,14 @@ impl RecordStore {
 
     pub async fn save_fleet(&self, record: &FleetRecord) -> Result<(), ApiError> {
         self.save(&fleet_kind(), FLEET, record).await
+    }
+
+    /// What a person asks for. It needs no Lease: the writer acts on it, or finds that it no longer fits.
+    pub async fn request(&self, name: &str, requests: &Requests) -> Result<(), ApiError> {
+        let metadata = json!({"name": name, "namespace": self.namespace});
+        let body =
+            json!({"apiVersion": API_VERSION, "kind": cluster_kind().kind, "metadata": metadata, "spec": requests});
+        self.api.patch(Patch::Apply("varve-request"), &body).await.map(drop)
     }
 
     pub async fn delete_cluster(&self, name: &str) -> Result<(), ApiError> {

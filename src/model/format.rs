@@ -20,6 +20,8 @@ pub fn canonical(format: &str, text: &str) -> Result<String, &'static str> {
         "endpoint" => respell::<Endpoint>(text),
         "taint" => respell::<Taint>(text),
         "dns-label" => check(is_dns_label(text), "a name of at most 63 lower-case letters, digits and inner dashes"),
+        "dns-name" => check(is_dns_name(text), "a name of lower-case letters, digits, dashes and dots"),
+        "spec-pointer" => check(text == "/spec" || text.starts_with("/spec/"), "a JSON pointer into /spec"),
         "host" => check(is_host(text), "an IP address or a lower-case host name"),
         "ip" => check(text.parse::<IpAddr>().is_ok(), "an IP address"),
         "cidr" => check(is_cidr(text), "a subnet like 10.244.0.0/16"),

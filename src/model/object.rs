@@ -57,6 +57,11 @@ impl ObjectId {
         self.kind.ends_with("Cluster") || self.kind.ends_with("ControlPlane")
     }
 
+    /// Its provider refuses edits to it.
+    pub fn is_template(&self) -> bool {
+        self.kind.ends_with("Template")
+    }
+
     /// Deleting it would delete machines, or forget one.
     pub fn holds_machines(&self) -> bool {
         let kinds = ["Machine", "MachineDeployment", "MachineSet", "MachinePool", "MachineConfig"];

@@ -53,6 +53,15 @@ pub struct ClusterRecord {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub owned: Vec<Owned>,
     pub conditions: Vec<Condition>,
+    #[serde(skip)]
+    pub requests: Requests,
+}
+
+/// The `spec` of a `ManagedCluster`. Each request names the digest of the plan that a person saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Requests {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopt: Option<String>,
 }
 
 impl ClusterRecord {
@@ -83,6 +92,12 @@ pub struct Released {
     pub effects: Vec<Effect>,
 }
 
+impl Released {
+    pub fn drift(&self) -> super::spec::Drift {
+        Deserialize::deserialize(&self.spec["drift"]).unwrap_or_default()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Owned {
@@ -95,9 +110,16 @@ pub struct Owned {
     /// The digest of the manifest that the server last accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applied: Option<String>,
+    /// Adopted, and its former tool's hold on its fields has not been ended yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub take_over: bool,
 }
 
 impl Owned {
+    pub fn new(id: &ObjectId) -> Self {
+        Self { id: id.clone(), api_version: String::new(), uid: None, applied: None, take_over: false }
+    }
+
     pub fn kind(&self) -> Kind {
         Kind::new(&self.api_version, &self.id.kind)
     }

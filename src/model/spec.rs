@@ -64,6 +64,9 @@ pub struct Spec {
     /// Named extra manifests for the management cluster.
     #[serde(default)]
     pub objects: BTreeMap<String, Opaque>,
+    /// Written by `varve import`: how existing objects differ from what would be rendered, by `Kind/name`.
+    #[serde(default)]
+    pub adopted: BTreeMap<String, Adopted>,
     /// Paths that keep this layer's value against later layers, in every scope.
     #[serde(default)]
     pub locked: Vec<Lock>,
@@ -248,6 +251,9 @@ pub struct Pool {
     #[serde(default)]
     #[schemars(extend("propertyNames" = {"format": "label-key"}))]
     pub taints: BTreeMap<String, Taint>,
+    /// Replace a machine whose node stays unready. Defaults to true.
+    #[serde(rename = "healthCheck")]
+    pub health_check: Option<bool>,
     /// Delete the pool and its machines. A pool that is merely absent is kept.
     #[serde(default)]
     pub remove: bool,
@@ -387,6 +393,23 @@ pub enum Lock {
         /// Clusters that the lock does not bind.
         except: Option<Selector>,
     },
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Adopted {
+    /// The existing object's name. A template keeps it only while `inputs` holds.
+    #[schemars(extend("format" = "dns-name"))]
+    pub name: Option<String>,
+    /// A hash of what the spec rendered at import. Once that changes, the rendered values take over.
+    pub inputs: Option<String>,
+    /// The existing values, by JSON pointer.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"format": "spec-pointer"}))]
+    pub fields: BTreeMap<String, Json>,
+    /// Other clusters use this template too.
+    #[serde(default)]
+    pub shared: bool,
 }
 
 impl Spec {

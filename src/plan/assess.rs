@@ -241,7 +241,7 @@ impl<'a> Assessment<'a> {
 
     /// From git, or while its file is broken, as it was last released.
     pub fn drift_policy(&self) -> Drift {
-        let recorded = || serde_json::from_value(self.record?.released.as_ref()?.spec["drift"].clone()).ok();
+        let recorded = || Some(self.record?.released.as_ref()?.drift());
         self.rendered().map(|rendered| rendered.cluster.spec.drift.clone()).or_else(recorded).unwrap_or_default()
     }
 

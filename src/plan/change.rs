@@ -13,6 +13,8 @@ pub enum Action {
     Update,
     /// A template gets a new name for its new content. The old one goes once nothing uses it.
     Rotate,
+    /// Taken over from another tool.
+    Adopt,
     /// Put back as it was released.
     Heal,
     Delete,
@@ -48,9 +50,11 @@ impl Change {
         let mut objects = Vec::new();
         for object in &release.objects {
             let lineage = object.lineage();
-            let before = old.and_then(|old| {
-                old.all_objects().find(|before| before.id().kind == lineage.kind && before.lineage() == lineage)
-            });
+            let olds =
+                || old.into_iter().flat_map(Release::all_objects).filter(|before| before.id().kind == lineage.kind);
+            let before = olds()
+                .find(|before| before.id() == object.id())
+                .or_else(|| olds().find(|before| before.lineage() == lineage));
             let action = match before {
                 None => Action::Create,
                 Some(before) if before == object => continue,
@@ -61,9 +65,13 @@ impl Change {
         }
         let Some(old) = old else { return Self { release, objects, effects: Vec::new(), warnings: Vec::new() } };
 
-        let rendered_lineages: Vec<_> = release.objects.iter().map(Object::lineage).collect();
+        let rendered_lineages: Vec<_> =
+            release.objects.iter().flat_map(|object| [object.lineage(), object.id().clone()]).collect();
         let mut warnings = Vec::new();
-        for object in old.all_objects().filter(|object| !rendered_lineages.contains(&object.lineage())) {
+        for object in old
+            .all_objects()
+            .filter(|object| !rendered_lineages.contains(&object.lineage()) && !rendered_lineages.contains(object.id()))
+        {
             let is_kept = outlives_absence(object, rendered);
             if is_kept {
                 release.kept.push(object.clone());

@@ -8,10 +8,10 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::fields::{Owner, Owners};
-use crate::backend::Backend;
+use crate::backend::{self, Backend};
 use crate::diagnostic::Span;
-use crate::model::spec::Ignore;
-use crate::model::{LiveObject, Object, ObjectId};
+use crate::model::spec::{BackendKind, Ignore};
+use crate::model::{LiveObject, Object, ObjectId, Release};
 use crate::yaml::{Path, Step};
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -78,6 +78,43 @@ pub fn compare(desired: &Object, live: Option<&LiveObject>, rules: &Rules<'_>) -
             .for_each(|value| *value = HIDDEN.into());
     }
     findings
+}
+
+/// How an object that varve has never applied differs from a rendered one.
+pub fn differences(desired: &Object, live: Option<&LiveObject>, release: &Release) -> Vec<Finding> {
+    compare(desired, live, &Rules { backend: backend::of(release.facts.backend), ignore: &[], applied: false })
+}
+
+/// What kubectl or Argo CD last applied on the client side, if `owner` is one of them.
+fn last_applied(object: &LiveObject, owner: &Owner<'_>) -> Option<Json> {
+    let is_its_own =
+        !owner.applies() && ["kubectl-client-side", "argocd"].iter().any(|tool| owner.name().starts_with(tool));
+    let stated: Json =
+        serde_json::from_str(object["metadata"]["annotations"][LAST_APPLIED].as_str().filter(|_| is_its_own)?).ok()?;
+    // In another API version the same field may have another path.
+    let mut modern = stated;
+    BackendKind::ALL.into_iter().for_each(|kind| drop(backend::of(kind).modernise(&mut modern)));
+    Some(modern)
+}
+
+/// Whether someone may have asked for this field, as opposed to the server having filled it in.
+pub fn was_stated(object: &LiveObject, path: &Path) -> bool {
+    let (mut owners, mut value) = (Owners::of(object), &**object);
+    if owners.iter().any(|owner| owner.api_version() != object["apiVersion"]) || owners.iter().next().is_none() {
+        return true;
+    }
+    for (depth, step) in path.0.iter().enumerate() {
+        if depth > 0 && owners.is_whole() {
+            return true;
+        }
+        (owners, value) = match step {
+            Step::Key(key) => (owners.field(key), &value[&**key]),
+            Step::Index(index) => (owners.item(&value[index]), &value[index]),
+        };
+    }
+    owners
+        .iter()
+        .any(|owner| last_applied(object, &owner).is_none_or(|stated| stated.pointer(&path.pointer()).is_some()))
 }
 
 struct Walk<'a> {
@@ -160,13 +197,9 @@ impl<'a> Walk<'a> {
 
     /// Whoever creates an object without server-side apply also owns every default in it.
     fn was_meant(&self, owner: &Owner<'_>) -> bool {
-        let metadata = &self.object["metadata"];
-        match metadata["annotations"][LAST_APPLIED].as_str().and_then(|text| serde_json::from_str::<Json>(text).ok()) {
-            _ if owner.applies() || self.rules.applied => true,
-            Some(stated) if owner.name().starts_with("kubectl-client-side") || owner.name().starts_with("argocd") => {
-                stated.pointer(&self.path.pointer()).is_some()
-            }
-            _ => !matches!(owner.name(), "helm" | "kubectl-create" | "before-first-apply"),
+        match last_applied(self.object, owner) {
+            Some(stated) => stated.pointer(&self.path.pointer()).is_some(),
+            None => owner.applies() || !owner.is_creator(),
         }
     }
 

@@ -19,6 +19,11 @@ impl<'a> Owner<'a> {
         self.entry["manager"].as_str().unwrap_or_default()
     }
 
+    /// The version whose paths its fields are in.
+    pub fn api_version(&self) -> &'a str {
+        self.entry["apiVersion"].as_str().unwrap_or_default()
+    }
+
     pub fn time(&self) -> Option<&'a str> {
         self.entry["time"].as_str()
     }
@@ -26,6 +31,12 @@ impl<'a> Owner<'a> {
     /// It declares its fields by server-side apply, so it owns no defaults.
     pub fn applies(&self) -> bool {
         self.entry["operation"] == "Apply"
+    }
+
+    /// Only whoever made the object owns its `spec` itself.
+    pub fn is_creator(&self) -> bool {
+        self.entry["fieldsV1"]["f:spec"].get(".").is_some()
+            || matches!(self.name(), "helm" | "kubectl-create" | "before-first-apply")
     }
 
     pub fn is_varve(&self) -> bool {

@@ -57,7 +57,7 @@ impl fmt::Display for Hold {
             Self::Invalid(why) | Self::Unobservable(why) => f.write_str(why),
             Self::Orphaned => f.write_str("it is no longer in the inventory, and is left running"),
             Self::Missing(id) => write!(f, "{id} was deleted; varve does not recreate it by itself"),
-            Self::Unmanaged(id) => write!(f, "{id} exists, and varve did not create it"),
+            Self::Unmanaged(id) => write!(f, "{id} exists, and varve did not create it; `varve adopt` takes it on"),
             Self::Paused => f.write_str("the inventory pauses it"),
             Self::PausedByBackend => f.write_str("it is paused in its back end"),
             Self::Refused(why) => f.write_str(&why.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("; ")),

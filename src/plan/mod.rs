@@ -1,5 +1,6 @@
 //! Desired and observed state to changes, each with its cause, its impact, and a reason if it waits.
 
+mod adopt;
 mod assess;
 mod cause;
 mod change;
@@ -16,9 +17,10 @@ mod steps;
 mod survey;
 mod usage;
 
+pub use adopt::{Adoption, takeover};
 pub use assess::{Assessment, Planner, kinds_to_observe};
 pub use change::{Action, Change, ObjectChange};
-pub use compare::Finding;
+pub use compare::{Finding, differences, was_stated};
 pub use hold::Hold;
 pub use outcome::{Failure, Outcome};
 pub use preview::{ClusterPreview, Commit, Preview, Verdict, wants_older};

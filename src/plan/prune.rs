@@ -80,5 +80,5 @@ fn is_in_use(id: &ObjectId, release: &Release, live: &Live) -> bool {
             && backend::of(release.facts.backend).health(release, live) != Health::Healthy
     };
     own().chain(neighbours).any(|user| refers_to(&user["spec"], id) && user.id() != *id)
-        || (id.kind.ends_with("Template") && is_rolling())
+        || (id.is_template() && is_rolling())
 }

@@ -38,6 +38,12 @@ impl Planner<'_> {
         if let Some(member) = it.member.filter(|member| member.rendered.is_some() || it.record.is_none()) {
             (record.file, record.attributes) = (member.entry.file.to_string(), member.entry.attributes.clone());
         }
+        let requested = record.requests.adopt.as_ref().and_then(|digest| {
+            self.adoption(it, live).filter(|plan| plan.digest == *digest && plan.refusals.is_empty())
+        });
+        if requested.is_some() {
+            it.hold = None;
+        }
         require_readable_secrets(it, live);
         let Some(rendered) = it.rendered().filter(|_| it.hold.as_ref().is_none_or(Hold::allows_upkeep)) else {
             return Steps { record, is_release: false, writes: Vec::new() };
@@ -62,6 +68,10 @@ impl Planner<'_> {
             }
             (None, ..) => {}
         }
+        for (_, id) in requested.iter().flat_map(|plan| &plan.objects).filter(|(action, _)| *action == Action::Adopt) {
+            record.owned.retain(|owned| owned.id != *id);
+            record.owned.push(Owned { take_over: true, ..Owned::new(id) });
+        }
         let objects = record.release().map(|release| release.objects.clone()).unwrap_or_default();
         let writes =
             objects.iter().filter_map(|object| self.write(it, object, live, contested, &mut record.owned)).collect();
@@ -81,7 +91,7 @@ impl Planner<'_> {
             return None;
         }
         let index = owned.iter().position(|entry| entry.id == *id).unwrap_or_else(|| {
-            owned.push(Owned { id: id.clone(), api_version: String::new(), uid: None, applied: None });
+            owned.push(Owned::new(id));
             owned.len() - 1
         });
         owned[index].api_version = object.kind().api_version;
@@ -97,6 +107,15 @@ impl Planner<'_> {
         };
         // An object that comes back, as a template does on a revert, was not compared and may be gone.
         let action = match existing {
+            Some(_) if owned[index].take_over => Action::Adopt,
+            // A move or a restore has made it anew, and git cannot remove a field that varve does not own.
+            Some(found)
+                if it.findings.is_empty()
+                    && Owners::of(found).iter().any(|owner| owner.is_creator())
+                    && !Owners::of(found).include_varve() =>
+            {
+                Action::Update
+            }
             _ if it.is_applied(object) && was_released == Some(object) => heals().then_some(Action::Heal)?,
             None => Action::Create,
             Some(_) => Action::Update,

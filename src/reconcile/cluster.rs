@@ -9,10 +9,11 @@ use crate::kube::{Api, ApiError, Lease, Patch};
 use crate::model::format::is_dns_label;
 use crate::model::record::{ClusterRecord, State, condition};
 use crate::model::{Effect, Live, LiveObject, MANAGER, ObjectId};
-use crate::plan::{Action, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write};
+use crate::plan::{Action, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write, takeover};
 
 /// Holds a pool's size between varve letting go of it and an autoscaler first setting it.
 const HANDOVER_MANAGER: &str = "varve-handover";
+const TAKEOVER_ATTEMPTS: usize = 5;
 
 pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure {
     let is_refusal = matches!(error, ApiError::Refused { code, .. } if !matches!(code, 401 | 403 | 409 | 429 | 502..))
@@ -115,12 +116,12 @@ impl Reconciler {
             if outcome.failure.is_some() {
                 return;
             }
-            let result = async { require(lease).map(|()| send(&self.api, write))?.await }.await;
+            let result = async { require(lease).map(|()| send(&self.api, write, record))?.await }.await;
             outcome.failure = result.as_ref().err().map(|error| failure(format_args!("cannot apply {id}"), error));
             self.backoff.tried(&outcome.name, digest.clone(), outcome.failure.as_ref());
             let Ok(stored) = result else { return };
             if let Some(owned) = record.owned.iter_mut().find(|owned| owned.id == *id) {
-                (owned.uid, owned.applied) = (Some(stored.uid().to_owned()), Some(digest));
+                (owned.uid, owned.applied, owned.take_over) = (Some(stored.uid().to_owned()), Some(digest), false);
             }
             if write.action == Action::Heal {
                 self.backoff.healed(id);
@@ -177,7 +178,7 @@ impl Reconciler {
     }
 }
 
-async fn send(api: &Api, write: &Write) -> Result<LiveObject, ApiError> {
+async fn send(api: &Api, write: &Write, record: &ClusterRecord) -> Result<LiveObject, ApiError> {
     let mut body = write.body.clone();
     if let Some(existing) = &write.existing {
         body["metadata"]["uid"] = json!(existing.uid());
@@ -192,5 +193,17 @@ async fn send(api: &Api, write: &Write) -> Result<LiveObject, ApiError> {
             .await?;
         }
     }
-    api.patch(Patch::Apply(MANAGER), &body).await
+    let mut stored = api.patch(Patch::Apply(MANAGER), &body).await?;
+    let Some(released) = record.released.as_ref().filter(|_| write.action == Action::Adopt) else { return Ok(stored) };
+    for _ in 0..TAKEOVER_ATTEMPTS {
+        let Some(operations) = takeover(&write.object, &stored, &released.release, &released.drift().ignore) else {
+            return Ok(stored);
+        };
+        match api.patch(Patch::Operations(MANAGER, &operations), &body).await {
+            // Its controller wrote to it in between, as it is likely to just after a change.
+            Err(error) if error.is(409) => stored = api.patch(Patch::Apply(MANAGER), &body).await?,
+            result => return result,
+        }
+    }
+    Err(ApiError::Refused { code: 409, message: "it keeps changing, so its fields could not be taken over".into() })
 }

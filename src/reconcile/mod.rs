@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use crate::backend::Fleet;
 use crate::kube::{Api, ApiError, Lease, Observer, RecordStore};
 use crate::model::Selector;
-use crate::plan::{Outcome, Planner, Survey, kinds_to_observe, root_kinds};
+use crate::plan::{Adoption, Outcome, Planner, Survey, kinds_to_observe, root_kinds};
 use backoff::Backoff;
 pub use fleet::Progress;
 
@@ -57,6 +57,23 @@ impl Reconciler {
         kinds.extend(root_kinds().filter(|_| self.selector.is_empty()));
         let live = self.observer.observe(kinds).await?;
         Ok(Planner::new(fleet, &records).survey(&live, &self.selector))
+    }
+
+    /// The plan for each selected cluster that is unmanaged, and where each other one stands.
+    pub async fn adoptions(&self, fleet: &Fleet) -> Result<(Vec<Adoption>, Vec<Outcome>), ApiError> {
+        let records = self.records.clusters().await?;
+        let live = self.observer.observe(kinds_to_observe(fleet, &records, &self.selector)).await?;
+        let planner = Planner::new(fleet, &records);
+        let (mut plans, mut others) = (Vec::new(), Vec::new());
+        for it in
+            planner.selected(&self.selector).into_iter().map(|name| planner.assess(name, planner.record(name), &live))
+        {
+            match planner.adoption(&it, &live) {
+                Some(plan) => plans.push(plan),
+                None => others.push(Outcome::of(&it)),
+            }
+        }
+        Ok((plans, others))
     }
 
     /// One cluster's trouble is in its outcome. An error means that no cluster could be looked at.

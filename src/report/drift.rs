@@ -29,7 +29,7 @@ fn tone(cluster: &Outcome) -> Tone {
     }
 }
 
-fn describe(finding: &Finding) -> Vec<Line> {
+pub(super) fn describe(finding: &Finding) -> Vec<Line> {
     let place = if finding.path.0.is_empty() {
         finding.object.to_string()
     } else {

@@ -1,5 +1,6 @@
 //! Plans and problems as text, Markdown, HTML and JSON. Text carries ANSI styles, which the caller strips for a pipe.
 
+pub mod adopt;
 pub mod apply;
 pub mod drift;
 pub mod explain;

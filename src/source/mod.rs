@@ -1,6 +1,7 @@
 //! A git commit or a work tree as a read-only snapshot of files.
 
 mod commit;
+mod memory;
 mod remote;
 mod repository;
 mod snapshot;

@@ -5,6 +5,7 @@
 use serde_json::Value as Json;
 
 use super::{CONTROL_PLANE, DEPLOYMENT};
+use crate::model::spec::Autoscale;
 use crate::model::{Effect, Impact, Object, Release, Size};
 
 /// Changing any of these starts a rolling replacement.
@@ -20,16 +21,20 @@ const REPLACING: [&str; 9] = [
     "/spec/template/spec/failureDomain",
 ];
 
-fn size(manifest: &Json) -> Option<Size> {
+pub fn autoscale(manifest: &Json) -> Option<Autoscale> {
     let bound = |name: &str| -> Option<u32> {
         manifest["metadata"]["annotations"][format!("cluster.x-k8s.io/cluster-api-autoscaler-node-group-{name}-size")]
             .as_str()?
             .parse()
             .ok()
     };
+    Some(Autoscale { min: bound("min")?, max: bound("max")? })
+}
+
+fn size(manifest: &Json) -> Option<Size> {
     match manifest["spec"]["replicas"].as_u64() {
-        Some(replicas) => Some(Size::Fixed(replicas.try_into().ok()?)),
-        None => Some(Size::Autoscaled(crate::model::spec::Autoscale { min: bound("min")?, max: bound("max")? })),
+        Some(replicas) => replicas.try_into().ok().map(Size::Fixed),
+        None => autoscale(manifest).map(Size::Autoscaled),
     }
 }
 

@@ -1,12 +1,14 @@
 //! Cluster API with the Talos bootstrap and control-plane providers.
 
+mod convert;
 mod impact;
+mod import;
 mod render;
 mod status;
 
-use super::{Backend, Health, Job, Running};
+use super::{Backend, Health, Job, Reading, Running};
 use crate::model::spec::Spec;
-use crate::model::{Effect, Kind, Live, Release, Scope};
+use crate::model::{Effect, Kind, Live, LiveObject, Release, Scope, Version};
 
 const CORE_API: &str = "cluster.x-k8s.io/v1beta2";
 const CONTROL_PLANE: &str = "TalosControlPlane";
@@ -73,6 +75,18 @@ impl Backend for Capi {
 
     fn is_paused(&self, release: &Release, live: &Live) -> bool {
         status::is_paused(release, live)
+    }
+
+    fn imported_kinds(&self) -> Vec<Kind> {
+        ["Cluster", DEPLOYMENT, "MachineHealthCheck", "MachinePool"].map(|kind| Kind::new(CORE_API, kind)).to_vec()
+    }
+
+    fn modernise(&self, manifest: &mut serde_json::Value) -> Vec<&'static str> {
+        convert::modernise(manifest)
+    }
+
+    fn read(&self, root: &LiveObject, all: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String> {
+        import::read(root, all, talos)
     }
 
     fn controller_writes(&self, kind: &str, keys: &[&str]) -> bool {

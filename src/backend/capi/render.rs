@@ -195,6 +195,7 @@ fn pool_context(name: &str, pool: &Pool) -> Json {
     json!({
         "name": name,
         "autoscale": pool.autoscale,
+        "healthCheck": pool.health_check.unwrap_or(true),
         "labels": pool.labels,
         "labelList": pool.labels.0.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>(),
         "taintList": pool.taints.iter().map(|(key, taint)| format!("{key}={}:{}", taint.value, taint.effect)).collect::<Vec<_>>(),

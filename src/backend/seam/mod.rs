@@ -1,12 +1,14 @@
 //! Seam: a `TalosCluster` in `seam-system`, and the rest in the cluster's tenant namespace.
 
 mod impact;
+mod import;
 mod render;
 
-use super::{Backend, Health, Job, Running, live_root};
+use super::{Backend, Health, Job, Reading, Running, live_root};
 use crate::model::spec::Spec;
-use crate::model::{Effect, Kind, Live, Release, Scope};
+use crate::model::{Effect, Kind, Live, LiveObject, Release, Scope, Version};
 
+const PLATFORM_API: &str = "platform.ontai.dev/v1alpha1";
 const TROUBLE: [&str; 5] =
     ["Degraded", "PhaseFailed", "KubeconfigUnavailable", "VersionRegressionBlocked", "HumanInterventionRequired"];
 
@@ -36,7 +38,7 @@ impl Backend for Seam {
             (Scope::Cluster, ["network", "podSubnets" | "serviceSubnets"]) => {
                 Some("Seam has no setting for subnets; use a patch")
             }
-            (Scope::ControlPlane | Scope::Pool(_), ["replicas" | "autoscale" | "remove", ..]) => {
+            (Scope::ControlPlane | Scope::Pool(_), ["replicas" | "autoscale" | "healthCheck" | "remove", ..]) => {
                 Some("Seam does not create machines")
             }
             (Scope::Pool(_), ["labels" | "taints", ..]) if spec.nodes.is_empty() => {
@@ -48,6 +50,8 @@ impl Backend for Seam {
 
     fn setting_behind(&self, kind: &str, keys: &[&str]) -> Option<&'static [&'static str]> {
         Some(match (kind, keys) {
+            ("TalosCluster", ["spec", "mode"]) => &["seam", "mode"],
+            ("TalosCluster", ["spec", "role"]) => &["seam", "role"],
             (_, ["spec", "talosVersion"]) => &["talos", "version"],
             (_, ["spec", "kubernetesVersion"]) => &["kubernetes", "version"],
             (_, ["spec", "clusterEndpoint"]) => &["network", "endpoint"],
@@ -61,7 +65,7 @@ impl Backend for Seam {
     }
 
     fn dependent_kinds(&self) -> Vec<Kind> {
-        vec![Kind::new("platform.ontai.dev/v1alpha1", "NodeMaintenance")]
+        vec![Kind::new(PLATFORM_API, "NodeMaintenance")]
     }
 
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
@@ -93,6 +97,14 @@ impl Backend for Seam {
 
     fn is_paused(&self, _: &Release, _: &Live) -> bool {
         false
+    }
+
+    fn imported_kinds(&self) -> Vec<Kind> {
+        vec![self.root_kind(), Kind::new(PLATFORM_API, "MachineConfig"), Kind::new(PLATFORM_API, "HardeningProfile")]
+    }
+
+    fn read(&self, root: &LiveObject, all: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String> {
+        import::read(root, all, talos)
     }
 
     fn controller_writes(&self, _: &str, keys: &[&str]) -> bool {

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
@@ -26,7 +27,9 @@ pub fn serve(identity: Option<&Identity>, app: axum::Router) -> Served {
         None => runtime.spawn(axum::serve(listener, app).into_future()),
         Some(identity) => {
             let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-            let config = ServerConfig::builder()
+            let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+                .with_safe_default_protocol_versions()
+                .unwrap()
                 .with_no_client_auth()
                 .with_single_cert(vec![identity.cert.der().clone()], key.into())
                 .unwrap();

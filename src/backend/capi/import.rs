@@ -1,0 +1,216 @@
+//! Existing Cluster API objects to a spec.
+
+use serde_json::{Value as Json, json};
+
+use super::{CONTROL_PLANE, DEPLOYMENT, impact};
+use crate::backend::reading::{Reading, referred};
+use crate::model::{LiveObject, Minor, POOL_LABEL, Scope, Size, Version};
+
+/// The spec says these anew, in other bytes.
+const RESTATED: [&str; 4] = ["strategicPatches", "configPatches", "talosVersion", "generateType"];
+
+struct Machines<'a> {
+    scope: Scope,
+    template: &'a LiveObject,
+    config: &'a Json,
+}
+
+pub fn read(cluster: &LiveObject, all: &[LiveObject], talos_version: Option<&Version>) -> Result<Reading, String> {
+    let (id, live) = (cluster.id(), &cluster["spec"]);
+    if !live["topology"].is_null() {
+        return Err("a ClusterClass manages it".into());
+    } else if live["controlPlaneRef"]["kind"] != CONTROL_PLANE {
+        return Err(format!("its control plane is not a {CONTROL_PLANE}"));
+    }
+    let find = |reference: &Json| referred(all, &id.namespace, reference);
+    let (control_plane, infrastructure) = (find(&live["controlPlaneRef"])?, find(&live["infrastructureRef"])?);
+    let restated = |prefix: &str| RESTATED.map(|field| format!("{prefix}/{field}")).to_vec();
+    let endpoint = [infrastructure, cluster]
+        .into_iter()
+        .map(|object| &object["spec"]["controlPlaneEndpoint"])
+        .find_map(|endpoint| {
+            Some(crate::model::Endpoint {
+                host: endpoint["host"].as_str().filter(|host| !host.is_empty())?.into(),
+                port: endpoint["port"].as_u64()?.try_into().ok()?,
+            })
+        });
+    let network = &live["clusterNetwork"];
+    let spec = json!({
+        "backend": "capi",
+        "namespace": Some(&id.namespace).filter(|namespace| **namespace != id.name),
+        "kubernetes": {"version": control_plane["spec"]["version"]},
+        "network": {"endpoint": endpoint, "podSubnets": network["pods"]["cidrBlocks"], "serviceSubnets": network["services"]["cidrBlocks"]},
+        "controlPlane": {"replicas": control_plane["spec"]["replicas"].as_u64().unwrap_or(1)},
+    });
+    let mut reading = Reading { spec, ..Reading::default() };
+    reading.pair(&Scope::Cluster, cluster, None);
+    reading.pair(&Scope::Cluster, infrastructure, None);
+    reading.pair(
+        &Scope::ControlPlane,
+        control_plane,
+        Some(("/spec/controlPlaneConfig", restated("/spec/controlPlaneConfig/controlplane"))),
+    );
+    let config = &control_plane["spec"]["controlPlaneConfig"]["controlplane"];
+    let mut groups = vec![Machines {
+        scope: Scope::ControlPlane,
+        template: find(&control_plane["spec"]["infrastructureTemplate"])?,
+        config,
+    }];
+
+    let of_kind = |kind: &'static str| {
+        let id = &id;
+        all.iter().filter(move |object| {
+            object["kind"] == kind
+                && object["spec"]["clusterName"] == id.name
+                && object["metadata"]["namespace"] == id.namespace
+        })
+    };
+    let mut checks: Vec<&LiveObject> = of_kind("MachineHealthCheck").collect();
+    for deployment in of_kind(DEPLOYMENT) {
+        let (name, machine) = (deployment.id().name, &deployment["spec"]["template"]["spec"]);
+        let pool = deployment
+            .label(POOL_LABEL)
+            .or(name.strip_prefix(&format!("{}-", id.name)))
+            .unwrap_or(&name)
+            .replace('.', "-");
+        let (scope, bootstrap) = (Scope::Pool(pool.clone()), find(&machine["bootstrap"]["configRef"])?);
+        if bootstrap["kind"] != "TalosConfigTemplate" {
+            return Err(format!("pool {name} does not run Talos"));
+        }
+        let is_own = |check: &&LiveObject| {
+            of_kind(DEPLOYMENT).filter(|other| selects(check, other)).map(LiveObject::id).eq([deployment.id()])
+        };
+        let check = checks.iter().position(is_own).map(|index| checks.remove(index));
+        reading.spec["pools"][&pool] = match impact::autoscale(deployment)
+            .map_or(Size::Fixed(deployment["spec"]["replicas"].as_u64().unwrap_or(1) as u32), Size::Autoscaled)
+        {
+            Size::Fixed(replicas) => json!({"replicas": replicas}),
+            Size::Autoscaled(bounds) => json!({"autoscale": bounds}),
+        };
+        match check {
+            Some(check) => reading.pair(&scope, check, None),
+            None => reading.spec["pools"][&pool]["healthCheck"] = json!(false),
+        }
+        if machine["version"] != control_plane["spec"]["version"] {
+            reading.notes.push(format!(
+                "pool {pool} runs another Kubernetes version, and stays on it until its objectPatch is removed"
+            ));
+        }
+        reading.pair(&scope, deployment, None);
+        reading.pair(&scope, bootstrap, Some(("/spec", restated("/spec/template/spec"))));
+        groups.push(Machines {
+            scope,
+            template: find(&machine["infrastructureRef"])?,
+            config: &bootstrap["spec"]["template"]["spec"],
+        });
+    }
+    reading.extras.extend(checks.into_iter().cloned());
+    reading.notes.extend(of_kind("MachinePool").map(|pool| format!("{} is not imported", pool.id())));
+
+    let is_proxmox = endpoint.is_some() && groups.iter().all(|group| proxmox(infrastructure, group.template).is_some());
+    for group in &groups {
+        reading.pair(&group.scope, group.template, None);
+        let talos = talos(&mut reading, group.config, talos_version, &control_plane["spec"]["version"])?;
+        let mut sections = match proxmox(infrastructure, group.template).filter(|_| is_proxmox) {
+            Some((inputs, mut machine)) => {
+                machine["images"] = json!({talos["version"].as_str().unwrap_or_default(): group.template["spec"]["template"]["spec"]["templateID"]});
+                json!({"infrastructure": inputs, "machine": machine})
+            }
+            None => {
+                let whole = |object: &LiveObject| json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "spec": object["spec"]});
+                json!({"infrastructure": {"template": "generic", "cluster": whole(infrastructure), "machine": whole(group.template)}})
+            }
+        };
+        sections["talos"] = talos;
+        json_patch::merge(
+            group.scope.keys().into_iter().fold(&mut reading.spec, |spec, key| &mut spec[key]),
+            &sections,
+        );
+    }
+    if !is_proxmox {
+        reading.notes.push("no typed template fits its infrastructure, so it uses `generic`: to upgrade Talos, also change the image there".into());
+    }
+    Ok(reading)
+}
+
+fn selects(check: &LiveObject, deployment: &LiveObject) -> bool {
+    let (selector, labels) = (&check["spec"]["selector"], &deployment["spec"]["template"]["metadata"]["labels"]);
+    // Cluster API adds these two to every machine.
+    let has = |(key, value): (&String, &Json)| match key.as_str() {
+        "cluster.x-k8s.io/cluster-name" => *value == deployment["spec"]["clusterName"],
+        "cluster.x-k8s.io/deployment-name" => *value == deployment["metadata"]["name"],
+        key => labels[key] == *value,
+    };
+    selector["matchExpressions"].is_null()
+        && selector["matchLabels"].as_object().is_some_and(|wanted| wanted.iter().all(has))
+}
+
+fn talos(reading: &mut Reading, config: &Json, given: Option<&Version>, kubernetes: &Json) -> Result<Json, String> {
+    if config["generateType"] == "none" {
+        return Err("it has whole machine configs, keys and all, which do not belong in git".into());
+    }
+    let operations =
+        config.get("configPatches").filter(|operations| operations[0].is_object()).map(crate::yaml::to_string);
+    let strategic =
+        config["strategicPatches"].as_array().into_iter().flatten().filter_map(Json::as_str).map(str::to_owned);
+    let texts: Vec<String> = operations.into_iter().chain(strategic).collect();
+    let patches: Json = texts
+        .iter()
+        .enumerate()
+        .map(|(index, text)| (format!("imported-{:02}", index + 1), reading.patch(text)))
+        .collect();
+
+    // Cluster API does not know which Talos runs. The installer image is the best evidence.
+    let mut words =
+        texts.iter().flat_map(|text| text.split_whitespace()).map(|word| word.trim_matches(['"', '\'', ',', '}']));
+    let installer =
+        words.rfind(|word| word.contains("installer") && word.contains('/')).and_then(|image| image.rsplit_once(':'));
+    let contract = config["talosVersion"].as_str();
+    let stated = installer.and_then(|(_, tag)| tag.parse().ok()).or(given.cloned());
+    let version: Version = stated.unwrap_or_else(|| {
+        // Each Talos minor defaults to the Kubernetes minor that is 23 higher.
+        let by_kubernetes = || Minor::v1(kubernetes.as_str().and_then(|text| text.parse::<Minor>().ok()).map_or(0, |it| it.minor.saturating_sub(23)));
+        let guess = |minor: Minor| Version { minor, patch: 0, suffix: String::new() };
+        let version = contract.and_then(|text| text.parse().ok()).unwrap_or_else(|| guess(contract.and_then(|text| text.parse().ok()).unwrap_or_else(by_kubernetes)));
+        reading.notes.push(format!("its Talos version is not recorded, and {version} is a guess; to give the real one, import with --talos-version"));
+        version
+    });
+    let schematic = installer.and_then(|(image, _)| image.rsplit('/').next()).filter(|id| id.len() == 64);
+    Ok(json!({
+        "configVersion": contract.and_then(|text| text.parse().ok()).unwrap_or(version.minor),
+        "version": version,
+        "schematic": schematic.map(|id| json!({"id": id})),
+        "secureBoot": installer.is_some_and(|(image, _)| image.contains("secureboot")).then_some(true),
+        "patches": Some(patches).filter(|_| !texts.is_empty()),
+    }))
+}
+
+/// The inputs of the `proxmox` template and the `machine`, if the objects have all that it requires.
+fn proxmox(cluster: &LiveObject, template: &LiveObject) -> Option<(Json, Json)> {
+    let (wide, own) = (&cluster["spec"], &template["spec"]["template"]["spec"]);
+    let (device, disk) = (&own["network"]["networkDevices"][0], &own["disks"]["bootVolume"]);
+    let required = [&own["sourceNode"], &own["templateID"], &device["bridge"], &wide["dnsServers"]];
+    let pool = |config: &Json| {
+        config.is_object().then(
+            || json!({"addresses": config["addresses"], "gateway": config["gateway"], "prefix": config["prefix"]}),
+        )
+    };
+    let inputs = json!({
+        "template": "proxmox",
+        "sourceNode": own["sourceNode"],
+        "allowedNodes": own["allowedNodes"],
+        "bridge": device["bridge"],
+        "vlan": device["vlan"],
+        "storage": own["storage"],
+        "resourcePool": own["pool"],
+        "tags": own["tags"],
+        "bootDisk": Some(&disk["disk"]).filter(|device| **device != "scsi0"),
+        "credentialsSecret": wide["credentialsRef"]["name"],
+        "dnsServers": wide["dnsServers"],
+        "ipv4": pool(&wide["ipv4Config"]),
+        "ipv6": pool(&wide["ipv6Config"]),
+    });
+    let memory = own["memoryMiB"].as_u64().map(|mebibytes| crate::model::Quantity { mebibytes });
+    let machine = json!({"cores": own["numCores"], "memory": memory, "disk": disk["sizeGb"].as_u64().map(|size| format!("{size}Gi"))});
+    (cluster["kind"] == "ProxmoxCluster" && required.iter().all(|value| !value.is_null())).then_some((inputs, machine))
+}

@@ -1,0 +1,138 @@
+//! `varve adopt` and `varve forget`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::json;
+
+use super::args::{Format, Shared};
+use super::inspect::{load, member, selected, tell_errors};
+use super::{Answer, print, show, tell};
+use crate::backend::Fleet;
+use crate::kube::{self, Api, HeldByDaemon, Lease, Patience, RecordStore};
+use crate::model::Selector;
+use crate::model::record::{Records, Requests, State, condition};
+use crate::plan::{Adoption, SYNCED};
+use crate::reconcile::{Mode, Reconciler};
+use crate::report;
+
+const DAEMON_PATIENCE: Duration = Duration::from_secs(60);
+
+fn by_name<'a>(names: impl Iterator<Item = &'a str>) -> Result<Selector> {
+    Selector::parse(&names.map(|name| format!("name={name}")).collect::<Vec<_>>()).map_err(|message| anyhow!(message))
+}
+
+pub async fn adopt(shared: &Shared, names: &[String], dry_run: bool) -> Result<Answer> {
+    let (format, selector) = (shared.format(&[Format::Json])?, shared.selector()?);
+    ensure!(!names.is_empty() || !selector.is_empty(), "name the clusters to adopt, or --select them");
+    let Some((snapshot, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
+    names.iter().try_for_each(|name| member(&fleet, name).map(drop))?;
+    let mut members = selected(&fleet, &selector)?;
+    members.retain(|member| names.is_empty() || names.contains(&member.entry.name));
+    ensure!(!members.is_empty(), "--select matches none of those clusters");
+    if tell_errors(&fleet.problems(members.iter().copied()), &snapshot) {
+        return Ok(Answer::No);
+    }
+    let api = shared.api().await?;
+    let reconciler =
+        Reconciler::new(&api, &shared.system_namespace, by_name(members.iter().map(|member| member.name()))?, None);
+    let (plans, others) = reconciler.adoptions(&fleet).await?;
+    let mut answer = Answer::no_if(plans.iter().any(|plan| !plan.refusals.is_empty()));
+    for other in &others {
+        tell(&format!("{} is {}, so there is nothing to adopt. {}\n", other.name, other.state, other.message));
+        answer = answer.max(if other.state == State::Unknown { Answer::Incomplete } else { Answer::Fine });
+    }
+    if format == Format::Text {
+        show(&report::adopt::text(&plans))?;
+    }
+    if answer == Answer::No {
+        tell("make the inventory say what runs, as `varve import` does, and change it once it is adopted\n");
+    }
+    let accepted: Vec<&Adoption> = plans.iter().filter(|plan| plan.refusals.is_empty() && !dry_run).collect();
+    let mut adopted = Vec::new();
+    if !accepted.is_empty() {
+        let records = carry_out(&api, &shared.system_namespace, &fleet, &accepted).await?;
+        for plan in accepted {
+            if is_adopted(&records, plan) {
+                adopted.push(plan.name.as_str());
+                continue;
+            }
+            let why = records.get(&plan.name).and_then(|record| condition(&record.as_ref().ok()?.conditions, SYNCED));
+            tell(&format!(
+                "error: {} is not adopted: {}\n",
+                plan.name,
+                why.map_or("no answer", |synced| &synced.message)
+            ));
+            tell(
+                "  = help: the plan holds only while live is unchanged and the daemon has these very files; push them, and try again\n",
+            );
+            answer = Answer::Incomplete;
+        }
+    }
+    match format {
+        Format::Json => print(&report::json(&report::adopt::json(&plans, &adopted)))?,
+        _ => print(&format!(
+            "{} adopted{}\n",
+            report::count(adopted.len(), "cluster"),
+            if dry_run { " (dry run)" } else { "" }
+        ))?,
+    }
+    Ok(answer)
+}
+
+fn is_adopted(records: &Records, plan: &Adoption) -> bool {
+    let Some(Ok(record)) = records.get(&plan.name) else { return false };
+    plan.objects.iter().all(|(_, id)| record.owned(id).is_some_and(|owned| owned.applied.is_some() && !owned.take_over))
+}
+
+/// Records the requests, and has whoever may write carry them out: this process, or the daemon.
+async fn carry_out(api: &Api, namespace: &str, fleet: &Fleet, plans: &[&Adoption]) -> Result<Records> {
+    kube::install(api, namespace).await?;
+    let reconciler = Reconciler::new(api, namespace, by_name(plans.iter().map(|plan| plan.name.as_str()))?, None);
+    for plan in plans {
+        reconciler.records.request(&plan.name, &Requests { adopt: Some(plan.digest.clone()) }).await?;
+    }
+    match Lease::acquire(api, namespace, Patience::Command).await {
+        Ok(lease) => {
+            let outcome = reconciler.pass(fleet, Mode::Write(&lease)).await;
+            lease.release().await;
+            outcome?;
+            Ok(reconciler.records.clusters().await?)
+        }
+        Err(error) if error.is::<HeldByDaemon>() => {
+            let deadline = Instant::now() + DAEMON_PATIENCE;
+            loop {
+                let records = reconciler.records.clusters().await?;
+                if plans.iter().all(|plan| is_adopted(&records, plan)) || Instant::now() > deadline {
+                    return Ok(records);
+                }
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+        }
+        Err(error) => Err(error),
+    }
+}
+
+pub async fn forget(shared: &Shared, names: &[String]) -> Result<Answer> {
+    let format = shared.format(&[Format::Json])?;
+    let store = RecordStore::new(&shared.api().await?, &shared.system_namespace, None);
+    let records = store.clusters().await?;
+    if let Some(name) = names.iter().find(|name| !records.contains_key(*name)) {
+        bail!("there is no record of `{name}`; `varve status` shows them all");
+    }
+    for name in names {
+        store.delete_cluster(name).await?;
+        tell(match records[name].as_ref().map(|record| record.state) {
+            Ok(State::Orphaned) => "",
+            Ok(State::Missing) => "note: while its file is in git, it is created anew once nothing of it is left\n",
+            _ => "note: while its file is in git, it is reported as unmanaged\n",
+        });
+        if format == Format::Text {
+            print(&format!("forgot {name}; none of its objects was touched\n"))?;
+        }
+    }
+    if format == Format::Json {
+        print(&report::json(&json!({"forgotten": names})))?;
+    }
+    Ok(Answer::Fine)
+}

@@ -1,0 +1,186 @@
+//! Existing clusters to inventory files that render them as they are.
+
+mod layers;
+mod residue;
+mod tree;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rayon::prelude::*;
+use serde::Serialize;
+use serde_json::{Value as Json, json};
+
+use crate::backend::{self, Fleet, Reading};
+use crate::diagnostic::Problems;
+use crate::model::spec::BackendKind;
+use crate::model::{Attributes, LiveObject, ObjectId, Selector, Version};
+use crate::source::Snapshot;
+use layers::Layout;
+
+/// Paths in an inventory, and their text.
+type Texts = BTreeMap<String, String>;
+
+#[derive(Default)]
+pub struct Options {
+    pub names: Vec<String>,
+    pub selector: Selector,
+    /// For a layer, the label that names it.
+    pub layer_labels: BTreeMap<String, String>,
+    /// For a cluster, its layers. These win over labels.
+    pub mapping: BTreeMap<String, Attributes>,
+    pub talos_version: Option<Version>,
+    pub allow_secrets: bool,
+}
+
+#[derive(Default, Serialize)]
+pub struct Imported {
+    pub name: String,
+    pub file: Option<String>,
+    /// What the typed spec could not say, and whatever else a person should check.
+    pub notes: Vec<String>,
+    pub error: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Import {
+    pub clusters: Vec<Imported>,
+    /// New files only. Nothing that exists is changed.
+    pub files: Texts,
+    /// Objects that belong to no cluster that was found.
+    pub unused: Vec<ObjectId>,
+}
+
+/// A cluster whose spec, standing alone, renders its objects as they are.
+struct Complete {
+    name: String,
+    layers: Attributes,
+    reading: Reading,
+}
+
+pub fn import(objects: &[LiveObject], inventory: &Snapshot, options: &Options) -> Result<Import, Problems> {
+    let existing = layers::existing_files(inventory);
+    let layout = Layout::new(inventory, options)?;
+    let is_root = |object: &LiveObject, kind: BackendKind| {
+        let root = backend::of(kind).root_kind();
+        object.id().is(root.group(), &root.kind)
+    };
+    let roots = objects
+        .iter()
+        .filter_map(|object| Some((object, BackendKind::ALL.into_iter().find(|kind| is_root(object, *kind))?)));
+    let read = |(root, kind): (&'_ LiveObject, BackendKind)| {
+        (root.clone(), backend::of(kind).read(root, objects, options.talos_version.as_ref()))
+    };
+    let readings: Vec<(LiveObject, Result<Reading, String>)> = roots.map(read).collect();
+
+    let mut users = BTreeMap::<ObjectId, BTreeSet<ObjectId>>::new();
+    for (root, reading) in &readings {
+        let own = reading
+            .iter()
+            .flat_map(|reading| reading.counterparts.iter().map(|pair| &pair.object).chain(&reading.extras));
+        own.chain([root]).for_each(|object| users.entry(object.id()).or_default().extend([root.id()]));
+    }
+    let mut import = Import {
+        unused: objects.iter().map(LiveObject::id).filter(|id| !users.contains_key(id) && !id.is_namespace()).collect(),
+        ..Import::default()
+    };
+
+    let mut wanted = Vec::new();
+    let mut seen = BTreeSet::new();
+    for (root, reading) in readings {
+        let (name, labels) = (root.id().name, residue::own_metadata(&root, "labels"));
+        let layers = layout.layers_of(&root, options);
+        let attributes =
+            labels.clone().into_iter().chain(layers.clone()).chain([("name".to_owned(), name.clone())]).collect();
+        if !(options.names.is_empty() || options.names.contains(&name)) || !options.selector.matches(&attributes) {
+            continue;
+        } else if layout.known.contains(&name) {
+            import.clusters.push(Imported {
+                name,
+                notes: vec!["it is in the inventory already".into()],
+                ..Imported::default()
+            });
+            continue;
+        }
+        let is_first = seen.insert(name.clone());
+        let reading = reading.and_then(|mut reading| {
+            reading.spec["labels"] = json!(labels);
+            match reading.secrets.first() {
+                _ if !is_first => Err("another namespace has a cluster of this name".into()),
+                Some(field) if !options.allow_secrets => Err(format!("a patch has what looks like a secret in `{field}`; --allow-plaintext-secrets writes it to git all the same")),
+                _ => Ok(reading),
+            }
+        });
+        wanted.push((name, layers, reading));
+    }
+
+    let shared: BTreeSet<&ObjectId> =
+        users.iter().filter(|(_, clusters)| clusters.len() > 1).map(|(id, _)| id).collect();
+    let complete = |(name, layers, reading): (String, Attributes, Result<Reading, String>)| match reading
+        .and_then(|reading| residue::complete(&name, reading, &existing, &shared))
+    {
+        Ok(reading) => Ok(Complete { name, layers, reading }),
+        Err(error) => Err(Imported { name, error: Some(error), ..Imported::default() }),
+    };
+    let completed: Vec<_> = wanted.into_par_iter().map(complete).collect();
+    let mut clusters: Vec<Complete> =
+        completed.into_iter().filter_map(|result| result.map_err(|failed| import.clusters.push(failed)).ok()).collect();
+
+    // A cluster that does not fit the inventory is left out, which changes what the others share.
+    while !clusters.is_empty() {
+        let files = layout.arrange(&clusters, &existing);
+        let fleet = render(existing.iter().chain(&files))?;
+        let before = clusters.len();
+        clusters.retain(|cluster| {
+            let error = residue::verify(&cluster.name, &cluster.reading, &fleet).err();
+            import.clusters.extend(error.clone().map(|error| Imported {
+                name: cluster.name.clone(),
+                error: Some(error),
+                ..Imported::default()
+            }));
+            error.is_none()
+        });
+        if clusters.len() == before {
+            import.files = files;
+            break;
+        }
+    }
+    for Complete { name, mut reading, .. } in clusters {
+        reading.notes.dedup();
+        import.clusters.push(Imported {
+            file: Some(layers::cluster_file(&name)),
+            name,
+            notes: reading.notes,
+            error: None,
+        });
+    }
+    import.clusters.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(import)
+}
+
+fn snapshot<'a>(files: impl Iterator<Item = (&'a String, &'a String)>) -> Snapshot {
+    Snapshot::of(&files.map(|(path, text)| (path.as_str(), text.as_str())).collect::<Vec<_>>())
+}
+
+fn render<'a>(files: impl Iterator<Item = (&'a String, &'a String)>) -> Result<Fleet, Problems> {
+    Fleet::render(&snapshot(files))
+}
+
+/// A spec as an inventory file, with what a person reads first and what varve keeps for itself last.
+fn to_file(spec: &Json) -> String {
+    const ORDER: [&str; 7] = ["layers", "backend", "namespace", "labels", "talos", "kubernetes", "network"];
+    const LAST: [&str; 3] = ["objectPatches", "objects", "adopted"];
+    let rank = |key: &str| {
+        (LAST.iter().position(|last| *last == key), ORDER.iter().position(|first| *first == key).unwrap_or(ORDER.len()))
+    };
+    let mut sections: Vec<_> = spec.as_object().into_iter().flatten().collect();
+    sections.sort_by_key(|(key, _)| rank(key));
+    let section = |(key, value): (&String, &Json)| {
+        let comment = if key == "adopted" {
+            "# Keeps what was running in use until the settings that it is made from change.\n"
+        } else {
+            ""
+        };
+        format!("{comment}{}", crate::yaml::to_string(&json!({key: tree::escaped(value)})))
+    };
+    sections.into_iter().map(section).collect()
+}
