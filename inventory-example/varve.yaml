@@ -7,3 +7,10 @@ layers:
   - customers/{customer}
   - sites/{site}
   - {path: "providers/{provider}", optional: true}
+
+secrets:
+  # A cluster file may name only its own customer's secrets.
+  access:
+    - under: "clusters/{customer}"
+      files: ["secrets/{customer}"]
+      vault: ["secret/customers/{customer}"]

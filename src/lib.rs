@@ -26,6 +26,8 @@ mod report;
 
 mod kube;
 
+mod secret;
+
 mod forge;
 
 mod reconcile;

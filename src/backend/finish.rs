@@ -108,10 +108,10 @@ fn pool_label(scope: &Scope) -> Option<&str> {
     }
 }
 
-/// Namespaces and extras get no labels, so that clusters can share them.
+/// Namespaces, Secrets and extras get no labels, so that clusters can share them.
 fn stamp(draft: &mut Draft, job: &Job<'_>, root: &Kind) {
     let (spec, id) = (job.spec(), ObjectId::of(&draft.manifest));
-    let Some(scope) = draft.scope.as_ref().filter(|_| !id.is_namespace()) else { return };
+    let Some(scope) = draft.scope.as_ref().filter(|_| !id.is_namespace() && !id.is_secret()) else { return };
     let labels = &mut draft.manifest["metadata"]["labels"];
     if id.is(root.group(), &root.kind) {
         for (key, value) in spec.labels.0.iter().filter(|(key, _)| labels.get(key).is_none()).collect::<Vec<_>>() {

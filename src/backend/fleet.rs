@@ -1,15 +1,17 @@
 //! A whole snapshot, rendered: every cluster with its objects or its errors.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::finish::finish;
 use super::job::Job;
+use super::secrets::{self, Secret};
 use crate::diagnostic::{Diagnostic, Problems, Span, has_errors};
 use crate::inventory::{Cluster, Entry, Inventory, Settings};
 use crate::model::spec::Spec;
-use crate::model::{Facts, Group, Object, ObjectId, Release, Scope, Selector, Size};
+use crate::model::{Facts, Group, Object, ObjectId, Release, Scope, Selector, Size, placeholder};
 use crate::source::{Revision, Snapshot, Unreadable};
 use crate::template::Templates;
 use crate::yaml::Path;
@@ -27,7 +29,7 @@ pub struct Fleet {
 pub struct Member {
     pub entry: Entry,
     /// Absent when there are errors.
-    pub rendered: Option<Rendered>,
+    pub rendered: Option<Arc<Rendered>>,
 }
 
 pub struct Rendered {
@@ -36,17 +38,33 @@ pub struct Rendered {
     pub release: Release,
     /// Where each object was written.
     pub places: Vec<Span>,
+    pub secrets: BTreeMap<String, Secret>,
     patches: Vec<(Span, bool)>,
 }
 
 impl Fleet {
     /// Fails only when `varve.yaml` does.
     pub fn render(snapshot: &Snapshot) -> Result<Self, Problems> {
-        let mut inventory = Inventory::load(snapshot).map_err(Problems::from_iter)?;
+        Self::render_with(snapshot, &HashMap::new())
+    }
+
+    /// The same as [`Self::render`], without rendering again a cluster whose files are as they were in `was`,
+    /// which this fleet was rendered from.
+    pub fn render_again(&self, was: &Snapshot, snapshot: &Snapshot) -> Result<Self, Problems> {
+        Self::render_with(snapshot, &super::reuse::unchanged(self, was, snapshot))
+    }
+
+    fn render_with(snapshot: &Snapshot, unchanged: &HashMap<&str, &Member>) -> Result<Self, Problems> {
+        let known = |file: &str| unchanged.get(file).map(|member| member.entry.clone());
+        let mut inventory = Inventory::load_with(snapshot, known).map_err(Problems::from_iter)?;
         let mut general = inventory.check_unused_files();
         let entries = std::mem::take(&mut inventory.entries);
         let templates = Templates::new(&inventory.files);
-        let mut members: Vec<Member> = entries.into_par_iter().map(|entry| Member::render(entry, &templates)).collect();
+        let member = |entry: Entry| match unchanged.get(&*entry.file).filter(|_| !has_errors(&entry.diagnostics)) {
+            Some(old) => Member { entry, rendered: old.rendered.clone() },
+            None => Member::render(entry, &templates, &inventory),
+        };
+        let mut members: Vec<Member> = entries.into_par_iter().map(member).collect();
         refuse_conflicts(&mut members);
         general.extend(idle_patches(&members));
         general.extend(inventory.unreadable.iter().map(Unreadable::diagnostic));
@@ -99,11 +117,21 @@ impl Member {
         if self.rendered.is_some() { selector.matches(attributes) } else { selector.may_match(attributes) }
     }
 
-    fn render(mut entry: Entry, templates: &Templates<'_>) -> Self {
+    fn render(mut entry: Entry, templates: &Templates<'_>, inventory: &Inventory<'_>) -> Self {
         let Some(mut cluster) = entry.cluster.take() else { return Self { entry, rendered: None } };
         let backend = super::of(cluster.spec.backend);
         let mut job = Job::new(&cluster, templates);
-        let finished = backend.render(&mut job).and_then(|()| finish(&mut job, &backend.root_kind()));
+        job.diagnostics.extend(secrets::ciphertext_in(&cluster.tree));
+        let rendered = job.diagnostics.is_empty().then(|| backend.render(&mut job)).flatten();
+        let finished = rendered.and_then(|()| finish(&mut job, &backend.root_kind()));
+        let context = secrets::Context {
+            files: &inventory.files,
+            policy: &inventory.settings.config.secrets,
+            entry: &entry,
+            cluster: &cluster,
+        };
+        let secrets =
+            context.secrets(finished.as_ref().map_or(&[], |finished| &finished.objects), &mut job.diagnostics);
         let Job { diagnostics, reads, typed, .. } = job;
         entry.reads.extend(reads);
         entry.diagnostics.extend(diagnostics);
@@ -114,10 +142,11 @@ impl Member {
         let Some(finished) = finished.filter(|_| !has_errors(&entry.diagnostics)) else {
             return Self { entry: Entry { cluster: Some(cluster), ..entry }, rendered: None };
         };
-        let release = Release { facts: facts(&cluster.spec), objects: finished.objects, kept: Vec::new() };
-        let rendered = Some(Rendered { cluster, release, places: finished.places, patches: finished.patches });
+        let release = Release { facts: facts(&cluster.spec, &secrets), objects: finished.objects, kept: Vec::new() };
+        let rendered =
+            Some(Arc::new(Rendered { cluster, release, secrets, places: finished.places, patches: finished.patches }));
         let mut member = Self { entry, rendered };
-        if member.rendered.as_ref().is_some_and(|rendered| super::root(&rendered.release).is_none()) {
+        if member.rendered.as_deref().is_some_and(|rendered| super::root(&rendered.release).is_none()) {
             let message = format!("the back end's template renders no {}", backend.root_kind());
             member.refuse(Diagnostic::error(&member.entry.name_at.clone(), message));
         }
@@ -130,7 +159,7 @@ impl Member {
     }
 }
 
-fn facts(spec: &Spec) -> Facts {
+fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>) -> Facts {
     let mut fixed = vec![
         ("backend", spec.backend.to_string()),
         ("namespace", spec.namespace.clone()),
@@ -157,6 +186,11 @@ fn facts(spec: &Spec) -> Facts {
         fixed: fixed.into_iter().map(|(path, value)| (path.to_owned(), value)).collect(),
         endpoint: spec.network.endpoint.clone(),
         kubernetes: spec.kubernetes.version.clone(),
+        secrets: secrets
+            .iter()
+            .filter(|(_, secret)| secret.is_used)
+            .map(|(name, secret)| (name.clone(), secret.fingerprint.clone()))
+            .collect(),
         groups: spec.machine_scopes().into_iter().map(group).collect(),
     }
 }
@@ -190,7 +224,7 @@ fn refuse_conflicts(members: &mut [Member]) {
     let mut conflicts = Vec::new();
     let mut users: HashMap<&ObjectId, Vec<usize>> = HashMap::new();
     for (index, rendered) in
-        members.iter().enumerate().filter_map(|(index, member)| Some((index, member.rendered.as_ref()?)))
+        members.iter().enumerate().filter_map(|(index, member)| Some((index, member.rendered.as_deref()?)))
     {
         for (object, at) in rendered.release.objects.iter().zip(&rendered.places) {
             let id = object.id();
@@ -199,7 +233,14 @@ fn refuse_conflicts(members: &mut [Member]) {
                 continue;
             }
             users.entry(id).or_insert_with(|| vec![first]).push(index);
-            if (theirs != object || id.is_anchor() || id.holds_machines())
+            // The same placeholder may stand for another secret in another cluster.
+            let source = |member: &Member, found: &str| {
+                Some(member.rendered.as_deref()?.secrets.get(placeholder::name_in(found))?.fingerprint.clone())
+            };
+            let other_secret = placeholder::in_json(object.manifest())
+                .into_iter()
+                .any(|found| source(&members[first], found) != source(&members[index], found));
+            if (theirs != object || other_secret || id.is_anchor() || id.holds_machines())
                 && !conflicts.iter().any(|(known, _)| *known == id)
             {
                 let at = if at.line > 0 { at } else { &members[index].entry.name_at };
@@ -222,7 +263,7 @@ fn refuse_conflicts(members: &mut [Member]) {
 fn idle_patches(members: &[Member]) -> Vec<Diagnostic> {
     let mut used = BTreeMap::<&Span, bool>::new();
     for (at, matched) in
-        members.iter().filter_map(|member| member.rendered.as_ref()).flat_map(|rendered| &rendered.patches)
+        members.iter().filter_map(|member| member.rendered.as_deref()).flat_map(|rendered| &rendered.patches)
     {
         *used.entry(at).or_default() |= matched;
     }

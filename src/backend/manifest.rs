@@ -2,11 +2,12 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
+use super::secrets::{SOPS_MARK, ciphertext_error};
 use crate::diagnostic::{Diagnostic, Span, excerpt};
 use crate::model::format::{is_dns_label, is_label_key, is_label_value};
-use crate::model::{ObjectId, Scope};
+use crate::model::{ObjectId, Scope, placeholder};
 
 /// Built-in and common kinds without a namespace. For any other, write `namespace: ""`.
 const CLUSTER_SCOPED: [&str; 16] = [
@@ -53,16 +54,26 @@ pub fn tidy(mut manifest: Json, namespace: &str, at: &Span) -> Result<Json, Diag
     } else if id.group == "varve.dev" {
         return error("an inventory cannot write varve's own records".into());
     }
+    if holds_ciphertext(&manifest) {
+        return Err(ciphertext_error(at));
+    }
     let Some(object) = manifest.as_object_mut() else { unreachable!("it has a kind") };
     object.remove("status");
     if id.is_secret()
         && let Some(Json::Object(plain)) = object.remove("stringData")
     {
+        // Those with placeholders stay readable, and are encoded when they are filled in.
+        let (later, plain): (Map<_, _>, Map<_, _>) =
+            plain.into_iter().partition(|(_, value)| !placeholder::in_json(value).is_empty());
+        object.extend((!later.is_empty()).then(|| {
+            ("stringData".to_owned(), later.into_iter().map(|(key, value)| (key, as_text(&value))).collect())
+        }));
         // A key dropped from `stringData` would stay in the live Secret.
         let Json::Object(data) = object.entry("data").or_insert_with(|| Json::Object(Default::default())) else {
             return error("a Secret's `data` must be a map".into());
         };
         data.extend(plain.into_iter().map(|(key, value)| (key, BASE64_STANDARD.encode(as_text(&value)).into())));
+        object.retain(|key, value| key != "data" || value.as_object().is_none_or(|data| !data.is_empty()));
     }
     let Some(Json::Object(metadata)) = object.get_mut("metadata") else { unreachable!("it has a name") };
     if metadata.contains_key("ownerReferences") {
@@ -101,6 +112,15 @@ pub fn tidy(mut manifest: Json, namespace: &str, at: &Span) -> Result<Json, Diag
         }
     }
     Ok(manifest)
+}
+
+fn holds_ciphertext(value: &Json) -> bool {
+    match value {
+        Json::String(text) => text.contains(SOPS_MARK),
+        Json::Array(items) => items.iter().any(holds_ciphertext),
+        Json::Object(map) => map.values().any(holds_ciphertext),
+        _ => false,
+    }
 }
 
 fn as_text(value: &Json) -> String {

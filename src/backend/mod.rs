@@ -8,8 +8,10 @@ mod manifest;
 mod naming;
 mod origin;
 mod reading;
+mod reuse;
 mod schemas;
 mod seam;
+mod secrets;
 
 #[cfg(test)]
 mod tests;
@@ -19,6 +21,7 @@ pub use manifest::drop_nulls;
 pub use naming::{adoption_key, inputs_hash};
 pub use reading::{Counterpart, Reading};
 pub use schemas::{Schemas, find_definitions, trimmed_definition};
+pub use secrets::{AGE_ARMOR, SOPS_MARK, Secret};
 
 use crate::model::spec::{BackendKind, Spec};
 use crate::model::{Effect, Kind, Live, LiveObject, Object, Release, Scope, Version};
@@ -54,7 +57,7 @@ pub trait Backend: Sync {
     /// Whether someone else has asked controllers to keep their hands off.
     fn is_paused(&self, release: &Release, live: &Live) -> bool;
 
-    /// Whether its controllers are expected to write this field of `kind`.
+    /// Whether its controllers and its own tools are expected to write this field of `kind`.
     fn controller_writes(&self, kind: &str, keys: &[&str]) -> bool;
 
     /// The kinds that an import starts from.
@@ -80,6 +83,7 @@ pub enum Health {
 pub struct Running {
     pub talos: Option<Version>,
     pub kubernetes: Option<Version>,
+    pub endpoint: Option<crate::model::Endpoint>,
 }
 
 pub fn of(kind: BackendKind) -> &'static dyn Backend {

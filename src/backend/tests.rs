@@ -15,7 +15,7 @@ fn problems(fleet: &Fleet) -> Vec<String> {
 
 #[track_caller]
 fn objects(fleet: &Fleet, kind: &str) -> Vec<Json> {
-    let rendered = fleet.members[0].rendered.as_ref().unwrap_or_else(|| panic!("{:#?}", problems(fleet)));
+    let rendered = fleet.members[0].rendered.as_deref().unwrap_or_else(|| panic!("{:#?}", problems(fleet)));
     rendered
         .release
         .objects
@@ -81,6 +81,7 @@ fn provider_settings_fail_at_the_inventorys_line() {
         ("machine: {disk: 1Gi}", "teams/t.yaml:1: a Proxmox disk is whole gibibytes"),
         ("network: {endpoint: null}", "needs `network.endpoint`"),
         ("pools: {genral: {labels: {a: b}}}", "needs `replicas` or `autoscale` (did you mean `general`?)"),
+        ("pools: {general: {labels: {cluster.x-k8s.io/control-plane: x}}}", "teams/t.yaml:1: Cluster API sets"),
         ("controlPlane: null", "needs `controlPlane.replicas`"),
         (
             &format!("machine: {{images: {{v1.11.6: {{id: 1, schematic: {}}}}}}}", "a".repeat(64)),

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::json;
 
-use super::args::{Format, Shared};
 use super::inspect::{load, member, selected, tell_errors};
+use super::shared::{Format, Shared};
 use super::{Answer, print, show, tell};
 use crate::backend::Fleet;
 use crate::kube::{self, Api, HeldByDaemon, Lease, Patience, RecordStore};
@@ -30,7 +30,8 @@ pub async fn adopt(shared: &Shared, names: &[String], dry_run: bool) -> Result<A
     let mut members = selected(&fleet, &selector)?;
     members.retain(|member| names.is_empty() || names.contains(&member.entry.name));
     ensure!(!members.is_empty(), "--select matches none of those clusters");
-    if tell_errors(&fleet.problems(members.iter().copied()), &snapshot) {
+    if tell_errors(&fleet.problems(members.iter().copied()), &snapshot) || !super::live::is_trusted(shared, &snapshot)?
+    {
         return Ok(Answer::No);
     }
     let api = shared.api().await?;
@@ -51,7 +52,7 @@ pub async fn adopt(shared: &Shared, names: &[String], dry_run: bool) -> Result<A
     let accepted: Vec<&Adoption> = plans.iter().filter(|plan| plan.refusals.is_empty() && !dry_run).collect();
     let mut adopted = Vec::new();
     if !accepted.is_empty() {
-        let records = carry_out(&api, &shared.system_namespace, &fleet, &accepted).await?;
+        let records = carry_out(&api, shared, &fleet, &accepted).await?;
         for plan in accepted {
             if is_adopted(&records, plan) {
                 adopted.push(plan.name.as_str());
@@ -86,9 +87,11 @@ fn is_adopted(records: &Records, plan: &Adoption) -> bool {
 }
 
 /// Records the requests, and has whoever may write carry them out: this process, or the daemon.
-async fn carry_out(api: &Api, namespace: &str, fleet: &Fleet, plans: &[&Adoption]) -> Result<Records> {
+async fn carry_out(api: &Api, shared: &Shared, fleet: &Fleet, plans: &[&Adoption]) -> Result<Records> {
+    let namespace = &shared.system_namespace;
     kube::install(api, namespace).await?;
-    let reconciler = Reconciler::new(api, namespace, by_name(plans.iter().map(|plan| plan.name.as_str()))?, None);
+    let reconciler = Reconciler::new(api, namespace, by_name(plans.iter().map(|plan| plan.name.as_str()))?, None)
+        .with_secrets(shared.secret_options());
     for plan in plans {
         reconciler.records.request(&plan.name, &Requests { adopt: Some(plan.digest.clone()) }).await?;
     }

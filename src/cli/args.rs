@@ -1,15 +1,13 @@
-//! The command line.
+//! The commands and their own flags.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 
+use super::shared::Shared;
 use crate::forge::Forge;
-use crate::kube::{Api, SYSTEM_NAMESPACE};
-use crate::model::{Selector, Version};
-use crate::source::{Access, Source};
+use crate::model::Version;
 
 const EXIT_CODES: &str = "Exit codes: 0 fine, 1 the answer is no, 2 the job could not be done.";
 
@@ -94,6 +92,9 @@ pub enum Command {
     /// List the built-in templates, or copy one into the inventory
     #[command(subcommand)]
     Template(TemplateCommand),
+    /// Encrypt a value, change recipients, or prove that secrets can be read
+    #[command(subcommand)]
+    Secret(SecretCommand),
     /// Write the JSON Schemas of inventory files, for editors
     Schemas {
         #[arg(long, value_name = "DIR", default_value = "schemas")]
@@ -117,6 +118,20 @@ pub enum Command {
     },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum SecretCommand {
+    /// Encrypt standard input to the recipients in varve.yaml
+    Encrypt {
+        /// Write an age file instead of printing
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Encrypt every age file and inline value anew, to the recipients in varve.yaml
+    Rekey,
+    /// Read every declared secret, and show none
+    Check,
 }
 
 #[derive(Subcommand)]
@@ -219,87 +234,6 @@ pub struct SandboxArgs {
     pub until_eof: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-    Yaml,
-    #[value(alias = "md")]
-    Markdown,
-    Html,
-    Junit,
-    /// Annotations for GitHub and Gitea Actions
-    Github,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Shared options")]
-pub struct Shared {
-    /// The inventory's repository: a local path or a git URL
-    #[arg(
-        long,
-        global = true,
-        env = "VARVE_REPO",
-        hide_env_values = true,
-        default_value = ".",
-        value_name = "PATH|URL"
-    )]
-    pub repo: String,
-    /// A branch, tag or commit [default: a path's work tree, a URL's default branch]
-    #[arg(long, global = true, env = "VARVE_REV")]
-    pub rev: Option<String>,
-    /// The inventory's folder within the repository
-    #[arg(long, global = true, env = "VARVE_PATH", value_name = "SUBDIR")]
-    pub path: Option<String>,
-    /// Only clusters with this name, layer or label; repeat to narrow
-    #[arg(long, global = true, env = "VARVE_SELECT", value_name = "KEY=VALUE")]
-    pub select: Vec<String>,
-    /// The management cluster's kubeconfig
-    #[arg(long, global = true, env = "VARVE_KUBECONFIG", value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The context in it
-    #[arg(long, global = true, env = "VARVE_CONTEXT")]
-    context: Option<String>,
-    /// Not every command has every format [default: text]
-    #[arg(short, long, global = true, env = "VARVE_OUTPUT", value_name = "FORMAT")]
-    output: Option<Format>,
-    /// Lets tests share one API server. A management cluster has one fleet.
-    #[arg(long, global = true, hide = true, env = "VARVE_SYSTEM_NAMESPACE", default_value = SYSTEM_NAMESPACE)]
-    pub system_namespace: String,
-    #[command(flatten)]
-    git: GitArgs,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Remote repositories")]
-struct GitArgs {
-    /// A file with an HTTPS token; or set VARVE_GIT_TOKEN
-    #[arg(long, global = true, hide_short_help = true, env = "VARVE_GIT_TOKEN_FILE", value_name = "FILE")]
-    git_token_file: Option<PathBuf>,
-    /// The user name sent with the token
-    #[arg(
-        long,
-        global = true,
-        hide_short_help = true,
-        env = "VARVE_GIT_USERNAME",
-        default_value = "x-access-token",
-        value_name = "NAME"
-    )]
-    git_username: String,
-    /// PEM certificates to trust besides the system's
-    #[arg(long, global = true, hide_short_help = true, env = "VARVE_GIT_CA_FILE", value_name = "FILE")]
-    git_ca_file: Option<PathBuf>,
-    /// An SSH private key
-    #[arg(long, global = true, hide_short_help = true, env = "VARVE_SSH_KEY", value_name = "FILE")]
-    ssh_key: Option<PathBuf>,
-    /// The SSH host keys to accept; an unknown host is always refused
-    #[arg(long, global = true, hide_short_help = true, env = "VARVE_SSH_KNOWN_HOSTS", value_name = "FILE")]
-    ssh_known_hosts: Option<PathBuf>,
-    /// Where remotes are cached; safe to delete [default: ~/.cache/varve]
-    #[arg(long, global = true, hide_short_help = true, env = "VARVE_CACHE_DIR", value_name = "DIR")]
-    cache_dir: Option<PathBuf>,
-}
-
 fn duration(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
     parsed
@@ -311,45 +245,4 @@ fn interval(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|interval| {
         if interval.as_millis() < 100 { Err("it must be at least 100ms".into()) } else { Ok(interval) }
     })
-}
-
-impl Shared {
-    pub fn source(&self) -> Result<Source> {
-        let git = &self.git;
-        let user_cache = std::env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".cache")));
-        let access = Access {
-            cache: git.cache_dir.clone().unwrap_or_else(|| user_cache.unwrap_or_else(std::env::temp_dir).join("varve")),
-            username: git.git_username.clone(),
-            token: std::env::var("VARVE_GIT_TOKEN").ok().filter(|token| !token.is_empty()),
-            token_file: git.git_token_file.clone(),
-            ca_file: git.git_ca_file.clone(),
-            ssh_key: git.ssh_key.clone(),
-            known_hosts: git.ssh_known_hosts.clone(),
-        };
-        Source::open(&self.repo, self.path.as_deref(), access)
-    }
-
-    pub fn selector(&self) -> Result<Selector> {
-        Selector::parse(&self.select).map_err(|message| anyhow!(message))
-    }
-
-    pub async fn api(&self) -> Result<Api> {
-        Api::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
-    }
-
-    /// The chosen format, if it is text or one of the command's `others`.
-    pub fn format(&self, others: &[Format]) -> Result<Format> {
-        match self.output.unwrap_or(Format::Text) {
-            format if format == Format::Text || others.contains(&format) => Ok(format),
-            _ => {
-                let names: Vec<String> = others
-                    .iter()
-                    .filter_map(|format| Some(format.to_possible_value()?.get_name().to_owned()))
-                    .collect();
-                bail!("this command's formats are text, {}", names.join(", "))
-            }
-        }
-    }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::args::{Format, Shared};
+use super::shared::{Format, Shared};
 use super::{Answer, files, print, tell};
 use crate::backend::{Fleet, Member, Schemas, trimmed_definition};
 use crate::diagnostic::Problems;
@@ -22,7 +22,7 @@ const BACKEND_GROUPS: [&str; 2] = ["cluster.x-k8s.io", "ontai.dev"];
 fn kinds<'a>(members: impl IntoIterator<Item = &'a Member>) -> BTreeSet<Kind> {
     members
         .into_iter()
-        .filter_map(|member| member.rendered.as_ref())
+        .filter_map(|member| member.rendered.as_deref())
         .flat_map(|rendered| &rendered.release.objects)
         .map(Object::kind)
         .collect()

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::args::{Format, Shared};
 use super::inspect::load;
+use super::shared::{Format, Shared};
 use super::{Answer, print, show, tell};
 use crate::model::record::State;
 use crate::reconcile::Reconciler;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Result, anyhow, bail};
 use rayon::prelude::*;
 
-use super::args::{Format, Shared};
 use super::inspect::{load, member, selected, tell_errors};
+use super::shared::{Format, Shared};
 use super::{Answer, print, show, tell};
 use crate::backend::Fleet;
 use crate::diagnostic::{Span, suggestion};
@@ -45,7 +45,7 @@ fn explain_cluster(
     let member = member(fleet, name)?;
     let has_errors = tell_errors(&fleet.problems([member]), snapshot);
     // A spec that merges but does not render is when an explanation is needed most.
-    let Some(cluster) = member.rendered.as_ref().map(|rendered| &rendered.cluster).or(member.entry.cluster.as_ref())
+    let Some(cluster) = member.rendered.as_deref().map(|rendered| &rendered.cluster).or(member.entry.cluster.as_ref())
     else {
         return Ok(Answer::No);
     };

@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value as Json, json};
 
-use super::args::{Format, ImportArgs, Shared};
+use super::args::ImportArgs;
 use super::inspect::tell_errors;
+use super::shared::{Format, Shared};
 use super::{Answer, files, print, show, tell};
 use crate::backend;
 use crate::diagnostic::{Diagnostic, Problems};

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 
-use super::args::{Format, Shared};
+use super::shared::{Format, Shared};
 use super::{Answer, print, show, tell};
 use crate::backend::{Fleet, Member};
 use crate::diagnostic::{Problems, suggestion};

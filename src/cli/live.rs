@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 
-use super::args::{Format, Shared};
 use super::inspect::{problems_text, tell_errors};
+use super::shared::{Format, Shared};
 use super::{Answer, print, show, tell};
 use crate::backend::Fleet;
 use crate::daemon::{Daemon, shutdown};
@@ -14,10 +14,14 @@ use crate::kube::{self, Lease, Patience, RecordStore};
 use crate::plan::{Hold, Outcome};
 use crate::reconcile::{Mode, Progress, Reconciler};
 use crate::report;
+use crate::source::{Snapshot, Untrusted};
 
 pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
     let (format, selector, source) = (shared.format(&[Format::Json])?, shared.selector()?, shared.source()?);
     let snapshot = tokio::task::block_in_place(|| source.snapshot(shared.rev.as_deref()))?;
+    if !is_trusted(shared, &snapshot)? {
+        return Ok(Answer::No);
+    }
     let report_json = |outcomes: &[Outcome], problems: &Problems| {
         print(&report::json(&report::apply::json(snapshot.revision.id(), outcomes, problems, dry_run)))
     };
@@ -32,7 +36,8 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
     tell_errors(&problems, &snapshot);
 
     let api = shared.api().await?;
-    let reconciler = Reconciler::new(&api, &shared.system_namespace, selector.clone(), None);
+    let reconciler =
+        Reconciler::new(&api, &shared.system_namespace, selector.clone(), None).with_secrets(shared.secret_options());
     let outcomes = if dry_run {
         reconciler.pass(&fleet, Mode::DryRun).await?
     } else {
@@ -65,10 +70,23 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
     Ok(outcomes.iter().map(answer).fold(Answer::no_if(problems.has_errors()), Answer::max))
 }
 
+/// Tells why not, if it is not.
+pub fn is_trusted(shared: &Shared, snapshot: &Snapshot) -> Result<bool> {
+    match shared.trust().check(snapshot) {
+        Err(error) if error.is::<Untrusted>() => {
+            tell(&format!("error: {error}\n"));
+            Ok(false)
+        }
+        result => result.map(|()| true),
+    }
+}
+
 fn answer(outcome: &Outcome) -> Answer {
     match (&outcome.failure, &outcome.hold) {
         (Some(failure), _) if failure.is_refusal => Answer::No,
-        (Some(_), _) | (_, Some(Hold::Unobservable(_))) => Answer::Incomplete,
+        (Some(_), _) | (_, Some(Hold::Unobservable(_) | Hold::SecretUnavailable { is_outage: true, .. })) => {
+            Answer::Incomplete
+        }
         (None, hold) => Answer::no_if(hold.as_ref().is_some_and(Hold::needs_a_person)),
     }
 }
@@ -76,7 +94,20 @@ fn answer(outcome: &Outcome) -> Answer {
 pub async fn run(shared: &Shared, interval: Duration, read_only: bool) -> Result<Answer> {
     let (source, selector) = (shared.source()?, shared.selector()?);
     let (api, namespace) = (shared.api().await?, shared.system_namespace.clone());
-    Daemon { api, namespace, source, rev: shared.rev.clone(), selector, interval, read_only }.run().await?;
+    let secrets = crate::secret::Options { max_age: interval, ..shared.secret_options() };
+    Daemon {
+        api,
+        namespace,
+        source,
+        trust: shared.trust(),
+        secrets,
+        rev: shared.rev.clone(),
+        selector,
+        interval,
+        read_only,
+    }
+    .run()
+    .await?;
     Ok(Answer::Fine)
 }
 

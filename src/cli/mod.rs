@@ -14,14 +14,18 @@ mod preview;
 mod render;
 mod sandbox;
 mod scaffold;
+mod secret;
+mod shared;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 
-use args::{Cli, Command, CrdsCommand};
+use args::{Cli, Command, CrdsCommand, SecretCommand};
 
 /// A command that could not do its job returns an error instead, and exits with 2.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,12 +46,13 @@ pub fn run() -> ExitCode {
     let cli = Cli::parse();
     let filter = tracing_subscriber::EnvFilter::try_from_env("VARVE_LOG").unwrap_or_else(|_| "varve=info".into());
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)
         .with_ansi(colour)
-        .with_target(false)
-        .init();
+        .with_target(false);
+    // Libraries log what servers answer, secrets included, so no setting lets them through.
+    log.finish().with(filter_fn(|event| event.target().starts_with("varve"))).init();
     match dispatch(cli) {
         Ok(answer) => ExitCode::from(answer as u8),
         Err(error) => {
@@ -66,6 +71,9 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
         Command::List { columns } => inspect::list(&shared, columns),
         Command::Render(args) => render::render(&shared, &args),
         Command::Template(command) => scaffold::template(&shared, command),
+        Command::Secret(SecretCommand::Encrypt { out }) => secret::encrypt(&shared, out.as_deref()),
+        Command::Secret(SecretCommand::Rekey) => secret::rekey(&shared),
+        Command::Secret(SecretCommand::Check) => block_on(secret::check(&shared)),
         Command::Schemas { out } => scaffold::schemas(&out),
         Command::Drift => block_on(drift::drift(&shared)),
         Command::Import(args) => block_on(import::import(&shared, &args)),

@@ -2,15 +2,15 @@
 
 use anyhow::{Context, Result};
 
-use super::args::{Format, PreviewArgs, Shared};
+use super::args::PreviewArgs;
+use super::shared::{Format, Shared};
 use super::{Answer, crds, print, show, tell};
-use crate::backend::Fleet;
 use crate::forge::{Given, Request};
 use crate::model::digest;
-use crate::plan::{Commit, Preview, wants_older};
+use crate::plan::{Commit, Preview, wants_history};
 use crate::report::{self, preview::Report};
 
-/// How far back to look for a commit that the daemon could release, when the base is not one.
+/// How many commits to replay, to find what the daemon has released.
 const MAX_HISTORY: usize = 10;
 
 pub fn preview(shared: &Shared, args: &PreviewArgs) -> Result<Answer> {
@@ -25,11 +25,12 @@ pub fn preview(shared: &Shared, args: &PreviewArgs) -> Result<Answer> {
     let request = args.comment.then(|| Request::find(given, |name| std::env::var(name).ok())).transpose()?;
     let snapshot = source.snapshot(shared.rev.as_deref())?;
     let base = source.merge_base(&args.base, &snapshot)?;
-    let (base, head) = rayon::join(|| Commit::render(base), || Fleet::render(&snapshot));
+    let base = Commit::render(base);
+    let head = base.render_next(&snapshot);
+    let depth = if head.as_ref().is_ok_and(|head| wants_history(&base, head)) { MAX_HISTORY } else { 1 };
     let mut history = vec![base];
-    while history.len() < MAX_HISTORY && head.as_ref().is_ok_and(|head| wants_older(&history, head)) {
-        let Some(parent) = history.last().and_then(|commit| commit.snapshot.parent()) else { break };
-        history.push(Commit::render(parent));
+    while let Some(parent) = history.last().filter(|_| history.len() < depth).and_then(Commit::parent) {
+        history.push(parent);
     }
     let preview = match &head {
         Ok(head) => {

@@ -8,8 +8,9 @@ use anyhow::{Result, bail};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::args::{Format, RenderArgs, Shared};
+use super::args::RenderArgs;
 use super::inspect::{load, member, selected, tell_errors};
+use super::shared::{Format, Shared};
 use super::{Answer, files, print, tell};
 use crate::backend::Rendered;
 use crate::model::Object;
@@ -40,7 +41,7 @@ pub fn render(shared: &Shared, args: &RenderArgs) -> Result<Answer> {
         return Ok(Answer::No);
     }
     let clusters: BTreeMap<&str, &Rendered> =
-        members.iter().filter_map(|member| Some((member.name(), member.rendered.as_ref()?))).collect();
+        members.iter().filter_map(|member| Some((member.name(), member.rendered.as_deref()?))).collect();
     if let Some(out) = &args.out {
         clusters.par_iter().try_for_each(|(name, rendered)| write_folder(&out.join(name), rendered, args.spec))?;
         tell(&format!("wrote {} to {}\n", report::count(clusters.len(), "cluster"), out.display()));

@@ -6,9 +6,10 @@ use anyhow::{Result, bail};
 use include_dir::{Dir, include_dir};
 use serde_json::json;
 
-use super::args::{Format, Shared, TemplateCommand};
+use super::args::TemplateCommand;
 use super::files::{self, NewFiles};
 use super::inspect::tell_errors;
+use super::shared::{Format, Shared};
 use super::{Answer, print, tell};
 use crate::diagnostic::{Span, suggestion};
 use crate::inventory::{Files, schema};

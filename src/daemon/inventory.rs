@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::retry_delay;
 use crate::backend::Fleet;
 use crate::diagnostic::Problems;
-use crate::source::{Revision, Source};
+use crate::source::{Revision, Source, Trust, Untrusted};
 
 /// A checkout or an editor writes several files, and the state in between is nobody's intent.
 const QUIET: Duration = Duration::from_millis(200);
@@ -24,11 +24,11 @@ pub struct Latest {
 }
 
 pub enum Trouble {
-    Fetch(String),
+    Unread(anyhow::Error),
     Unusable(Revision, Problems),
 }
 
-pub fn follow(source: Source, rev: Option<String>, interval: Duration) -> watch::Receiver<Latest> {
+pub fn follow(source: Source, trust: Trust, rev: Option<String>, interval: Duration) -> watch::Receiver<Latest> {
     let (publish, latest) = watch::channel(Latest::default());
     std::thread::spawn(move || {
         let (touch, touched) = mpsc::channel();
@@ -40,7 +40,7 @@ pub fn follow(source: Source, rev: Option<String>, interval: Duration) -> watch:
         let (mut read, mut said, mut failures) = (None, Vec::new(), 0);
         while !publish.is_closed() {
             let mut wait = interval;
-            match source.snapshot(rev.as_deref()) {
+            match source.snapshot(rev.as_deref()).and_then(|snapshot| trust.check(&snapshot).map(|()| snapshot)) {
                 Ok(snapshot)
                     if failures == 0
                         && snapshot.revision != Revision::WorkTree
@@ -64,10 +64,11 @@ pub fn follow(source: Source, rev: Option<String>, interval: Duration) -> watch:
                     (read, said, failures) = (Some(snapshot.revision), errors, 0);
                 }
                 Err(error) => {
-                    wait = retry_delay(failures, interval);
+                    // The remote is fine, and its next commit should not have to wait.
+                    wait = if error.is::<Untrusted>() { interval } else { retry_delay(failures, interval) };
                     failures += 1;
                     tracing::error!("{error:#}; trying again in {wait:?}");
-                    publish.send_modify(|latest| latest.trouble = Some(Arc::new(Trouble::Fetch(format!("{error:#}")))));
+                    publish.send_modify(|latest| latest.trouble = Some(Arc::new(Trouble::Unread(error))));
                 }
             }
             if touched.recv_timeout(wait).is_ok() {

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use crate::kube::{self, Api, ApiError, Lease, Patience};
 use crate::model::Selector;
 use crate::reconcile::{Mode, Progress, Reconciler};
-use crate::source::Source;
+use crate::source::{Source, Trust};
 use inventory::{Latest, Trouble};
 
 /// Changes come in bursts, and one pass serves a whole burst.
@@ -22,6 +22,8 @@ pub struct Daemon {
     pub api: Api,
     pub namespace: String,
     pub source: Source,
+    pub trust: Trust,
+    pub secrets: crate::secret::Options,
     pub rev: Option<String>,
     pub selector: Selector,
     pub interval: Duration,
@@ -54,18 +56,18 @@ pub fn shutdown() -> Result<impl Future<Output = ()>> {
 impl Daemon {
     pub async fn run(self) -> Result<()> {
         let mut stop = std::pin::pin!(shutdown()?);
-        let Self { api, namespace, source, rev, selector, interval, read_only } = self;
+        let Self { api, namespace, source, trust, secrets, rev, selector, interval, read_only } = self;
         if !read_only {
             kube::install(&api, &namespace).await?;
         }
         let changed = Arc::new(Notify::new());
-        let reconciler = Reconciler::new(&api, &namespace, selector, Some(changed.clone()));
+        let reconciler = Reconciler::new(&api, &namespace, selector, Some(changed.clone())).with_secrets(secrets);
         let origin = source.describe();
         tracing::info!(source = origin, read_only, "started");
         let mut passes = Passes {
             reconciler,
             origin,
-            latest: inventory::follow(source, rev, interval),
+            latest: inventory::follow(source, trust, rev, interval),
             changed,
             interval,
             log: log::Log::default(),
@@ -146,7 +148,7 @@ impl Passes {
             self.log.outcomes(fleet.revision.id(), &outcomes);
         }
         let progress = match (latest.trouble.as_deref(), &latest.fleet) {
-            (Some(Trouble::Fetch(why)), _) => Some(Progress::FetchFailed(why)),
+            (Some(Trouble::Unread(error)), _) => Some(Progress::Unread(error)),
             (Some(Trouble::Unusable(revision, problems)), _) => Some(Progress::Unusable(revision, problems)),
             (None, fleet) => fleet.as_ref().map(|fleet| Progress::Passed(fleet, &outcomes)),
         };

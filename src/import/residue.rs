@@ -48,7 +48,7 @@ fn rendered<'a>(name: &str, fleet: &'a Fleet) -> Result<&'a Rendered, String> {
     let member = fleet.get(name).ok_or("its name cannot be a file's")?;
     let error =
         || member.entry.diagnostics.iter().find(|diagnostic| diagnostic.is_error()).map(|error| error.message.clone());
-    member.rendered.as_ref().ok_or_else(|| format!("its spec would be invalid: {}", error().unwrap_or_default()))
+    member.rendered.as_deref().ok_or_else(|| format!("its spec would be invalid: {}", error().unwrap_or_default()))
 }
 
 /// Each counterpart's object, when the spec stands alone with just the inventory's templates.

@@ -19,6 +19,7 @@ use crate::model::{Attributes, Scope};
 use crate::yaml::{Map, Node, Value};
 
 /// A cluster file, valid or not.
+#[derive(Clone)]
 pub struct Entry {
     pub name: String,
     pub name_at: Span,
@@ -32,6 +33,7 @@ pub struct Entry {
     pub cluster: Option<Cluster>,
 }
 
+#[derive(Clone)]
 pub struct Cluster {
     pub spec: Spec,
     /// The spec with every value's origin. Each scope holds its effective settings.

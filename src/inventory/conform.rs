@@ -6,7 +6,7 @@ use crate::model::format::canonical;
 use crate::yaml::{Key, Map, Node, Value};
 
 /// Keys that the inventory format defines and this version cannot honour. Ignoring one would be unsafe.
-const UNSUPPORTED: [&str; 4] = ["maintenance", "secrets", "rollout", "backups"];
+const UNSUPPORTED: [&str; 3] = ["maintenance", "rollout", "backups"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Completeness {

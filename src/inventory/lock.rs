@@ -56,14 +56,38 @@ impl Lock {
         None
     }
 
-    /// The path that this lock pins in a scope's view, if it bears on that scope.
-    fn keys_in(&self, chain: &Chain) -> Option<Vec<&str>> {
+    /// The paths that this lock pins in a scope's view. `frozen` is the merge up to the locking layer.
+    fn paths_in(&self, chain: &Chain, frozen: &Expr, resolver: &mut Resolver) -> Vec<Path> {
         let keys = self.path.keys();
-        let (scope, rest) = Scope::split(&keys);
-        if Scope::is_section(rest) {
-            return chain.0.contains(&scope).then(|| rest.to_vec());
+        match (Scope::split(&keys), chain.scope()) {
+            ((scope, rest), _) if Scope::is_section(rest) => {
+                Vec::from_iter(chain.0.contains(&scope).then(|| Path::of(rest)))
+            }
+            // An autoscaler would make the number meaningless.
+            ((Scope::Pool(name), ["replicas"]), Scope::Cluster) => {
+                vec![self.path.clone(), Path::of(&["pools", &name, "autoscale"])]
+            }
+            (_, Scope::Cluster) => vec![self.path.clone()],
+            // A whole scope is locked, so narrower ones cannot undo what it sets.
+            _ => {
+                let mut paths = Vec::new();
+                for scope in chain.0.iter().filter(|scope| scope.keys().starts_with(&keys)) {
+                    for section in Scope::SECTIONS {
+                        let set = resolver.dig(frozen, &[scope.keys(), vec![section]].concat());
+                        set.iter().for_each(|set| settings_in(set.node(), Path::of(&[section]), &mut paths));
+                    }
+                }
+                paths
+            }
         }
-        (*chain.scope() == Scope::Cluster).then_some(keys)
+    }
+}
+
+fn settings_in(node: &Node, path: Path, found: &mut Vec<Path>) {
+    let is_whole = matches!(path.keys()[..], ["talos", "patches", _]) || node.entries().any(|it| it.0.starts_with('$'));
+    match node.as_map().filter(|_| !is_whole) {
+        Some(map) => map.iter().for_each(|(key, child)| settings_in(child, path.key(key), found)),
+        None => found.push(path),
     }
 }
 
@@ -102,9 +126,14 @@ impl<'a> Locks<'a> {
     pub fn enforce(&self, chain: &Chain, mut view: Expr, errors: &mut Vec<Diagnostic>) -> Expr {
         // Errors in references are reported when the final value is resolved.
         let resolver = &mut Resolver::new(&view);
+        let mut pinned = Vec::new();
+        for binding in &self.0 {
+            let paths = binding.lock.paths_in(chain, &binding.frozen, resolver);
+            pinned.extend(paths.into_iter().map(|path| (binding, path)));
+        }
         let mut pins: Vec<(Vec<&str>, Option<Expr>)> = Vec::new();
-        for Binding { lock, frozen, challengers } in &self.0 {
-            let Some(keys) = lock.keys_in(chain) else { continue };
+        for (Binding { lock, frozen, challengers }, path) in &pinned {
+            let keys = path.keys();
             // An earlier lock also binds the layer that holds this one.
             let value_in = |root: &Expr, resolver: &mut Resolver| {
                 let view =
@@ -171,7 +200,7 @@ fn rival(
 fn contradiction(lock: &Lock, kept: Option<&Expr>, rival: &Node) -> Diagnostic {
     let mut at = None;
     rival.each_leaf(&mut Path::default(), &mut |path, leaf| {
-        if !kept.and_then(|kept| kept.node().find(path)).is_some_and(|same| same.at() == leaf.at()) {
+        if kept.and_then(|kept| kept.node().find(path)).is_none_or(|same| same.at() != leaf.at()) {
             at.get_or_insert(leaf.at());
         }
     });

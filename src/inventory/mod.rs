@@ -33,7 +33,7 @@ pub use conform::{Completeness, conform};
 pub use files::{Files, is_yaml};
 pub use shape::Shape;
 
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::{Diagnostic, Span, has_errors};
 use crate::source::{Snapshot, Unreadable};
 
 pub struct Inventory<'a> {
@@ -48,11 +48,20 @@ pub struct Inventory<'a> {
 impl<'a> Inventory<'a> {
     /// Fails only when `varve.yaml` does. Any other broken file is an error of the clusters that read it.
     pub fn load(snapshot: &'a Snapshot) -> Result<Self, Vec<Diagnostic>> {
+        Self::load_with(snapshot, |_| None)
+    }
+
+    /// `known` gives the entry of a cluster file that need not be read again.
+    pub fn load_with(
+        snapshot: &'a Snapshot,
+        known: impl Fn(&str) -> Option<Entry> + Sync,
+    ) -> Result<Self, Vec<Diagnostic>> {
         let files = Files::new(snapshot);
         let settings = Settings::load(&files)?;
         let (paths, unreadable) = snapshot.list("clusters");
         let cluster_files = paths.par_iter().filter(|path| is_yaml(path));
-        let mut entries: Vec<Entry> = cluster_files.map(|path| Entry::load(&files, &settings, path)).collect();
+        let mut entries: Vec<Entry> =
+            cluster_files.map(|path| known(path).unwrap_or_else(|| Entry::load(&files, &settings, path))).collect();
         entries.sort_by(|a, b| (&a.name, &a.file).cmp(&(&b.name, &b.file)));
         for namesakes in entries.chunk_by_mut(|a, b| a.name == b.name).filter(|namesakes| namesakes.len() > 1) {
             let error =
@@ -75,7 +84,7 @@ impl<'a> Inventory<'a> {
     pub fn check_unused_files(&self) -> Vec<Diagnostic> {
         let read: BTreeSet<&str> = self.entries.iter().flat_map(|entry| &entry.reads).map(|file| &**file).collect();
         // A cluster file that cannot be read may be the one that uses a layer.
-        let all_known = self.unreadable.is_empty() && self.entries.iter().all(|entry| entry.cluster.is_some());
+        let all_known = self.unreadable.is_empty() && self.entries.iter().all(|entry| !has_errors(&entry.diagnostics));
         let mut found = Vec::new();
         let mut layers = BTreeMap::new();
         for path in self.settings.layer_files(self.files.snapshot).iter().filter(|path| !read.contains(path.as_str())) {

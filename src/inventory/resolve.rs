@@ -4,6 +4,7 @@ use super::expr::{Expr, Form};
 use super::merge::merge;
 use super::reference::Part;
 use crate::diagnostic::Diagnostic;
+use crate::model::placeholder::placeholder;
 use crate::yaml::{Node, Path, Step, Value};
 
 const MAX_CHAIN: usize = 32;
@@ -160,6 +161,16 @@ impl Resolver {
                 Some(next) => here = next,
                 None => return self.undefined(reference, path, position, here.node()),
             }
+        }
+        if let [Step::Key(section), Step::Key(name)] = &path.0[..]
+            && &**section == "secrets"
+        {
+            let declaration = self.resolve(&here);
+            let text = placeholder(name, declaration.get("revision").and_then(Node::text).unwrap_or("1"));
+            return Some(Expr::new(
+                Form::Plain,
+                Node::string(&text, declaration.at().clone()).with_history(|history| history.via.push(declaration)),
+            ));
         }
         // An error that is already reported needs no second one.
         (!here.node().history().unresolved || !here.is_settled()).then_some(here)

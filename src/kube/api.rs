@@ -29,6 +29,17 @@ pub enum ApiError {
 }
 
 impl ApiError {
+    /// The server's messages echo values, so one about an object with a secret in it is never passed on.
+    pub fn withheld(self) -> Self {
+        let Self::Refused { code, .. } = self else { return self };
+        Self::Refused {
+            code,
+            message: format!(
+                "the API server refused it with status {code}; its message is withheld, as it may hold a secret"
+            ),
+        }
+    }
+
     pub fn is(&self, wanted: u16) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == wanted)
     }
@@ -223,16 +234,8 @@ impl Api {
         let name = if method == Method::POST { String::new() } else { format!("/{}", id.name) };
         let dry_run = if self.dry_run { "&dryRun=All" } else { "" };
         let path = format!("{collection}{name}{suffix}?fieldValidation=Strict&{query}{dry_run}");
-        match self.send(method, &path, Some(payload)).await {
-            // The server's messages echo values.
-            Err(ApiError::Refused { code, .. }) if id.is_secret() => Err(ApiError::Refused {
-                code,
-                message: format!(
-                    "the API server refused it with status {code}; its message is withheld, as it may hold the Secret's values"
-                ),
-            }),
-            result => result.map(LiveObject::from),
-        }
+        let result = self.send(method, &path, Some(payload)).await.map(LiveObject::from);
+        result.map_err(|error| if id.is_secret() { error.withheld() } else { error })
     }
 
     pub async fn create(&self, object: &Json) -> Result<LiveObject, ApiError> {

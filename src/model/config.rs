@@ -22,6 +22,8 @@ pub struct Config {
     #[serde(default)]
     #[schemars(extend("propertyNames" = {"format": "minor-version"}))]
     pub compatibility: BTreeMap<Minor, Support>,
+    #[serde(default)]
+    pub secrets: super::secret::Policy,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -34,7 +34,7 @@ impl fmt::Display for Impact {
 }
 
 /// One impact on the machines of one scope.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Effect {
     pub scope: super::Scope,
     pub impact: Impact,

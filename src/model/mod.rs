@@ -2,7 +2,9 @@
 
 pub mod config;
 pub mod format;
+pub mod placeholder;
 pub mod record;
+pub mod secret;
 pub mod spec;
 
 mod endpoint;

@@ -68,6 +68,10 @@ impl ObjectId {
         kinds.iter().any(|kind| self.kind.ends_with(kind))
     }
 
+    pub fn configures_machines(&self) -> bool {
+        self.is_template() || self.is_anchor() || self.holds_machines() || self.kind == "HardeningProfile"
+    }
+
     pub fn is_never_pruned(&self) -> bool {
         self.is_anchor() || self.is_namespace() || self.is_crd() || self.is_secret() || self.kind.ends_with("Identity")
     }

@@ -20,6 +20,9 @@ pub struct Facts {
     pub endpoint: Option<Endpoint>,
     pub kubernetes: Version,
     pub groups: BTreeMap<Scope, Group>,
+    /// For each secret in use, a hash of where it is and of its ciphertext, never of its value.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, String>,
 }
 
 /// The machines of one scope.

@@ -53,6 +53,10 @@ pub struct Spec {
     pub nodes: BTreeMap<String, NamedNode>,
     pub hardening: Option<Hardening>,
     pub seam: Option<Seam>,
+    /// Values that are read as `${secrets.NAME}`, and filled in only when written.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"format": "label-value"}))]
+    pub secrets: BTreeMap<String, super::secret::Declaration>,
     #[serde(default)]
     pub drift: Drift,
     /// Leave the cluster alone: no change is released and no drift healed.
@@ -319,6 +323,20 @@ pub struct Seam {
     /// How long before its certificates expire Seam rotates them.
     #[schemars(range(min = 1, max = 3650))]
     pub pki_rotation_threshold_days: Option<u32>,
+    /// For an import, usually `${secrets.NAME}`. Left out, its Secret is taken to be provided elsewhere.
+    pub talosconfig: Option<String>,
+    /// The credentials for backups. Seam has one set, so all clusters that give them must agree.
+    pub s3: Option<S3>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct S3 {
+    #[serde(rename = "accessKeyID")]
+    pub access_key_id: String,
+    pub secret_access_key: String,
+    pub region: String,
+    pub endpoint: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

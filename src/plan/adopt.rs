@@ -41,6 +41,11 @@ fn is_tool(manager: &str) -> bool {
     TOOLS.iter().any(|(prefix, _)| manager.starts_with(prefix))
 }
 
+/// A field that only the old tool asked for, which adopting removes.
+pub(super) fn is_leftover(finding: &Finding) -> bool {
+    !finding.healable && finding.manager.as_deref().is_some_and(is_tool)
+}
+
 pub struct Adoption {
     pub name: String,
     /// Covers what is rendered and how live differs from it, so a request cannot outlive either.
@@ -68,7 +73,7 @@ impl Planner<'_> {
             refusals: Vec::new(),
             warnings: Vec::new(),
         };
-        let (mut as_live, mut uids) = (Release { objects: Vec::new(), ..release.clone() }, Vec::new());
+        let mut uids = Vec::new();
         for object in &release.objects {
             let id = object.id();
             let Some(found) = live.find(object) else {
@@ -83,12 +88,7 @@ impl Planner<'_> {
                 continue;
             }
             let mut changes = compare(object, Some(found), &Rules { backend, ignore: &policy.ignore, applied: false });
-            changes.retain(|finding| finding.healable || finding.manager.as_deref().is_some_and(is_tool));
-            let mut manifest = object.manifest().clone();
-            if changes.iter().any(|finding| finding.path.keys().first() == Some(&"spec")) {
-                manifest["spec"] = found["spec"].clone();
-            }
-            as_live.objects.push(manifest.into());
+            changes.retain(|finding| finding.healable || is_leftover(finding));
             plan.refusals.extend(changes.iter().find_map(|finding| cannot_change(rendered, finding)));
             plan.refusals.extend(found.is_terminating().then(|| format!("{id} is being deleted")));
             plan.warnings.extend(still_managed(found));
@@ -100,11 +100,7 @@ impl Planner<'_> {
             plan.objects.push((Action::Adopt, id.clone()));
             uids.push(found.uid());
         }
-        let absent = release.objects.iter().filter(|object| {
-            live.find(object).is_some() && as_live.objects.iter().all(|other| other.id() != object.id())
-        });
-        as_live.objects.extend(absent.cloned().collect::<Vec<_>>());
-        plan.effects = backend.effects(&as_live, release);
+        plan.effects = it.effects_on_live(it.change.as_ref().map_or(release, |change| &change.release), live, |_| true);
         for effect in plan.effects.iter().filter(|effect| effect.impact.is_disruptive()) {
             plan.refusals.push(format!("its impact on {} would be `{}`", effect.scope, effect.impact));
         }
@@ -159,10 +155,21 @@ fn still_managed(object: &LiveObject) -> Vec<String> {
 /// entry fixes that. What only the tool asked for is removed; defaults that it happened to own stay.
 pub fn takeover(object: &Object, live: &LiveObject, release: &Release, ignore: &[Ignore]) -> Option<Json> {
     let rules = Rules { backend: backend::of(release.facts.backend), ignore, applied: false };
-    let leftovers = compare(object, Some(live), &rules)
-        .into_iter()
-        .filter(|finding| !finding.healable && finding.manager.as_deref().is_some_and(is_tool));
+    let leftovers = compare(object, Some(live), &rules).into_iter().filter(is_leftover);
     let mut paths: Vec<Path> = leftovers.map(|finding| finding.path).collect();
+    // A CRD may refuse the empty map that removing its fields one by one would leave.
+    let all = paths.clone();
+    for path in &mut paths {
+        while let Some(parent) = path.0.split_last().map(|(_, parent)| Path(parent.to_vec())) {
+            let fields = live.pointer(&parent.pointer()).and_then(Json::as_object);
+            let goes = |key: &String| parent.key(key) == *path || all.contains(&parent.key(key));
+            if object.manifest().pointer(&parent.pointer()).is_some() || !fields.is_some_and(|it| it.keys().all(goes)) {
+                break;
+            }
+            *path = parent;
+        }
+    }
+    paths.dedup();
     // On a Secret, this annotation holds the old values in plain text.
     paths.extend(
         live["metadata"]["annotations"].get(LAST_APPLIED).map(|_| Path::of(&["metadata", "annotations", LAST_APPLIED])),

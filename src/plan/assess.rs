@@ -11,7 +11,7 @@ use crate::backend::{self, Fleet, Member, Rendered};
 use crate::diagnostic::Diagnostic;
 use crate::model::record::{ClusterRecord, Records, State};
 use crate::model::spec::Drift;
-use crate::model::{CLUSTER_LABEL, Facts, Kind, Listing, Live, LiveObject, Object, ObjectId, Release, Selector, Size};
+use crate::model::{CLUSTER_LABEL, Facts, Kind, Listing, Live, LiveObject, Object, ObjectId, Release, Selector};
 use crate::yaml::Path;
 
 /// Every kind that planning for the selected clusters looks at.
@@ -19,7 +19,7 @@ pub fn kinds_to_observe(fleet: &Fleet, records: &Records, selector: &Selector) -
     let planner = Planner::new(fleet, records);
     let mut kinds = BTreeSet::new();
     for name in planner.selected(selector) {
-        let rendered = fleet.get(name).and_then(|member| member.rendered.as_ref());
+        let rendered = fleet.get(name).and_then(|member| member.rendered.as_deref());
         kinds.extend(rendered.iter().flat_map(|rendered| &rendered.release.objects).map(Object::kind));
         kinds.extend(planner.record(name).iter().flat_map(|record| &record.owned).map(|owned| owned.kind()));
     }
@@ -110,6 +110,9 @@ impl<'a> Planner<'a> {
         if !matches!(it.hold, Some(Hold::Unobservable(_) | Hold::Orphaned)) {
             it.compare(live);
         }
+        if it.hold.is_none() {
+            it.hold = it.judge_against_live(live).map(|refusal| Hold::Refused(vec![refusal]));
+        }
         it
     }
 
@@ -193,9 +196,9 @@ impl<'a> Planner<'a> {
                 found.push(Diagnostic::error(at, format!("{} belongs to cluster `{other}`", object.id())));
             }
             let scope = object.scope();
-            let was_autoscaled = old
-                .and_then(|old| old.facts.groups.get(&scope))
-                .is_some_and(|group| matches!(group.size, Some(Size::Autoscaled(_))));
+            let mut before = old.into_iter().flat_map(Release::all_objects).filter(|before| before.id() == object.id());
+            let was_autoscaled =
+                object.id().holds_machines() && before.any(|before| before.manifest()["spec"]["replicas"].is_null());
             let sizes = object.manifest()["spec"]["replicas"]
                 .as_u64()
                 .zip(live.find(object).and_then(|found| found["spec"]["replicas"].as_u64()));
@@ -236,7 +239,7 @@ fn without_deleted(release: &Release, live: &Live) -> Release {
 
 impl<'a> Assessment<'a> {
     pub fn rendered(&self) -> Option<&'a Rendered> {
-        self.member?.rendered.as_ref()
+        self.member?.rendered.as_deref()
     }
 
     /// From git, or while its file is broken, as it was last released.
@@ -274,7 +277,7 @@ impl<'a> Assessment<'a> {
             }
         }
         if !is_unfinished {
-            findings.extend(self.running_versions(release, live));
+            findings.extend(self.running_differences(release, live));
         }
         (self.findings, self.unchecked, self.is_unfinished) = (findings, unchecked, is_unfinished);
     }
@@ -291,28 +294,28 @@ impl<'a> Assessment<'a> {
         finding
     }
 
-    /// A cluster that is still rolling out is on its way, not drifted.
-    fn running_versions(&self, release: &Release, live: &Live) -> Vec<Finding> {
-        let backend = backend::of(release.facts.backend);
-        let Some(root) = backend::root(release)
-            .filter(|_| !matches!(backend.health(release, live), backend::Health::Progressing(_)))
-        else {
-            return Vec::new();
-        };
-        let running = backend.running(release, live);
-        let talos = release.facts.groups.values().find(|group| !group.kept).map(|group| &group.talos);
-        let pairs =
-            [("talos", talos, running.talos), ("kubernetes", Some(&release.facts.kubernetes), running.kubernetes)];
+    fn running_differences(&self, release: &Release, live: &Live) -> Vec<Finding> {
+        let (backend, facts) = (backend::of(release.facts.backend), &release.facts);
+        let Some(root) = backend::root(release) else { return Vec::new() };
+        let mut running = backend.running(release, live);
+        // A cluster that is still rolling out is on its way, not drifted.
+        if matches!(backend.health(release, live), backend::Health::Progressing(_)) {
+            (running.talos, running.kubernetes) = (None, None);
+        }
+        let talos = facts.groups.values().find(|group| !group.kept).map(|group| &group.talos);
+        let pairs = [
+            ("talos", ["talos", "version"], json!(talos), json!(running.talos)),
+            ("kubernetes", ["kubernetes", "version"], json!(facts.kubernetes), json!(running.kubernetes)),
+            ("endpoint", ["network", "endpoint"], json!(facts.endpoint), json!(running.endpoint)),
+        ];
         let ignored: Vec<Path> = Rules::ignored(&self.drift_policy().ignore, &root.id().kind).collect();
-        let differing = pairs.into_iter().filter_map(|(component, wanted, running)| {
-            let (wanted, running) = wanted.zip(running).filter(|(wanted, running)| *wanted != running)?;
-            let mut finding =
-                Finding::new(root.id(), Path::of(&["running", component]), json!(wanted), json!(running), false);
-            let setting = self.rendered().and_then(|rendered| rendered.cluster.tree.dig(&[component, "version"]));
-            finding.source = setting.filter(|node| node.to_json() == finding.desired).map(|node| node.at().clone());
-            Some(finding)
+        let differing = pairs.into_iter().filter(|(.., wanted, is)| wanted != is && !wanted.is_null() && !is.is_null());
+        let findings = differing.map(|(name, keys, wanted, running)| {
+            let setting = self.rendered().and_then(|rendered| rendered.cluster.tree.dig(&keys));
+            let source = setting.filter(|node| node.to_json() == wanted).map(|node| node.at().clone());
+            Finding { source, ..Finding::new(root.id(), Path::of(&["running", name]), wanted, running, false) }
         });
-        differing.filter(|finding| !ignored.iter().any(|path| finding.path.starts_with(path))).collect()
+        findings.filter(|finding| !ignored.iter().any(|path| finding.path.starts_with(path))).collect()
     }
 
     pub fn state(&self) -> State {
@@ -322,7 +325,8 @@ impl<'a> Assessment<'a> {
             Some(Hold::Missing(_)) => State::Missing,
             Some(Hold::Unmanaged(_)) => State::Unmanaged,
             _ if !self.findings.is_empty() => State::Drifted,
-            Some(Hold::Invalid(_)) => State::Unknown,
+            Some(Hold::Invalid(_) | Hold::SecretUnavailable { .. }) => State::Unknown,
+            Some(Hold::Terminating(_) | Hold::SecretChanged { .. }) => State::Pending,
             _ if self.change.is_some() || self.is_unfinished => State::Pending,
             _ => State::InSync,
         }

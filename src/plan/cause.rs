@@ -18,7 +18,7 @@ pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
         let keys = value.path.keys();
         let (scope, rest) = Scope::split(&keys);
         let is_used = match rest {
-            ["vars" | "locked" | "drift" | "paused", ..] => false,
+            ["vars" | "secrets" | "locked" | "drift" | "paused", ..] => false,
             ["machine", "images", version, ..] if spec.talos_in(&scope).version.to_string() != *version => false,
             ["infrastructure", ..] if scope == Scope::Cluster => true,
             ["talos", "version"] if scope == Scope::Cluster && spec.backend.has_named_nodes() => true,

@@ -132,8 +132,8 @@ fn kept_warning(object: &Object, rendered: &Rendered) -> Diagnostic {
         )
         .help(format!("once it is out of service, delete its {}", object.id().kind)),
         _ => Diagnostic::warning(
-            place("objects", ""),
-            format!("a {} is no longer rendered, and varve never deletes one", object.id().kind),
+            tree.nearest(&["name"]).at(),
+            format!("{} is no longer rendered, and varve never deletes a {}", object.id(), object.id().kind),
         ),
     }
 }

@@ -11,7 +11,7 @@ use super::fields::{Owner, Owners};
 use crate::backend::{self, Backend};
 use crate::diagnostic::Span;
 use crate::model::spec::{BackendKind, Ignore};
-use crate::model::{LiveObject, Object, ObjectId, Release};
+use crate::model::{LiveObject, Object, ObjectId, Release, placeholder};
 use crate::yaml::{Path, Step};
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -63,12 +63,23 @@ pub fn compare(desired: &Object, live: Option<&LiveObject>, rules: &Rules<'_>) -
         None => vec![Finding::new(id, Path::default(), "present".into(), Json::Null, true)],
         Some(live) => {
             let mut walk = Walk { id, object: live, rules, path: Path::default(), findings: Vec::new() };
-            walk.value(desired.manifest(), live, &Owners::of(live), false);
+            let mut manifest = std::borrow::Cow::Borrowed(desired.manifest());
+            if id.is_secret() {
+                let entries = placeholder::take_string_data(manifest.to_mut());
+                entries.into_iter().for_each(|(key, text)| manifest.to_mut()["data"][key] = text);
+            }
+            walk.value(&manifest, live, &Owners::of(live), false);
             walk.findings
         }
     };
     for ignored in Rules::ignored(rules.ignore, &id.kind) {
         findings.retain(|finding| !finding.path.starts_with(&ignored));
+    }
+    // An edit may have moved the value anywhere in the object.
+    if !findings.is_empty() && !placeholder::in_json(desired.manifest()).is_empty() {
+        let texts =
+            findings.iter_mut().filter(|finding| !matches!(finding.live, Json::Null | Json::Bool(_) | Json::Number(_)));
+        texts.for_each(|finding| finding.live = HIDDEN.into());
     }
     if id.is_secret() {
         let values = findings.iter_mut().filter(|finding| finding.path.keys().first() == Some(&"data"));
@@ -174,7 +185,9 @@ impl<'a> Walk<'a> {
         // varve's own marks say nothing about a cluster that it does not manage yet.
         let is_mark =
             !self.rules.applied && matches!(self.path.keys()[..], ["metadata", _, key] if key.contains("varve.dev/"));
-        if !rewritten && !is_mark {
+        // Without decrypting, only losing the field to someone else shows that a secret's value was edited.
+        let is_unknowable = !self.rules.applied && live.is_string() && !placeholder::in_json(desired).is_empty();
+        if !rewritten && !is_mark && !is_unknowable {
             self.report(desired, live, owners.latest_other(), true);
         }
     }
@@ -190,7 +203,14 @@ impl<'a> Walk<'a> {
         {
             return;
         }
-        if let Some(owner) = owners.latest_other().filter(|owner| self.was_meant(owner)) {
+        // Part of a map may be the server's defaults, or expected.
+        if let Some(map) =
+            live.as_object().filter(|_| !inside_whole && !owners.is_whole() && self.path.0.len() == keys.len())
+        {
+            for (key, child) in map {
+                self.descend(Step::Key(key.as_str().into()), |walk| walk.extra(child, &owners.field(key), false));
+            }
+        } else if let Some(owner) = owners.latest_other().filter(|owner| self.was_meant(owner)) {
             self.report(&Json::Null, live, Some(owner), inside_whole);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Span};
 use crate::model::ObjectId;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +19,15 @@ pub enum Hold {
     /// What git asks for must not happen. The last release stays in force.
     Refused(Vec<Diagnostic>),
     Terminating(ObjectId),
+    SecretUnavailable {
+        why: String,
+        is_outage: bool,
+    },
+    /// Its value is not the one in the machines' configuration, and its revision is the same.
+    SecretChanged {
+        name: String,
+        at: Span,
+    },
 }
 
 impl Hold {
@@ -34,6 +43,8 @@ impl Hold {
             Self::PausedByBackend => "PausedByBackend",
             Self::Refused(_) => "Refused",
             Self::Terminating(_) => "Terminating",
+            Self::SecretUnavailable { .. } => "SecretUnavailable",
+            Self::SecretChanged { .. } => "SecretChanged",
         }
     }
 
@@ -44,17 +55,18 @@ impl Hold {
 
     /// Whether someone has to act, as opposed to wait.
     pub fn needs_a_person(&self) -> bool {
-        matches!(
-            self,
-            Self::Invalid(_) | Self::Unobservable(_) | Self::Missing(_) | Self::Unmanaged(_) | Self::Refused(_)
-        )
+        !matches!(self, Self::Orphaned | Self::Paused | Self::PausedByBackend | Self::Terminating(_))
     }
 }
 
 impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Invalid(why) | Self::Unobservable(why) => f.write_str(why),
+            Self::SecretChanged { name, at } => write!(
+                f,
+                "secret `{name}` is not the value in its machines' configuration; raise its `revision` at {at} to roll it out"
+            ),
+            Self::Invalid(why) | Self::Unobservable(why) | Self::SecretUnavailable { why, .. } => f.write_str(why),
             Self::Orphaned => f.write_str("it is no longer in the inventory, and is left running"),
             Self::Missing(id) => write!(f, "{id} was deleted; varve does not recreate it by itself"),
             Self::Unmanaged(id) => write!(f, "{id} exists, and varve did not create it; `varve adopt` takes it on"),

@@ -66,7 +66,7 @@ impl Planner<'_> {
     /// By a cluster that has not been able to release it yet.
     fn is_wanted(&self, id: &ObjectId) -> bool {
         let mut releases =
-            self.fleet.members.iter().filter_map(|member| member.rendered.as_ref()).map(|rendered| &rendered.release);
+            self.fleet.members.iter().filter_map(|member| member.rendered.as_deref()).map(|rendered| &rendered.release);
         releases.any(|release| release.objects.iter().any(|object| object.id() == id))
     }
 }

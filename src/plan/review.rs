@@ -9,6 +9,7 @@ use super::refusal::unsupported_versions;
 use crate::backend::{Fleet, Member, Rendered, Schemas};
 use crate::diagnostic::{Diagnostic, Problems, Severity, Span};
 use crate::inventory::provenance::origins;
+use crate::machineconfig::schematic_id;
 use crate::model::Version;
 use crate::model::format::same_meaning;
 use crate::yaml::{Node, Path};
@@ -16,7 +17,7 @@ use crate::yaml::{Node, Path};
 pub fn review(fleet: &Fleet, members: &[&Member], schemas: Option<&Schemas>) -> Problems {
     let mut problems = fleet.problems(members.iter().copied());
     let rendered: Vec<(&str, &Rendered)> =
-        members.iter().filter_map(|member| Some((member.name(), member.rendered.as_ref()?))).collect();
+        members.iter().filter_map(|member| Some((member.name(), member.rendered.as_deref()?))).collect();
     let check = |(name, rendered): &(&str, &Rendered)| {
         // Only a warning here: a cluster that already runs such a pair must stay manageable.
         let pairs = unsupported_versions(None, rendered, &fleet.settings.config)
@@ -86,6 +87,8 @@ fn pinned_installers(rendered: &Rendered) -> Vec<Diagnostic> {
                 .filter(|_| document.get("path").and_then(Node::text) == Some("/machine/install/image"));
             let Some(image) = document.dig(&["machine", "install", "image"]).or(by_operation) else { continue };
             let tag = image.text().and_then(|text| text.split('@').next()?.rsplit_once(':')?.1.parse::<Version>().ok());
+            let schematic = &rendered.cluster.spec.talos_in(scope).schematic;
+            let id = schematic_id(schematic, image).ok().filter(|_| *schematic != Default::default());
             if let Some(tag) = tag.filter(|tag| *tag != group.talos) {
                 let warning = Diagnostic::warning(
                     image.at(),
@@ -93,6 +96,9 @@ fn pinned_installers(rendered: &Rendered) -> Vec<Diagnostic> {
                 );
                 found
                     .push(warning.help("end it with :${talos.version}, or remove it and let varve name the installer"));
+            } else if id.is_some_and(|id| image.text().is_some_and(|text| !text.contains(&id))) {
+                let warning = Diagnostic::warning(image.at(), "this installer image overrides `talos.schematic`");
+                found.push(warning.help("remove it, and let varve name the installer"));
             }
         }
     }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::Assessment;
 use crate::backend::{self, Health};
 use crate::model::record::{ClusterRecord, State, set_condition};
-use crate::model::{Live, Scope};
+use crate::model::{Live, Object, Scope, placeholder};
 
 /// Live objects are what git asks for.
 pub const SYNCED: &str = "Synced";
@@ -13,6 +13,8 @@ pub const SYNCED: &str = "Synced";
 pub const HEALTHY: &str = "Healthy";
 /// Objects have left the inventory and are still there.
 pub const KEPT: &str = "Kept";
+
+const WITHHELD: &str = "see the conditions of its objects; they are not copied here, as they may quote a secret";
 
 impl Assessment<'_> {
     /// A reason in one word, and a sentence.
@@ -50,9 +52,15 @@ impl Assessment<'_> {
 
         let Some(release) = &self.released else { return };
         let is_visible = release.objects.iter().all(|object| object.id().is_secret() || live.is_listed(&object.kind()));
+        let is_secret_bearing =
+            |object: &Object| object.id().configures_machines() && !placeholder::in_json(object.manifest()).is_empty();
+        let has_secrets = !release.facts.secrets.is_empty() && release.objects.iter().any(is_secret_bearing);
         let (healthy, reason, message) = match backend::of(release.facts.backend).health(release, live) {
             _ if !is_visible => (None, "Unobservable", String::new()),
             Health::Healthy => (Some(true), "Healthy", String::new()),
+            // A controller's complaint about a config can quote it.
+            Health::Progressing(_) if has_secrets => (Some(false), "Progressing", WITHHELD.into()),
+            Health::Failed(_) if has_secrets => (Some(false), "Failed", WITHHELD.into()),
             Health::Progressing(why) => (Some(false), "Progressing", why),
             Health::Failed(why) => (Some(false), "Failed", why),
         };

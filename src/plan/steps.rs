@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde_json::Value as Json;
 
-use super::compare::Rules;
 use super::fields::Owners;
 use super::{Action, Assessment, Hold, Planner, cause};
 use crate::model::config::FORMAT;
 use crate::model::record::{ClusterRecord, Owned, Released};
+use crate::model::secret::Values;
 use crate::model::spec::DriftAction;
-use crate::model::{Listing, Live, LiveObject, Object, ObjectId};
+use crate::model::{Listing, Live, LiveObject, Object, ObjectId, Size, placeholder};
 
 pub struct Steps {
     /// Stored first, so that whatever happens next, the record knows every object that may exist.
@@ -23,17 +23,25 @@ pub struct Steps {
 pub struct Write {
     pub action: Action,
     pub object: Object,
-    /// The manifest, with ignored fields as they are live.
+    /// The manifest, with ignored fields as they are live. Its placeholders are filled in as it is sent.
     pub body: Json,
     /// The live object that this must hit, so that a deleted one is never recreated by accident.
     pub existing: Option<LiveObject>,
     /// The pool goes to an autoscaler, and its size would be lost if varve merely stopped sending it.
-    pub hands_over_replicas: bool,
+    /// This is the size to leave it at.
+    pub hand_over: Option<u64>,
 }
 
 impl Planner<'_> {
     /// `contested` objects are not healed: another writer keeps changing them back.
-    pub fn steps(&self, it: &mut Assessment<'_>, live: &Live, contested: &BTreeSet<ObjectId>, now: Timestamp) -> Steps {
+    pub fn steps(
+        &self,
+        it: &mut Assessment<'_>,
+        live: &Live,
+        contested: &BTreeSet<ObjectId>,
+        values: &Values,
+        now: Timestamp,
+    ) -> Steps {
         let mut record = ClusterRecord { format: FORMAT, ..it.record.cloned().unwrap_or_default() };
         if let Some(member) = it.member.filter(|member| member.rendered.is_some() || it.record.is_none()) {
             (record.file, record.attributes) = (member.entry.file.to_string(), member.entry.attributes.clone());
@@ -43,6 +51,11 @@ impl Planner<'_> {
         });
         if requested.is_some() {
             it.hold = None;
+        }
+        if let Some(hold) =
+            it.changed_without_revision(live, values).filter(|_| it.hold.as_ref().is_none_or(Hold::allows_upkeep))
+        {
+            it.hold = Some(hold);
         }
         require_readable_secrets(it, live);
         let Some(rendered) = it.rendered().filter(|_| it.hold.as_ref().is_none_or(Hold::allows_upkeep)) else {
@@ -73,8 +86,10 @@ impl Planner<'_> {
             record.owned.push(Owned { take_over: true, ..Owned::new(id) });
         }
         let objects = record.release().map(|release| release.objects.clone()).unwrap_or_default();
-        let writes =
-            objects.iter().filter_map(|object| self.write(it, object, live, contested, &mut record.owned)).collect();
+        let writes = objects
+            .iter()
+            .filter_map(|object| self.write(it, object, live, contested, values, &mut record.owned))
+            .collect();
         Steps { record, is_release: change.is_some(), writes }
     }
 
@@ -84,6 +99,7 @@ impl Planner<'_> {
         object: &Object,
         live: &Live,
         contested: &BTreeSet<ObjectId>,
+        values: &Values,
         owned: &mut Vec<Owned>,
     ) -> Option<Write> {
         let (id, existing) = (object.id(), live.find(object));
@@ -105,12 +121,21 @@ impl Planner<'_> {
                 && !contested.contains(id)
                 && it.findings.iter().any(|finding| finding.healable && finding.object == *id)
         };
+        let has_no_findings = it.findings.iter().all(|finding| finding.object != *id);
         // An object that comes back, as a template does on a revert, was not compared and may be gone.
         let action = match existing {
             Some(_) if owned[index].take_over => Action::Adopt,
+            Some(found)
+                if !values.is_empty()
+                    && has_no_findings
+                    && !id.configures_machines()
+                    && placeholder::first_stale(object.manifest(), found, values).is_some() =>
+            {
+                Action::Update
+            }
             // A move or a restore has made it anew, and git cannot remove a field that varve does not own.
             Some(found)
-                if it.findings.is_empty()
+                if has_no_findings
                     && Owners::of(found).iter().any(|owner| owner.is_creator())
                     && !Owners::of(found).include_varve() =>
             {
@@ -120,23 +145,18 @@ impl Planner<'_> {
             None => Action::Create,
             Some(_) => Action::Update,
         };
-        let mut body = object.manifest().clone();
-        for pointer in
-            Rules::ignored(&policy.ignore, &id.kind).filter(|path| !path.0.is_empty()).map(|path| path.pointer())
-        {
-            let git_changed_it =
-                was_released.is_some_and(|old| old.manifest().pointer(&pointer) != body.pointer(&pointer));
-            if let Some((slot, value)) = body
-                .pointer_mut(&pointer)
-                .zip(existing.and_then(|found| found.pointer(&pointer)))
-                .filter(|_| !git_changed_it)
-            {
-                *slot = value.clone();
-            }
-        }
+        let body = it.body(object, it.released.as_ref().or(it.rendered().map(|it| &it.release))?, live);
         let owns_replicas = existing.is_some_and(|found| Owners::of(found).at(&["spec", "replicas"]).include_varve());
-        let hands_over_replicas = owns_replicas && id.holds_machines() && body["spec"]["replicas"].is_null();
-        Some(Write { action, object: object.clone(), body, existing: existing.cloned(), hands_over_replicas })
+        let least = match it.rendered().and_then(|rendered| rendered.release.facts.groups.get(&object.scope())?.size) {
+            Some(Size::Autoscaled(bounds)) => bounds.min.into(),
+            _ => 0,
+        };
+        let lets_go = owns_replicas && id.holds_machines() && body["spec"]["replicas"].is_null();
+        let hand_over = existing
+            .and_then(|found| found["spec"]["replicas"].as_u64())
+            .filter(|_| lets_go)
+            .map(|size| size.max(least));
+        Some(Write { action, object: object.clone(), body, existing: existing.cloned(), hand_over })
     }
 }
 

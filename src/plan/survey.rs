@@ -44,7 +44,7 @@ impl Planner<'_> {
 
     /// Live clusters that neither git nor a record knows.
     fn add_strangers(&self, live: &Live, survey: &mut Survey) {
-        let rendered = self.fleet.members.iter().filter_map(|member| member.rendered.as_ref());
+        let rendered = self.fleet.members.iter().filter_map(|member| member.rendered.as_deref());
         let known: BTreeSet<&ObjectId> = rendered
             .filter_map(|rendered| Some(backend::root(&rendered.release)?.id()))
             .chain(self.owners.keys().copied())

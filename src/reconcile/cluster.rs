@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::{Mode, Reconciler, now, require};
 use crate::kube::{Api, ApiError, Lease, Patch};
 use crate::model::format::is_dns_label;
 use crate::model::record::{ClusterRecord, State, condition};
-use crate::model::{Effect, Live, LiveObject, MANAGER, ObjectId};
+use crate::model::secret::Values;
+use crate::model::{Effect, Live, LiveObject, MANAGER, ObjectId, placeholder};
 use crate::plan::{Action, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write, takeover};
 
 /// Holds a pool's size between varve letting go of it and an autoscaler first setting it.
@@ -42,11 +43,18 @@ impl Reconciler {
             }
             return None;
         }
-        let steps = planner.steps(&mut it, live, contested, now());
+        let mut values = Values::new();
+        if let Some(rendered) = it.rendered().filter(|_| it.needs_values()) {
+            match self.secrets.values(&rendered.secrets).await {
+                Ok(found) => values = found,
+                Err(error) => it.hold = Some(Hold::SecretUnavailable { why: error.why, is_outage: error.is_outage }),
+            }
+        }
+        let steps = planner.steps(&mut it, live, contested, &values, now());
         let mut outcome = Outcome::of(&it);
         outcome.released = it.change.clone().filter(|_| steps.is_release);
         let Mode::Write(lease) = mode else {
-            self.rehearse(&steps, &mut outcome).await;
+            self.rehearse(&steps, &values, &mut outcome).await;
             return Some((outcome, None));
         };
         if !is_dns_label(name) || !planner.can_record(name) {
@@ -71,7 +79,7 @@ impl Reconciler {
                 (outcome.released, outcome.failure) = (None, Some(error));
                 return Some((outcome, None));
             }
-            self.write_all(&writes, &mut record, &mut after, &mut outcome, lease).await;
+            self.write_all(&writes, &values, &mut record, &mut after, &mut outcome, lease).await;
         }
 
         let mut described = record.clone();
@@ -105,6 +113,7 @@ impl Reconciler {
     async fn write_all(
         &self,
         writes: &[Write],
+        values: &Values,
         record: &mut ClusterRecord,
         after: &mut Live,
         outcome: &mut Outcome,
@@ -116,7 +125,7 @@ impl Reconciler {
             if outcome.failure.is_some() {
                 return;
             }
-            let result = async { require(lease).map(|()| send(&self.api, write, record))?.await }.await;
+            let result = async { require(lease).map(|()| send(&self.api, write, values, record))?.await }.await;
             outcome.failure = result.as_ref().err().map(|error| failure(format_args!("cannot apply {id}"), error));
             self.backoff.tried(&outcome.name, digest.clone(), outcome.failure.as_ref());
             let Ok(stored) = result else { return };
@@ -132,7 +141,7 @@ impl Reconciler {
         }
     }
 
-    async fn rehearse(&self, steps: &Steps, outcome: &mut Outcome) {
+    async fn rehearse(&self, steps: &Steps, values: &Values, outcome: &mut Outcome) {
         let api = self.api.dry_run();
         let created = || steps.writes.iter().filter(|write| write.existing.is_none()).map(|write| write.object.id());
         for write in &steps.writes {
@@ -142,7 +151,7 @@ impl Reconciler {
             if created().any(|new| new.is_namespace() && new.name == id.namespace) {
                 body["metadata"]["namespace"] = json!("default");
             }
-            match api.patch(Patch::Apply(MANAGER), &body).await {
+            match apply(&api, &body, values).await {
                 Err(ApiError::NotServed(_)) if created().any(ObjectId::is_crd) => {}
                 Err(error) => return outcome.failure = Some(failure(format_args!("cannot apply {id}"), &error)),
                 Ok(_) => {}
@@ -178,14 +187,23 @@ impl Reconciler {
     }
 }
 
-async fn send(api: &Api, write: &Write, record: &ClusterRecord) -> Result<LiveObject, ApiError> {
+/// The one place where secrets' values meet objects.
+async fn apply(api: &Api, body: &Json, values: &Values) -> Result<LiveObject, ApiError> {
+    if placeholder::in_json(body).is_empty() {
+        return api.patch(Patch::Apply(MANAGER), body).await;
+    }
+    let filled = placeholder::fill(body, values).map_err(|message| ApiError::Refused { code: 400, message })?;
+    api.patch(Patch::Apply(MANAGER), &filled).await.map_err(ApiError::withheld)
+}
+
+async fn send(api: &Api, write: &Write, values: &Values, record: &ClusterRecord) -> Result<LiveObject, ApiError> {
     let mut body = write.body.clone();
     if let Some(existing) = &write.existing {
         body["metadata"]["uid"] = json!(existing.uid());
-        if write.hands_over_replicas {
+        if let Some(replicas) = write.hand_over {
             let id = write.object.id();
             let metadata = json!({"name": id.name, "namespace": id.namespace, "uid": existing.uid()});
-            let spec = json!({"replicas": existing["spec"]["replicas"]});
+            let spec = json!({"replicas": replicas});
             api.patch(
                 Patch::Apply(HANDOVER_MANAGER),
                 &json!({"apiVersion": body["apiVersion"], "kind": id.kind, "metadata": metadata, "spec": spec}),
@@ -193,7 +211,7 @@ async fn send(api: &Api, write: &Write, record: &ClusterRecord) -> Result<LiveOb
             .await?;
         }
     }
-    let mut stored = api.patch(Patch::Apply(MANAGER), &body).await?;
+    let mut stored = apply(api, &body, values).await?;
     let Some(released) = record.released.as_ref().filter(|_| write.action == Action::Adopt) else { return Ok(stored) };
     for _ in 0..TAKEOVER_ATTEMPTS {
         let Some(operations) = takeover(&write.object, &stored, &released.release, &released.drift().ignore) else {
@@ -201,8 +219,8 @@ async fn send(api: &Api, write: &Write, record: &ClusterRecord) -> Result<LiveOb
         };
         match api.patch(Patch::Operations(MANAGER, &operations), &body).await {
             // Its controller wrote to it in between, as it is likely to just after a change.
-            Err(error) if error.is(409) => stored = api.patch(Patch::Apply(MANAGER), &body).await?,
-            result => return result,
+            Err(error) if error.is(409) => stored = apply(api, &body, values).await?,
+            result => return result.map_err(|error| if values.is_empty() { error } else { error.withheld() }),
         }
     }
     Err(ApiError::Refused { code: 409, message: "it keeps changing, so its fields could not be taken over".into() })

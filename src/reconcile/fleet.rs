@@ -7,7 +7,7 @@ use crate::kube::{ApiError, Lease};
 use crate::model::config::FORMAT;
 use crate::model::record::{FleetRecord, Mark, State, condition, set_condition};
 use crate::plan::{Hold, Outcome};
-use crate::source::Revision;
+use crate::source::{Revision, Untrusted};
 
 const READY: &str = "Ready";
 const FETCHED: &str = "Fetched";
@@ -15,7 +15,8 @@ const MAX_ERRORS: usize = 10;
 
 /// How far the latest attempt to read the inventory got.
 pub enum Progress<'a> {
-    FetchFailed(&'a str),
+    /// The commit could not be fetched, or is not trusted.
+    Unread(&'a anyhow::Error),
     /// `varve.yaml` is broken, so nothing was done.
     Unusable(&'a Revision, &'a Problems),
     Passed(&'a Fleet, &'a [Outcome]),
@@ -42,9 +43,11 @@ impl Reconciler {
             set_condition(&mut record.conditions, FETCHED, Some(true), "Fetched", "", now());
         };
         let (ready, reason, message) = match progress {
-            Progress::FetchFailed(why) => {
-                set_condition(&mut record.conditions, FETCHED, Some(false), "FetchFailed", why, now());
-                (None, "FetchFailed", why.to_owned())
+            Progress::Unread(error) => {
+                let (reason, why) =
+                    (if error.is::<Untrusted>() { "Untrusted" } else { "FetchFailed" }, format!("{error:#}"));
+                set_condition(&mut record.conditions, FETCHED, Some(false), reason, &why, now());
+                (error.is::<Untrusted>().then_some(false), reason, why)
             }
             Progress::Unusable(revision, problems) => {
                 fetched(revision, problems);

@@ -16,6 +16,7 @@ use crate::backend::Fleet;
 use crate::kube::{Api, ApiError, Lease, Observer, RecordStore};
 use crate::model::Selector;
 use crate::plan::{Adoption, Outcome, Planner, Survey, kinds_to_observe, root_kinds};
+use crate::secret::{self, Sources};
 use backoff::Backoff;
 pub use fleet::Progress;
 
@@ -34,6 +35,7 @@ pub struct Reconciler {
     observer: Observer,
     pub records: RecordStore,
     selector: Selector,
+    secrets: Sources,
     backoff: Backoff,
 }
 
@@ -41,7 +43,19 @@ impl Reconciler {
     /// With `changed`, live objects stay watched between passes, and it is notified of each change.
     pub fn new(api: &Api, namespace: &str, selector: Selector, changed: Option<Arc<Notify>>) -> Self {
         let (observer, records) = (Observer::new(api, "", changed.clone()), RecordStore::new(api, namespace, changed));
-        Self { api: api.clone(), observer, records, selector, backoff: Backoff::default() }
+        Self {
+            api: api.clone(),
+            observer,
+            records,
+            selector,
+            secrets: Sources::new(secret::Options::default(), None),
+            backoff: Backoff::default(),
+        }
+    }
+
+    /// Where a pass gets secrets' values. A survey never asks for one.
+    pub fn with_secrets(self, options: secret::Options) -> Self {
+        Self { secrets: Sources::new(options, Some(self.api.clone())), ..self }
     }
 
     /// Only gets and lists.
@@ -78,6 +92,7 @@ impl Reconciler {
 
     /// One cluster's trouble is in its outcome. An error means that no cluster could be looked at.
     pub async fn pass(&self, fleet: &Fleet, mode: Mode<'_>) -> Result<Vec<Outcome>, ApiError> {
+        self.secrets.forget_expired();
         // Records are read first: whatever they say was created is then in the listing too.
         let mut records = self.records.clusters().await?;
         let live = self.observer.observe(kinds_to_observe(fleet, &records, &self.selector)).await?;

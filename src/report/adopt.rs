@@ -2,19 +2,17 @@
 
 use serde_json::{Value as Json, json};
 
-use super::apply::machines;
 use super::document::{self, Block};
 use super::text::{BOLD, DIM, GREEN, RED, YELLOW, cell, clean, count, impact_style, paint, say, table};
 use crate::import::Import;
-use crate::model::{Effect, Impact};
+use crate::model::Effect;
 use crate::plan::Adoption;
 
 pub fn text(plans: &[Adoption]) -> String {
     let mut out = String::new();
     for plan in plans {
-        let (impact, number) = Effect::total(&plan.effects);
-        let affected = if impact == Impact::None { String::new() } else { format!(", {}", machines(number)) };
-        say!(out, "{}  {}", paint(BOLD, &plan.name), paint(impact_style(impact), format!("impact {impact}{affected}")));
+        let (impact, words) = (Effect::total(&plan.effects).0, super::effects::impact(&plan.effects));
+        say!(out, "{}  {}", paint(BOLD, &plan.name), paint(impact_style(impact), format!("impact {words}")));
         out += &table(
             "  ",
             &plan.objects.iter().map(|(action, id)| vec![(DIM, action.to_string()), cell(id)]).collect::<Vec<_>>(),

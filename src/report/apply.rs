@@ -12,10 +12,6 @@ fn total(outcome: &Outcome) -> (Impact, Option<u32>) {
     Effect::total(outcome.released.as_ref().map_or(&[], |change| &change.effects))
 }
 
-pub fn machines(number: Option<u32>) -> String {
-    number.map_or_else(|| "an unknown number of machines".into(), |number| count(number as usize, "machine"))
-}
-
 pub fn text(outcomes: &[Outcome], dry_run: bool) -> String {
     let mut out = String::new();
     for outcome in outcomes {
@@ -23,9 +19,11 @@ pub fn text(outcomes: &[Outcome], dry_run: bool) -> String {
         if outcome.writes.is_empty() && outcome.failure.is_none() && outcome.kept.is_empty() && !is_waiting {
             continue;
         }
-        let impact = match total(outcome) {
-            (Impact::None, _) => String::new(),
-            (impact, number) => format!("  {}", paint(impact_style(impact), format!("{impact}: {}", machines(number)))),
+        let impact = match (total(outcome).0, &outcome.released) {
+            (Impact::None, _) | (_, None) => String::new(),
+            (impact, Some(change)) => {
+                format!("  {}", paint(impact_style(impact), super::effects::impact(&change.effects)))
+            }
         };
         say!(out, "{}{impact}", paint(BOLD, &outcome.name));
         out += &table(

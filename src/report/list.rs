@@ -41,7 +41,7 @@ pub fn check_column(fleet: &Fleet, column: &str) -> Result<(), String> {
 }
 
 fn value(member: &Member, column: &str) -> Json {
-    let setting = || Some(member.rendered.as_ref()?.cluster.tree.find(&column.parse().ok()?)?.to_json());
+    let setting = || Some(member.rendered.as_deref()?.cluster.tree.find(&column.parse().ok()?)?.to_json());
     match member.entry.attributes.get(column) {
         Some(attribute) => json!(attribute),
         None if column == "file" => json!(member.entry.file),

@@ -10,6 +10,7 @@ pub mod problems;
 pub mod status;
 
 mod document;
+mod effects;
 mod text;
 
 pub use text::{count, json};

@@ -116,13 +116,12 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
     });
     out += &table("  ", &conditions.collect::<Vec<_>>());
     let Some(released) = &record.released else { return out };
-    let (impact, machines) = Effect::total(&released.effects);
     say!(
         out,
-        "\nreleased {}, {}; impact {impact} on {}",
+        "\nreleased {}, {}; impact {}",
         clean(short_commit(&released.commit)),
         age(released.time, now),
-        super::apply::machines(machines)
+        super::effects::impact(&released.effects)
     );
     let show = |value: &Option<Json>| brief(value.as_ref().unwrap_or(&Json::Null));
     let causes = released.causes.iter().map(|it| {

@@ -10,6 +10,7 @@ use super::snapshot::{Entry, EntryKind, Folder, MAX_FILE_BYTES, ReadError, Revis
 
 struct CommitTree {
     repository: Mutex<gix::Repository>,
+    commit: ObjectId,
     tree: ObjectId,
     parent: Option<ObjectId>,
 }
@@ -20,6 +21,7 @@ pub(super) fn snapshot(repository: &gix::Repository, id: ObjectId, prefix: &str)
     let time = jiff::Timestamp::from_second(seconds).unwrap_or_default();
     let store = CommitTree {
         repository: Mutex::new(repository.clone()),
+        commit: id,
         tree: commit.tree_id()?.detach(),
         parent: commit.parent_ids().next().map(gix::Id::detach),
     };
@@ -33,6 +35,13 @@ fn damaged(error: impl std::fmt::Display) -> ReadError {
 impl Store for CommitTree {
     fn root(&self) -> Entry {
         Entry { kind: EntryKind::Folder, id: Some(self.tree) }
+    }
+
+    fn signature(&self) -> Option<(Vec<u8>, Vec<u8>)> {
+        let repository = self.repository.lock().ok()?;
+        let commit = repository.find_commit(self.commit).ok()?;
+        let (signature, signed) = commit.signature().ok()??;
+        Some((signature.to_vec(), signed.to_bstring().into()))
     }
 
     fn parent(&self, prefix: &str) -> Option<Snapshot> {

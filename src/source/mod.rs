@@ -5,8 +5,10 @@ mod memory;
 mod remote;
 mod repository;
 mod snapshot;
+mod trust;
 mod worktree;
 
 pub use remote::Access;
 pub use repository::Source;
 pub use snapshot::{ReadError, Revision, Snapshot, Unreadable};
+pub use trust::{Trust, Untrusted};

@@ -21,7 +21,7 @@ enum Place {
         root: Option<PathBuf>,
         git_dir: Option<PathBuf>,
     },
-    Remote(Remote),
+    Remote(Box<Remote>),
 }
 
 impl Source {
@@ -29,7 +29,7 @@ impl Source {
         let subfolder = relative(Path::new(subfolder.unwrap_or_default()))
             .context("--path must name a folder inside the repository")?;
         if is_url(repo) {
-            return Ok(Self { place: Place::Remote(Remote::new(repo, access)?), prefix: subfolder });
+            return Ok(Self { place: Place::Remote(Box::new(Remote::new(repo, access)?)), prefix: subfolder });
         }
         let folder = std::fs::canonicalize(repo).with_context(|| format!("cannot open `{repo}`"))?;
         if !folder.is_dir() {

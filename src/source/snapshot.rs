@@ -34,6 +34,10 @@ pub(super) trait Store: Send + Sync {
     /// A file's content or a link's target.
     fn content(&self, path: &str, entry: Entry) -> Result<Vec<u8>, ReadError>;
 
+    fn signature(&self) -> Option<(Vec<u8>, Vec<u8>)> {
+        None
+    }
+
     fn parent(&self, _prefix: &str) -> Option<Snapshot> {
         None
     }
@@ -110,6 +114,17 @@ impl Snapshot {
         self.store.parent(&self.prefix)
     }
 
+    /// A signed commit's signature, and the bytes that it signs.
+    pub(super) fn signature(&self) -> Option<(Vec<u8>, Vec<u8>)> {
+        self.store.signature()
+    }
+
+    /// A file's path once links are followed, which must be inside the inventory.
+    pub fn real_path(&self, path: &str) -> Result<String, ReadError> {
+        let root = join(&self.locate("")?.0, "");
+        self.locate(path)?.0.strip_prefix(&root).map(str::to_owned).ok_or(ReadError::Outside)
+    }
+
     /// The path that a forge knows a file by.
     pub fn repository_path(&self, path: &str) -> String {
         join(&self.prefix, path)
@@ -120,6 +135,12 @@ impl Snapshot {
             (real, entry) if entry.kind == EntryKind::File => self.store.content(&real, entry),
             _ => Err(ReadError::NotFound),
         }
+    }
+
+    /// Whether `path` leads to the same place in both, with the same content.
+    pub fn has_same(&self, other: &Snapshot, path: &str) -> bool {
+        let (Ok((here, mine)), Ok((there, theirs))) = (self.locate(path), other.locate(path)) else { return false };
+        here == there && mine.id.zip(theirs.id).map_or_else(|| self.read(path) == other.read(path), |(a, b)| a == b)
     }
 
     /// Whether anything stands at `path`, readable or not.

@@ -97,6 +97,7 @@ fn adopting_refuses_to_disrupt_machines_or_change_what_is_fixed() {
     for (old, new, why) in [
         ("cores: 2", "cores: 4", "would be `replace`"),
         ("replicas: 4", "replicas: 3", "would be `remove`"),
+        ("replicas: 4", "autoscale: {min: 1, max: 3}", "would be `remove`"),
         ("10.42.0.0", "10.43.0.0", "cannot change on a running cluster"),
         ("name: talos-cp", "name: other", "would start a second cluster"),
     ] {
@@ -110,18 +111,22 @@ fn adopting_refuses_to_disrupt_machines_or_change_what_is_fixed() {
 #[test]
 fn a_running_daemon_adopts_on_request_and_forget_lets_go() {
     let site = Site::new(Server::bare(), "flux", 1);
-    let rendered =
-        site.repo.varve(&["render"]).ok().out.replace("\n  replicas: 2\n", "\n  replicas: 2\n  paused: true\n");
+    let rendered = site
+        .repo
+        .varve(&["render"])
+        .ok()
+        .out
+        .replace("\n  replicas: 2\n", "\n  replicas: 2\n  deletion: {order: Oldest}\n");
     kubectl_apply(&site, &rendered, &["--server-side", "--field-manager=kustomize-controller"]);
     let _daemon = site.daemon(&[]);
     eventually("the daemon has seen it", || site.record("flux-0")["state"] == "unmanaged");
     site.varve(&["adopt", "--select", "tier=bronze"])
         .ok()
         .says("Flux still manages")
-        .says("spec.paused")
+        .says("spec.deletion")
         .says("1 cluster adopted");
     assert_eq!(managers(&site.pool("flux-0", "general")), ["varve"]);
-    assert!(site.pool("flux-0", "general")["spec"]["paused"].is_null());
+    assert!(site.pool("flux-0", "general")["spec"]["deletion"]["order"].is_null());
 
     let before = site.versions();
     site.varve(&["forget", "flux-0"]).ok();
@@ -268,4 +273,22 @@ fn secrets_and_broken_manifests_are_refused_and_nothing_is_written() {
         }
     }
     assert_eq!(repo.git(&["status", "--short"]), "");
+}
+
+#[test]
+fn adopting_neither_hides_behind_an_ignore_nor_carries_another_change_along() {
+    let site = imported("blind");
+    let (file, before) = ("clusters/blind-0.yaml", specs(&site));
+    site.repo
+        .replace(file, "replicas: 4", "replicas: 3")
+        .append(file, "drift: {ignore: [{kind: MachineDeployment}]}\n");
+    site.varve(&["adopt", "blind-0"]).ok().says("impact none");
+    assert_eq!(specs(&site), before);
+
+    let site = Site::applied("along", 1);
+    site.server.create("ConfigMap", "along-0", "note", json!({}));
+    let note = "objects: {note: {apiVersion: v1, kind: ConfigMap, metadata: {name: note}}}\n";
+    site.repo.append("clusters/along-0.yaml", &format!("{note}pools: {{general: {{remove: true}}}}\n"));
+    site.varve(&["adopt", "along-0"]).exits(1).says("would be `remove`");
+    assert!(!site.pool("along-0", "general").is_null());
 }

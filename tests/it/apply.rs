@@ -139,8 +139,11 @@ fn an_autoscaler_keeps_its_replicas_and_a_switch_never_drops_the_size() {
     site.apply().exits(1).says("would drop it below its 7 machines");
     assert_eq!(replicas(), 7);
     site.repo.replace("defaults.yaml", "general: {replicas: 2}", "general: {replicas: 8}");
-    site.apply().ok();
+    assert_eq!(site.apply().ok().cluster("scale-0")["impact"], "none");
     assert_eq!(replicas(), 8);
+    site.repo.replace("defaults.yaml", "{replicas: 8}", "{autoscale: {min: 10, max: 12}}");
+    site.apply().ok();
+    assert_eq!(replicas(), 10);
 }
 
 #[test]

@@ -123,7 +123,13 @@ fn defaults_quantities_and_edits_that_were_put_back_raise_no_alarm() {
         let edit = json!([{"op": "add", "path": format!("{limits}/cpu"), "value": cpu}, {"op": "add", "path": format!("{POD}/nodeSelector/zone"), "value": zone}]);
         site.server.patch("Deployment", "calm-0", "agent", edit);
     }
-    site.server.patch("Cluster", "calm-0", "calm-0", json!({"metadata": {"labels": {"theirs": "x"}}, "spec": {"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 1}}}));
+    site.server.patch("Cluster", "calm-0", "calm-0", json!({"metadata": {"labels": {"theirs": "x"}}, "spec": {"controlPlaneEndpoint": {"host": "127.1.0.10", "port": 6443}}}));
+    site.server.patch(
+        "MachineDeployment",
+        "calm-0",
+        "calm-0-general",
+        json!({"spec": {"rollout": {"after": "2026-01-01T00:00:00Z"}}}),
+    );
     assert_eq!(drift(&site, "calm-0", 0), (json!("inSync"), vec![]));
 }
 
@@ -292,4 +298,35 @@ fn a_move_that_gives_objects_new_uids_changes_no_spec() {
     site.repo.replace("defaults.yaml", "cores: 2", "cores: 3");
     site.varve(&["apply"]).ok().says("1 inSync");
     assert_eq!(site.server.list("ProxmoxMachineTemplate", "move-0").len(), 2);
+}
+
+#[test]
+fn a_harmless_commit_never_undoes_a_live_size_by_surprise() {
+    let site = Site::new(Server::bare(), "sized", 2);
+    site.repo.append("clusters/sized-0.yaml", "drift: {ignore: [{kind: MachineDeployment}]}\n");
+    site.repo.append("clusters/sized-1.yaml", "drift: {action: report}\n");
+    site.apply().ok();
+    for name in ["sized-0", "sized-1"] {
+        site.server.patch("MachineDeployment", name, &format!("{name}-general"), json!({"spec": {"replicas": 9}}));
+    }
+    site.repo.replace("defaults.yaml", "{replicas: 2}", "{replicas: 2, labels: {node-role.kubernetes.io/a: b}}");
+    let report = site.apply().exits(1).says("would also undo a live edit of pools.general");
+    assert_eq!([&report.cluster("sized-0")["reason"], &report.cluster("sized-1")["reason"]], ["InSync", "Refused"]);
+    assert_eq!(["sized-0", "sized-1"].map(|name| site.pool(name, "general")["spec"]["replicas"].take()), [9, 9]);
+
+    site.repo.append("clusters/sized-1.yaml", "pools: {general: {replicas: 9}}\n");
+    assert_eq!(site.apply().ok().cluster("sized-1")["impact"], "none");
+}
+
+#[test]
+fn an_endpoint_other_than_the_inventorys_is_seen() {
+    let site = Site::applied("address", 1);
+    let set = |host: &str| {
+        let endpoint = json!({"spec": {"controlPlaneEndpoint": {"host": host, "port": 6443}}});
+        site.server.patch("Cluster", "address-0", "address-0", endpoint)
+    };
+    set("127.1.0.10");
+    assert_eq!(drift(&site, "address-0", 0).0, "inSync");
+    set("127.1.0.11");
+    assert_eq!(drift(&site, "address-0", 1).1, [r#"running.endpoint "127.1.0.10" "127.1.0.11""#]);
 }

@@ -12,3 +12,6 @@ mod format1;
 mod git;
 mod preview;
 mod safety;
+mod secrets;
+mod trust;
+mod vault;

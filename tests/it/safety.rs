@@ -131,7 +131,8 @@ fn a_vanished_root_or_control_plane_is_not_recreated() {
 
 #[test]
 fn a_paused_cluster_is_left_alone() {
-    let site = Site::applied("pause", 2);
+    let site = Site::applied("pause", 3);
+    site.server.patch("MachineDeployment", "pause-2", "pause-2-general", json!({"spec": {"paused": true}}));
     site.repo.append("clusters/pause-0.yaml", "paused: true\n").replace("defaults.yaml", "cores: 2", "cores: 3");
     site.server.patch("Cluster", "pause-1", "pause-1", json!({"spec": {"paused": true}}));
     site.server.patch("MachineDeployment", "pause-0", "pause-0-general", json!({"spec": {"replicas": 9}}));

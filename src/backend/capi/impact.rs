@@ -34,12 +34,15 @@ pub fn autoscale(manifest: &Json) -> Option<Autoscale> {
 fn size(manifest: &Json) -> Option<Size> {
     match manifest["spec"]["replicas"].as_u64() {
         Some(replicas) => replicas.try_into().ok().map(Size::Fixed),
+        // Left out, a pool's size is handed over as it is, but a control plane's falls to its default.
+        None if manifest["kind"] == CONTROL_PLANE => Some(Size::Fixed(1)),
         None => autoscale(manifest).map(Size::Autoscaled),
     }
 }
 
 pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
-    let holders = old.all_objects().filter(|object| matches!(object.id().kind.as_str(), CONTROL_PLANE | DEPLOYMENT));
+    let is_holder = |kind: &str| matches!(kind, CONTROL_PLANE | DEPLOYMENT | "MachinePool" | "MachineSet");
+    let holders = old.all_objects().filter(|object| is_holder(&object.id().kind));
     holders.flat_map(|before| effects_on(before, new.all_objects().find(|after| after.id() == before.id()))).collect()
 }
 
@@ -52,7 +55,9 @@ fn effects_on(before: &Object, after: Option<&Object>) -> Vec<Effect> {
     let counts = fixed(old_size).zip(fixed(new_size));
 
     let mut effects = Vec::new();
-    if old_size.zip(new_size).is_some_and(|(old, new)| new.largest() < old.largest()) {
+    // Taking a pool back from its autoscaler is refused if it would shrink it.
+    let is_taken_back = matches!((old_size, new_size), (Some(Size::Autoscaled(_)), Some(Size::Fixed(_))));
+    if !is_taken_back && old_size.zip(new_size).is_some_and(|(old, new)| new.largest() < old.largest()) {
         effects.push(effect(Impact::Remove, counts.map(|(old, new)| old - new)));
     }
     let staying = counts.map(|(old, new)| old.min(new));

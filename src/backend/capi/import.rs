@@ -165,6 +165,8 @@ fn talos(reading: &mut Reading, config: &Json, given: Option<&Version>, kubernet
         texts.iter().flat_map(|text| text.split_whitespace()).map(|word| word.trim_matches(['"', '\'', ',', '}']));
     let installer =
         words.rfind(|word| word.contains("installer") && word.contains('/')).and_then(|image| image.rsplit_once(':'));
+    let note = "a patch names the installer image; take that out when you change `talos.version` or the schematic";
+    reading.notes.extend(installer.map(|_| note.to_owned()));
     let contract = config["talosVersion"].as_str();
     let stated = installer.and_then(|(_, tag)| tag.parse().ok()).or(given.cloned());
     let version: Version = stated.unwrap_or_else(|| {

@@ -93,7 +93,9 @@ impl Backend for Capi {
         matches!(
             (kind, keys),
             (_, ["spec", "controlPlaneEndpoint", ..])
-                | ("Cluster", ["spec", "paused"])
+                | ("Cluster" | DEPLOYMENT, ["spec", "paused"])
+                // A rollout restart.
+                | (DEPLOYMENT, ["spec", "rollout", "after"])
                 | (DEPLOYMENT, ["spec", "replicas"])
         )
     }

@@ -48,6 +48,10 @@ fn render_machines(job: &mut Job<'_>, scope: &Scope, core: &Template, provider: 
     let name = format!("{}-{suffix}", spec.name);
     let autoscale = pool.and_then(|pool| pool.autoscale);
     let sized = check_size(job, scope, &name, replicas.is_some() || autoscale.is_some());
+    let labels = job.cluster.scope(scope).get("labels").into_iter().flat_map(|labels| labels.entries());
+    if let Some((key, label)) = labels.into_iter().find(|(key, _)| key.starts_with("cluster.x-k8s.io/")) {
+        return job.fail(Diagnostic::error(label.key_span(), format!("Cluster API sets `{key}` itself")));
+    }
     let required = check_required(job, scope, provider);
     let infrastructure = inputs(job, scope, provider, Completeness::Whole);
     let mut talos = job.talos(scope, spec.talos_in(scope), &provider.manifest.platform)?;

@@ -1,8 +1,8 @@
 //! Reading Cluster API's status.
 
 use super::{CONTROL_PLANE, DEPLOYMENT};
-use crate::backend::{Health, Running, live_root, root};
-use crate::model::{Live, LiveObject, Release};
+use crate::backend::{Health, Running};
+use crate::model::{Endpoint, Live, LiveObject, Release};
 
 const PAUSED: &str = "cluster.x-k8s.io/paused";
 
@@ -25,7 +25,13 @@ pub fn health(release: &Release, live: &Live) -> Health {
             Some(found) if !is_done(found) => "is not ready and up to date yet",
             Some(_) => continue,
         };
-        waiting.get_or_insert_with(|| format!("{} {why}", object.id()));
+        // This is where a bootstrap provider's complaint about a patch shows.
+        let unready =
+            found.and_then(|found| found.condition("MachinesReady")).filter(|ready| ready["status"] != "True");
+        let detail = unready
+            .and_then(|ready| ready["message"].as_str())
+            .map(|text| format!(": {}", text.split_whitespace().collect::<Vec<_>>().join(" ")));
+        waiting.get_or_insert_with(|| format!("{} {why}{}", object.id(), detail.unwrap_or_default()));
     }
     waiting.map_or(Health::Healthy, Health::Progressing)
 }
@@ -50,15 +56,23 @@ pub fn running(release: &Release, live: &Live) -> Running {
         release.objects.iter().find(|object| object.id().kind == CONTROL_PLANE).and_then(|object| live.find(object));
     Running {
         talos: None,
+        endpoint: crate::backend::live_root(release, live).and_then(|cluster| {
+            let endpoint = &cluster["spec"]["controlPlaneEndpoint"];
+            let host = endpoint["host"].as_str().filter(|host| !host.is_empty())?.to_lowercase();
+            Some(Endpoint { host, port: endpoint["port"].as_u64()?.try_into().ok()? })
+        }),
         kubernetes: control_plane.and_then(|object| object["status"]["version"].as_str()?.parse().ok()),
     }
 }
 
 /// A pause that the inventory itself renders does not count, or nothing could ever lift it.
 pub fn is_paused(release: &Release, live: &Live) -> bool {
-    let says_paused = |cluster: &serde_json::Value| {
-        cluster["spec"]["paused"] == true || cluster["metadata"]["annotations"].get(PAUSED).is_some()
+    let says_paused = |object: &serde_json::Value| {
+        object["spec"]["paused"] == true || object["metadata"]["annotations"].get(PAUSED).is_some()
     };
-    live_root(release, live).is_some_and(|cluster| says_paused(cluster))
-        && !root(release).is_some_and(|cluster| says_paused(cluster.manifest()))
+    let mut pausable = release
+        .objects
+        .iter()
+        .filter(|object| matches!(object.id().kind.as_str(), "Cluster" | CONTROL_PLANE | DEPLOYMENT));
+    pausable.any(|object| live.find(object).is_some_and(|found| says_paused(found)) && !says_paused(object.manifest()))
 }

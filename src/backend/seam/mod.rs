@@ -92,7 +92,7 @@ impl Backend for Seam {
     fn running(&self, release: &Release, live: &Live) -> Running {
         let talos = live_root(release, live)
             .and_then(|cluster| cluster["status"]["observedTalosVersion"].as_str()?.parse().ok());
-        Running { talos, kubernetes: None }
+        Running { talos, ..Running::default() }
     }
 
     fn is_paused(&self, _: &Release, _: &Live) -> bool {

@@ -7,7 +7,7 @@ use super::edits::Edit;
 use crate::backend::Rendered;
 use crate::diagnostic::Span;
 use crate::inventory::provenance::{Origin, Winner, places};
-use crate::model::Cause;
+use crate::model::{Cause, Effect, Impact, Scope};
 use crate::plan::cause::effective_values;
 use crate::yaml::{Node, Path};
 
@@ -21,22 +21,31 @@ fn stands_in(node: &Option<Node>, is_there: impl Fn(&Span) -> bool) -> bool {
     node.as_ref().is_some_and(|node| places(node).into_iter().any(is_there))
 }
 
+/// A cause, and the effects that it has a part in.
+type Blamed = (Arc<Cause>, Vec<Effect>);
+
+/// `effects` is absent if the cluster does not change.
 pub fn attribute(
     edits: &[Arc<Edit>],
     old: &Rendered,
     new: &Rendered,
-    is_changed: bool,
-) -> (Vec<Arc<Cause>>, Vec<Held>) {
+    effects: Option<&Vec<Effect>>,
+) -> (Vec<Blamed>, Vec<Held>) {
     if edits.is_empty() {
         return Default::default();
     }
     let (old_values, new_values) = (effective_values(old), effective_values(new));
-    let mut is_cause = vec![false; edits.len()];
-    if is_changed {
-        mark_causes(edits, &old_values, &new_values, &mut is_cause);
-    }
-    let causes = edits.iter().zip(&is_cause).filter(|(_, is_cause)| **is_cause).map(|(edit, _)| edit.cause.clone());
-    let others = edits.iter().zip(&is_cause).filter(|(_, is_cause)| !**is_cause);
+    let feeds =
+        effects.map_or_else(|| vec![Vec::new(); edits.len()], |_| settings_fed(edits, &old_values, &new_values));
+    let blame = |paths: &[&Path]| {
+        // A template may make anything of a setting, so an effect that nothing explains is everyone's.
+        let is_unexplained = |effect: &Effect| !feeds.iter().flatten().any(|path| may_cause(path, effect));
+        let is_its = |effect: &&Effect| paths.iter().any(|path| may_cause(path, effect)) || is_unexplained(effect);
+        effects.into_iter().flatten().filter(is_its).cloned().collect()
+    };
+    let causes = edits.iter().zip(&feeds).filter(|(_, paths)| !paths.is_empty());
+    let causes = causes.map(|(edit, paths)| (edit.cause.clone(), blame(paths)));
+    let others = edits.iter().zip(&feeds).filter(|(_, paths)| paths.is_empty());
     let held = others.filter_map(|(edit, _)| {
         // A deleted line can only be looked for in the base.
         let (node, values) = if edit.new.is_some() { (&edit.new, &new_values) } else { (&edit.old, &old_values) };
@@ -48,29 +57,48 @@ pub fn attribute(
     (causes.collect(), held.collect())
 }
 
-fn mark_causes(edits: &[Arc<Edit>], old: &[Origin<'_>], new: &[Origin<'_>], is_cause: &mut [bool]) {
+fn may_cause(setting: &Path, effect: &Effect) -> bool {
+    let keys = setting.keys();
+    let (scope, rest) = Scope::split(&keys);
+    let is_of_its_kind = match rest {
+        [] | ["objectPatches" | "objects", ..] => true,
+        ["labels" | "layers", ..] if scope == Scope::Cluster => false,
+        ["healthCheck"] => false,
+        ["replicas" | "autoscale" | "remove", ..] => effect.impact == Impact::Remove,
+        _ => effect.impact != Impact::Remove,
+    };
+    is_of_its_kind
+        && (scope == Scope::Cluster
+            || scope == effect.scope
+            || matches!(effect.scope, Scope::Node(_)) && !matches!(scope, Scope::Node(_)))
+}
+
+/// For each edit, the changed settings that it goes into. The empty path stands for any.
+fn settings_fed<'a>(edits: &[Arc<Edit>], old: &'a [Origin<'_>], new: &'a [Origin<'_>]) -> Vec<Vec<&'a Path>> {
+    static ANY: Path = Path(Vec::new());
+    let mut feeds = vec![Vec::new(); edits.len()];
     let mut pairs = BTreeMap::<&Path, [Option<&Origin<'_>>; 2]>::new();
     for (side, values) in [old, new].into_iter().enumerate() {
         values.iter().for_each(|value| pairs.entry(&value.path).or_default()[side] = Some(value));
     }
-    let mut mark = |is_it: &dyn Fn(&Edit) -> bool| {
-        edits.iter().zip(&mut *is_cause).filter(|(edit, _)| is_it(edit)).map(|(_, is_cause)| *is_cause = true).count()
-            > 0
+    let mut mark = |path: &'a Path, is_it: &dyn Fn(&Edit) -> bool| {
+        edits.iter().zip(&mut feeds).filter(|(edit, _)| is_it(edit)).map(|(_, paths)| paths.push(path)).count() > 0
     };
-    let mut explained = mark(&|edit| edit.old.is_none() && edit.new.is_none());
-    for [before, after] in pairs.into_values() {
+    let mut explained = mark(&ANY, &|edit| edit.old.is_none() && edit.new.is_none());
+    for (path, [before, after]) in pairs {
         if before.zip(after).is_some_and(|(before, after)| before.node.alike(after.node, &|a, b| a == b)) {
             continue;
         }
         let [was_from, is_from] = [before, after].map(|value| value.map_or_else(BTreeSet::new, Origin::sources));
         let gave_old = |edit: &Edit| stands_in(&edit.old, |place| was_from.contains(place));
-        explained |= mark(&|edit| {
+        explained |= mark(path, &|edit| {
             stands_in(&edit.new, |place| is_from.contains(place)) || (edit.new.is_none() && gave_old(edit))
-        }) || mark(&gave_old)
-            || mark(&|edit| edit.is_structural);
+        }) || mark(path, &gave_old)
+            || mark(path, &|edit| edit.is_structural);
     }
     // A template may read any variable, and moving a patch to another scope changes only the order.
     if !explained {
-        mark(&|_| true);
+        mark(&ANY, &|_| true);
     }
+    feeds
 }

@@ -1,9 +1,13 @@
-//! What the daemon most likely released for a cluster before this change.
+//! What the daemon most likely released for a cluster before this change, found by replaying recent commits.
 //!
-//! That is the base, unless the base was broken or refused for the cluster. Then the daemon stayed at an
-//! earlier commit, and the repair releases everything since.
+//! That is the base, unless the base was broken or refused for the cluster, or a pool or the whole cluster
+//! has left the inventory and kept running.
+
+use std::borrow::Cow;
 
 use crate::backend::{Fleet, Member, Rendered, Running};
+use crate::model::Release;
+use crate::plan::Change;
 use crate::plan::refusal::refusals;
 use crate::source::Snapshot;
 
@@ -17,70 +21,95 @@ impl Commit {
     pub fn render(snapshot: Snapshot) -> Self {
         Self { fleet: Fleet::render(&snapshot).ok(), snapshot }
     }
+
+    /// Renders another snapshot, reusing what this one has in common with it.
+    pub fn render_next(&self, snapshot: &Snapshot) -> Result<Fleet, crate::diagnostic::Problems> {
+        self.fleet
+            .as_ref()
+            .map_or_else(|| Fleet::render(snapshot), |fleet| fleet.render_again(&self.snapshot, snapshot))
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        self.snapshot.parent().map(|snapshot| Self { fleet: self.render_next(&snapshot).ok(), snapshot })
+    }
+
+    pub fn rendered(&self, name: &str) -> Option<&Rendered> {
+        self.fleet.as_ref()?.get(name)?.rendered.as_deref()
+    }
 }
 
-/// `depth` counts commits back from the base.
+pub struct Known<'a> {
+    /// How many commits before the base it was last released.
+    pub depth: usize,
+    pub member: &'a Member,
+    pub rendered: &'a Rendered,
+    /// With what was kept from earlier commits.
+    pub release: Cow<'a, Release>,
+    /// It left the inventory before the base, and may have been destroyed or forgotten since.
+    pub is_orphan: bool,
+}
+
 pub enum Baseline<'a> {
-    Known { depth: usize, member: &'a Member, rendered: &'a Rendered },
-    Absent { depth: usize },
+    Known(Box<Known<'a>>),
+    Absent,
+    /// No commit could tell.
     Unknown,
 }
 
 impl<'a> Baseline<'a> {
-    pub fn known(&self) -> Option<(usize, &'a Member, &'a Rendered)> {
-        if let Self::Known { depth, member, rendered } = self { Some((*depth, member, rendered)) } else { None }
+    pub fn known(&self) -> Option<&Known<'a>> {
+        if let Self::Known(known) = self { Some(known) } else { None }
     }
 }
 
-/// The cluster in the first commit from `start` that can tell.
-fn search<'a>(name: &str, history: &'a [Commit], start: usize, head: &Fleet) -> Baseline<'a> {
-    let file = head.get(name).map_or("", |member| &member.entry.file);
-    for (depth, commit) in history.iter().enumerate().skip(start) {
-        match commit.fleet.as_ref().map(|fleet| (fleet, fleet.get(name))) {
-            Some((_, Some(member @ Member { rendered: Some(rendered), .. }))) => {
-                return Baseline::Known { depth, member, rendered };
-            }
-            Some((fleet, None)) if !fleet.may_hide(file) => return Baseline::Absent { depth },
-            None if commit.snapshot.list("clusters").0.is_empty() => return Baseline::Absent { depth },
-            _ => {}
-        }
-    }
-    Baseline::Unknown
+/// Whether the head leaves the cluster as the base has it, so that no history matters.
+pub fn is_untouched(name: &str, base: &Commit, head: &Fleet) -> bool {
+    let new = head.get(name).and_then(|member| member.rendered.as_deref());
+    base.rendered(name).zip(new).is_some_and(|(old, new)| {
+        let removals = |it: &Rendered| it.cluster.spec.pools.values().filter(|pool| pool.remove).count();
+        std::ptr::eq(old, new) || (old.release == new.release && removals(old) == removals(new))
+    })
 }
 
-/// The baseline, and whether an older commit could still change the answer.
-fn judge<'a>(name: &str, history: &'a [Commit], head: &Fleet) -> (Baseline<'a>, bool) {
-    let nearest = search(name, history, 0, head);
-    let is_refused = |old: &Rendered, new: &Rendered| {
-        old.release.facts != new.release.facts
-            && !refusals(Some(&old.release), new, &head.settings.config, &Running::default()).is_empty()
-    };
-    let (Some((mut depth, _, base)), Some(new)) =
-        (nearest.known(), head.get(name).and_then(|member| member.rendered.as_ref()))
-    else {
-        let is_open =
-            matches!(nearest, Baseline::Unknown) && head.get(name).is_none_or(|member| member.rendered.is_some());
-        return (nearest, is_open);
-    };
-    // What looks like a refused change may be taking one back.
-    while is_refused(base, new) {
-        match search(name, history, depth + 1, head) {
-            Baseline::Known { depth: older, rendered, .. } if rendered.release.facts == base.release.facts => {
-                depth = older
-            }
-            earlier @ Baseline::Known { rendered, .. } if is_refused(rendered, base) => return (earlier, false),
-            Baseline::Unknown => return (nearest, true),
-            _ => break,
-        }
-    }
-    (nearest, false)
-}
-
+/// `history` is the base and then its ancestors.
 pub fn baseline<'a>(name: &str, history: &'a [Commit], head: &Fleet) -> Baseline<'a> {
-    judge(name, history, head).0
+    let file = head.get(name).map_or("", |member| &member.entry.file);
+    let history = if is_untouched(name, &history[0], head) { &history[..1] } else { history };
+    let mut state = Baseline::Unknown;
+    for (depth, commit) in history.iter().enumerate().rev() {
+        let member = commit.fleet.as_ref().and_then(|fleet| fleet.get(name));
+        let is_absent = match &commit.fleet {
+            Some(fleet) => member.is_none() && !fleet.may_hide(state.known().map_or(file, |it| &it.member.entry.file)),
+            None => state.known().is_none() && commit.snapshot.list("clusters").0.is_empty(),
+        };
+        match (member.zip(commit.rendered(name)), &mut state) {
+            (Some((member, rendered)), Baseline::Known(known)) => {
+                if !std::ptr::eq(known.rendered, rendered) {
+                    let config = &head.settings.config;
+                    let is_refused = known.release.facts != rendered.release.facts
+                        && !refusals(Some(&known.release), rendered, config, &Running::default()).is_empty();
+                    known.release = match (is_refused, known.is_orphan) {
+                        (true, false) => continue,
+                        (true, true) => Cow::Borrowed(&rendered.release),
+                        (false, _) => Cow::Owned(Change::between(Some(&known.release), rendered).release),
+                    };
+                }
+                (known.depth, known.member, known.rendered, known.is_orphan) = (depth, member, rendered, false);
+            }
+            (Some((member, rendered)), _) => {
+                let release = Cow::Borrowed(&rendered.release);
+                state = Baseline::Known(Box::new(Known { depth, member, rendered, release, is_orphan: false }));
+            }
+            (None, Baseline::Known(known)) => known.is_orphan |= is_absent,
+            (None, _) if is_absent => state = Baseline::Absent,
+            (None, _) => {}
+        }
+    }
+    state
 }
 
-pub fn wants_older(history: &[Commit], head: &Fleet) -> bool {
-    let base = history.iter().find_map(|commit| commit.fleet.as_ref()).into_iter().flat_map(|fleet| &fleet.members);
-    head.members.iter().chain(base).any(|member| judge(member.name(), history, head).1)
+/// Whether older commits could change what the preview says.
+pub fn wants_history(base: &Commit, head: &Fleet) -> bool {
+    let members = head.members.iter().chain(base.fleet.iter().flat_map(|fleet| &fleet.members));
+    members.into_iter().any(|member| !is_untouched(member.name(), base, head))
 }

@@ -3,6 +3,7 @@
 mod attribute;
 mod baseline;
 mod edits;
+mod unseen;
 
 #[cfg(test)]
 mod tests;
@@ -13,15 +14,15 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::Serialize;
 
-pub use baseline::{Commit, wants_older};
+pub use baseline::{Commit, wants_history};
 
 use super::{Change, refusal};
 use crate::backend::{Fleet, Member, Rendered, Running};
-use crate::diagnostic::{Diagnostic, Problems, Span};
-use crate::model::{Cause, Effect, Facts, Impact, Scope, Selector};
+use crate::diagnostic::{Diagnostic, Problems, Severity, Span};
+use crate::model::{Cause, Effect, Impact, Selector};
 use crate::source::Snapshot;
 use attribute::Held;
-use baseline::{Baseline, baseline};
+use baseline::{Baseline, Known, baseline};
 use edits::Edits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -41,6 +42,8 @@ pub struct ClusterPreview<'a> {
     pub new: Option<&'a Rendered>,
     pub change: Option<Change>,
     pub causes: Vec<Arc<Cause>>,
+    /// For each cause of a changed cluster, the effects that it has a part in.
+    pub blame: Vec<Vec<Effect>>,
     pub held: Vec<Held>,
     /// Why the daemon would not make this change.
     pub refusals: Vec<Diagnostic>,
@@ -56,6 +59,17 @@ impl ClusterPreview<'_> {
     }
 }
 
+/// A secret whose source or ciphertext differs. Without a key, a new value and a mere re-encryption look alike.
+pub struct SecretChange<'a> {
+    pub cluster: &'a str,
+    pub name: &'a str,
+    pub at: &'a Span,
+    /// It reaches machine configuration, and its revision is the same.
+    pub is_held: bool,
+    /// What raising its revision does, together with the rest of the change.
+    pub impact: Impact,
+}
+
 #[derive(Default)]
 pub struct Preview<'a> {
     pub clusters: Vec<ClusterPreview<'a>>,
@@ -63,10 +77,11 @@ pub struct Preview<'a> {
     pub problems: Problems,
     /// Clusters that the base could not render and the head can.
     pub repaired: usize,
+    pub secrets: Vec<SecretChange<'a>>,
 }
 
 impl<'a> Preview<'a> {
-    /// `history` is the base, then as many of its ancestors as [`wants_older`] asked for.
+    /// `history` is the base, then its recent ancestors if [`wants_history`] asked for them.
     /// `review` is what validating the head found.
     pub fn new(
         history: &'a [Commit],
@@ -76,20 +91,17 @@ impl<'a> Preview<'a> {
         selector: &Selector,
     ) -> Self {
         let edits: Vec<Edits<'_>> = history.iter().map(|commit| Edits::new(&commit.snapshot, snapshot)).collect();
-        let old_members =
-            history.iter().filter_map(|commit| commit.fleet.as_ref()).take(1).flat_map(|fleet| &fleet.members);
+        let old_members = history.iter().filter_map(|commit| commit.fleet.as_ref()).flat_map(|fleet| &fleet.members);
         let names: BTreeSet<&str> = head.members.iter().chain(old_members).map(Member::name).collect();
         let baselines: Vec<(&str, Baseline<'_>)> =
-            names.into_iter().map(|name| (name, baseline(name, history, head))).collect();
-        let orphans: Vec<(&str, &Facts)> = (baselines.iter())
+            names.into_par_iter().map(|name| (name, baseline(name, history, head))).collect();
+        let orphans: Vec<(&str, &Known<'_>)> = (baselines.iter())
             .filter_map(|(name, baseline)| Some((*name, baseline.known()?)))
-            .filter(|(name, (_, member, _))| head.get(name).is_none() && !head.may_hide(&member.entry.file))
-            .map(|(name, (_, _, rendered))| (name, &rendered.release.facts))
+            .filter(|(name, known)| head.get(name).is_none() && !head.may_hide(&known.member.entry.file))
             .collect();
-
         let is_selected = |name: &str, baseline: &Baseline<'_>| {
             head.get(name)
-                .or(baseline.known().map(|(_, member, _)| member))
+                .or(baseline.known().map(|known| known.member))
                 .is_some_and(|member| member.is_selected(selector))
         };
         let selected = baselines.par_iter().filter(|(name, baseline)| is_selected(name, baseline));
@@ -107,9 +119,17 @@ impl<'a> Preview<'a> {
         }
         for (name, baseline, (cluster, warnings)) in results {
             let is_valid = head.get(name).is_some_and(|member| member.rendered.is_some());
-            preview.repaired += usize::from(
-                is_valid && !matches!(baseline, Baseline::Absent { depth: 0 } | Baseline::Known { depth: 0, .. }),
-            );
+            let is_refused = cluster.as_ref().is_some_and(|cluster| !cluster.refusals.is_empty());
+            let was_broken = history[0].fleet.as_ref().map_or(!matches!(baseline, Baseline::Absent), |base| {
+                base.get(name).is_some() && baseline.known().is_none_or(|known| known.depth > 0)
+            });
+            preview.repaired += usize::from(is_valid && was_broken && !is_refused);
+            let pair = baseline
+                .known()
+                .map(|known| known.rendered)
+                .zip(head.get(name).and_then(|member| member.rendered.as_deref()));
+            let impact = cluster.as_ref().map_or(Impact::None, |cluster| cluster.impact().0);
+            preview.secrets.extend(pair.into_iter().flat_map(|(old, new)| secret_changes(name, old, new, impact)));
             let refusals = cluster.iter().flat_map(|cluster| cluster.refusals.iter().cloned());
             refusals.chain(warnings).for_each(|diagnostic| preview.problems.add_for(name, diagnostic));
             preview.clusters.extend(cluster);
@@ -123,17 +143,18 @@ fn cluster<'a>(
     name: &'a str,
     baseline: &Baseline<'a>,
     head: &'a Fleet,
-    orphans: &[(&str, &Facts)],
+    orphans: &[(&str, &Known<'_>)],
     edits: &[Edits<'_>],
 ) -> (Option<ClusterPreview<'a>>, Vec<Diagnostic>) {
     let old = baseline.known();
     let blank = |verdict: Verdict, new: Option<&'a Rendered>| ClusterPreview {
         name,
         verdict,
-        old: old.map(|(_, _, old)| old),
+        old: old.map(|old| old.rendered),
         new,
         change: None,
         causes: Vec::new(),
+        blame: Vec::new(),
         held: Vec::new(),
         refusals: Vec::new(),
     };
@@ -146,8 +167,10 @@ fn cluster<'a>(
             new: None,
         })]
     };
-    let Some((member, new)) = head.get(name).and_then(|member| Some((member, member.rendered.as_ref()?))) else {
-        let Some((_, member, _)) = old.filter(|_| orphans.iter().any(|(orphan, _)| *orphan == name)) else {
+    let Some((member, new)) = head.get(name).and_then(|member| Some((member, member.rendered.as_deref()?))) else {
+        let Some(Known { member, .. }) =
+            old.filter(|old| !old.is_orphan && orphans.iter().any(|(orphan, _)| *orphan == name))
+        else {
             return (None, Vec::new());
         };
         let warning = Diagnostic::warning(
@@ -157,16 +180,30 @@ fn cluster<'a>(
         return (Some(ClusterPreview { causes: whole_file(member), ..blank(Verdict::Orphaned, None) }), vec![warning]);
     };
 
-    let old_release = old.map(|(_, _, old)| &old.release);
+    let old_release = old.map(|old| &*old.release);
     let change = Change::between(old_release, new);
     let mut warnings = change.warnings.clone();
     let mut refusals = Vec::new();
-    let is_changed = old_release != Some(&new.release);
-    if is_changed {
+    if old_release != Some(&change.release) {
         refusals = refusal::refusals(old_release, new, &head.settings.config, &Running::default());
     }
-    let Some((depth, old_member, old_rendered)) = old else {
-        refusals.extend(refusal::probable_rename(new, orphans.iter().copied()));
+    if old_release.is_none_or(|old| old.facts.endpoint != new.release.facts.endpoint) {
+        warnings.extend(unseen::shared_endpoint(new, head));
+    }
+    let Some(old) = old.filter(|old| !old.is_orphan) else {
+        let rename = |earlier: bool| {
+            let orphans = orphans.iter().filter(|(_, known)| known.is_orphan == earlier);
+            refusal::probable_rename(new, orphans.map(|(name, known)| (*name, &known.release.facts)))
+        };
+        // An earlier orphan may be gone by now, so nothing about it is certain enough to be an error.
+        let mut doubts = Vec::from_iter(rename(true));
+        if old.is_some() {
+            let message = "this cluster left the inventory recently; if it still runs, it changes as shown";
+            warnings.push(Diagnostic::warning(&member.entry.name_at, message));
+            doubts.append(&mut refusals);
+        }
+        warnings.extend(doubts.into_iter().map(|doubt| Diagnostic { severity: Severity::Warning, ..doubt }));
+        refusals.extend(rename(false));
         if matches!(baseline, Baseline::Unknown) {
             let message = "no recent commit of the base renders this cluster, so it is shown as new; if it runs, its impact is unknown";
             warnings.push(Diagnostic::warning(&Span::file(&head.settings.file), message));
@@ -181,14 +218,20 @@ fn cluster<'a>(
             warnings,
         );
     };
-    warnings.extend(unseen_by_git(old_rendered, new, &change));
+    warnings.extend(unseen::unseen_by_git(old.rendered, new, &change));
     let is_changed = !change.objects.is_empty() || !refusals.is_empty();
-    let edits = edits[depth].reaching(&old_member.entry, &member.entry, &head.settings.file);
-    let (causes, held) = attribute::attribute(&edits, old_rendered, new, is_changed);
+    let edits = edits[old.depth].reaching(&old.member.entry, &member.entry, &head.settings.file);
+    let (blamed, held) = attribute::attribute(&edits, old.rendered, new, is_changed.then_some(&change.effects));
+    let (causes, blame) = blamed.into_iter().unzip();
     let preview = match (is_changed, held.is_empty()) {
-        (true, _) => {
-            Some(ClusterPreview { change: Some(change), causes, held, refusals, ..blank(Verdict::Changed, Some(new)) })
-        }
+        (true, _) => Some(ClusterPreview {
+            change: Some(change),
+            causes,
+            blame,
+            held,
+            refusals,
+            ..blank(Verdict::Changed, Some(new))
+        }),
         (false, false) => Some(ClusterPreview {
             causes: held.iter().map(|held| held.cause.clone()).collect(),
             held,
@@ -199,46 +242,22 @@ fn cluster<'a>(
     (preview, warnings)
 }
 
-/// Consequences that depend on what is running, which two commits cannot show.
-fn unseen_by_git(old: &Rendered, new: &Rendered, change: &Change) -> Vec<Diagnostic> {
-    let (before, after, tree) = (&old.cluster.spec, &new.cluster.spec, &new.cluster.tree);
-    let mut warnings = Vec::new();
-    for (name, _) in after.pools.iter().filter(|(name, pool)| pool.remove && !before.pools.contains_key(*name)) {
-        let message =
-            format!("wherever pool `{name}` was kept running after it left the inventory, this deletes its machines");
-        warnings.push(Diagnostic::warning(tree.nearest(&["pools", name, "remove"]).at(), message));
-    }
-    let paused_at = || tree.get("paused").or(old.cluster.tree.get("paused")).unwrap_or(tree).at();
-    if before.paused && !after.paused {
-        warnings.push(Diagnostic::warning(
-            paused_at(),
-            "this ends a pause, and so also releases every change made during it",
-        ));
-    } else if after.paused && !change.objects.is_empty() {
-        warnings.push(Diagnostic::warning(paused_at(), "the change waits until this pause ends"));
-    }
-    for (scope, group) in &new.release.facts.groups {
-        let Some((was, is)) =
-            before.refined(scope).zip(after.refined(scope)).filter(|_| !matches!(scope, Scope::Node(_)))
-        else {
-            continue;
-        };
-        let image =
-            |refined: &crate::model::spec::Refined| refined.machine.images.get(&group.talos.to_string()).cloned();
-        if was.talos.schematic != is.talos.schematic
-            && was.talos.version == is.talos.version
-            && image(is).is_some()
-            && image(was) == image(is)
-        {
-            let at = new.cluster.scope(scope).nearest(&["machine", "images", &group.talos.to_string()]).at();
-            let warning = Diagnostic::warning(
-                at,
-                "the schematic changes and this image does not, so new machines may boot without the change",
-            );
-            warnings.push(
-                warning.help("build an image from the new schematic; written as {id, schematic}, varve checks it"),
-            );
-        }
-    }
-    warnings
+fn secret_changes<'a>(
+    cluster: &'a str,
+    old: &'a Rendered,
+    new: &'a Rendered,
+    impact: Impact,
+) -> impl Iterator<Item = SecretChange<'a>> {
+    new.secrets.iter().filter_map(move |(name, secret)| {
+        let before = old.secrets.get(name).filter(|before| before.is_used && secret.is_used)?;
+        let is_raised = before.placeholder != secret.placeholder;
+        let impact = if is_raised && secret.reaches_machines { impact } else { Impact::None };
+        (is_raised || before.fingerprint != secret.fingerprint).then_some(SecretChange {
+            cluster,
+            name,
+            at: &secret.at,
+            is_held: secret.reaches_machines && !is_raised,
+            impact,
+        })
+    })
 }

@@ -175,6 +175,70 @@ fn a_repair_is_judged_against_the_last_commit_that_the_daemon_could_release() {
     assert_eq!(describe(vec![Snapshot::of(&[])], &at("")), "Added none 0; clusters/c.yaml:1 ");
 }
 
+#[test]
+fn recent_commits_show_what_is_still_running() {
+    let at = |site: &str| snapshot([site, "", ""], &[]);
+    let refused = "namespace: x\npools: {general: {remove: true}}";
+    let on_top = describe(vec![at(refused), at("")], &at(&format!("{refused}\nlabels: {{a: b}}")));
+    assert!(on_top.contains("`namespace` cannot change"), "{on_top}");
+    let repaired = describe(vec![at(refused), at("")], &at("pools: {general: {remove: true}}"));
+    assert!(repaired.starts_with("Changed remove 2"), "{repaired}");
+
+    let kept = || vec![at("pools: {general: null}"), at("")];
+    assert!(describe(kept(), &at("workers: {machine: {cores: 4}}")).starts_with("Changed replace 2"));
+    assert!(describe(kept(), &at("pools: {general: {remove: true}}")).starts_with("Changed remove 2"));
+
+    let gone = || vec![snapshot(["", "", "name: d\nnetwork: {endpoint: 127.0.0.11}"], &[]), at("")];
+    let both = |name: &str, extra: &str| {
+        let text = format!("layers: {{site: s, team: t}}\nname: {name}\n{extra}");
+        snapshot(["", "", "name: d\nnetwork: {endpoint: 127.0.0.11}"], &[("clusters/e.yaml", &text)])
+    };
+    assert!(describe(gone(), &both("c", "machine: {cores: 4}")).starts_with("Added replace 5"));
+    assert!(describe(gone(), &both("e", "")).contains("probably a rename"));
+    assert!(describe(gone(), &both("e", "network: {endpoint: 127.0.0.11}")).contains("`d` has this endpoint too"));
+}
+
+#[test]
+fn each_cause_is_blamed_only_for_what_it_can_do() {
+    let head = snapshot(["labels: {a: b}\ncontrolPlane: {replicas: 1}\nworkers: {machine: {cores: 4}}", "", ""], &[]);
+    let (history, fleet) = ([Commit::render(snapshot(["", "", ""], &[]))], Fleet::render(&head).unwrap());
+    let preview = Preview::new(&history, &head, &fleet, &Default::default(), &Selector::default());
+    let blamed = preview.clusters[0].causes.iter().zip(&preview.clusters[0].blame);
+    let blamed = blamed.map(|(cause, effects)| format!("{} {:?}", cause.path, crate::model::Effect::total(effects)));
+    assert_eq!(
+        blamed.collect::<Vec<_>>(),
+        [
+            "controlPlane.replicas (Remove, Some(2))",
+            "labels.a (None, Some(0))",
+            "workers.machine.cores (Replace, Some(2))"
+        ]
+    );
+}
+
+#[test]
+fn quiet_ways_to_lose_machines_are_shown() {
+    let dropped = "objectPatches: {p: {target: {kind: TalosControlPlane}, ops: [{op: remove, path: /spec/replicas}]}}";
+    assert!(site_edit("", dropped).starts_with("Changed remove 2"));
+    let pool = |size: u8| {
+        format!(
+            "objects: {{p: {{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachinePool, metadata: {{name: p}}, spec: {{replicas: {size}}}}}}}"
+        )
+    };
+    assert!(site_edit(&pool(5), &pool(1)).starts_with("Changed remove 4"));
+    assert!(site_edit("drift: {action: report}", "").contains("starts healing"));
+    assert!(site_edit("drift: {ignore: [{kind: MachineDeployment}]}", "").contains("starts healing"));
+    assert_eq!(site_edit("", "drift: {ignore: [{kind: MachineDeployment}]}"), "");
+}
+
+#[test]
+fn a_lock_cannot_be_got_round_by_another_key() {
+    let held = |site: &str, team: &str| edit([site, "", ""], [site, team, ""]).starts_with("Held");
+    assert!(held("locked: [pools.general.replicas]", "pools: {general: {autoscale: {min: 0, max: 9}}}"));
+    let workers = "workers: {machine: {cores: 4}}\nlocked: [workers]";
+    assert!(held(workers, "pools: {general: {machine: {cores: 8}}}"));
+    assert!(!held(workers, "pools: {general: {machine: {memory: 8Gi}}}"));
+}
+
 const LINES: [&[&str]; 8] = [
     &[
         "talos: {version: v1.12.6}",
@@ -233,7 +297,13 @@ proptest! {
         edits.iter().for_each(|(file, group, choice)| after[*file][*group] = *choice);
         let (history, head) = ([Commit::render(fleet_of(&before))], fleet_of(&after));
         let (old, new) = (history[0].fleet.as_ref().unwrap(), Fleet::render(&head).unwrap());
-        let objects = |fleet: &Fleet, name: &str| Some(fleet.get(name)?.rendered.as_ref()?.release.objects.clone());
+        let again = history[0].render_next(&head).unwrap();
+        let whole = |fleet: &Fleet| {
+            let rendered = fleet.members.iter().map(|it| it.rendered.as_ref().map(|it| (it.release.clone(), it.cluster.tree.to_json())));
+            (rendered.collect::<Vec<_>>(), format!("{:?}", fleet.problems(&fleet.members)))
+        };
+        prop_assert_eq!(whole(&again), whole(&new));
+        let objects = |fleet: &Fleet, name: &str| Some(fleet.get(name)?.rendered.as_deref()?.release.objects.clone());
         let differing: BTreeSet<&str> = ["c", "d", "e"].into_iter().filter(|name| objects(old, name).zip(objects(&new, name)).is_some_and(|(a, b)| a != b)).collect();
 
         let preview = Preview::new(&history, &head, &new, &Default::default(), &Selector::default());

@@ -3,24 +3,25 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{left_out, machines, quiet};
+use super::{left_out, quiet};
 use crate::diagnostic::excerpt;
 use crate::inventory::provenance::Winner;
-use crate::model::{Cause, Impact};
-use crate::plan::{ClusterPreview, Verdict};
+use crate::model::{Cause, Effect, Impact};
+use crate::plan::{ClusterPreview, Preview, Verdict};
 use crate::report::document::{Block, Inline, Line, Tone, code, names, text};
+use crate::report::effects::affected;
 use crate::report::text::{brief, count};
 
 const MAX_LINES_IN_HEADING: usize = 6;
 const MAX_ROWS_OF_HELD: usize = 5;
 
-/// What one line does to one cluster, by the cluster's index. With a winner, it is held there.
-type Reach<'a> = Vec<(usize, Option<&'a Winner>)>;
+/// What one line does to each cluster, by the cluster's index. With a winner, it is held there.
+type Reach<'a> = Vec<(usize, Option<&'a Winner>, &'a [Effect])>;
 
-pub fn label(cluster: &ClusterPreview<'_>) -> Inline {
-    let (tone, word) = match (cluster.verdict, cluster.impact().0) {
+pub fn label(cluster: &ClusterPreview<'_>, impact: Impact) -> Inline {
+    let (tone, word) = match (cluster.verdict, impact) {
         _ if !cluster.refusals.is_empty() => (Tone::Bad, "refused".into()),
-        (Verdict::Added, _) => (Tone::Good, "added".into()),
+        (Verdict::Added, Impact::None) => (Tone::Good, "added".into()),
         (Verdict::Orphaned, _) => (Tone::Warn, "orphaned".into()),
         (Verdict::Held, _) => (Tone::Quiet, "held".into()),
         (_, Impact::None) => (Tone::Good, "no impact".into()),
@@ -33,13 +34,15 @@ pub fn label(cluster: &ClusterPreview<'_>) -> Inline {
 pub fn blocks(clusters: &[ClusterPreview<'_>], max_groups: usize, max_names: usize) -> Vec<Block> {
     let mut by_cause = BTreeMap::<_, (&Cause, Reach<'_>)>::new();
     for (index, cluster) in clusters.iter().enumerate() {
-        let causes = cluster.causes.iter().filter(|_| cluster.verdict == Verdict::Changed).map(|cause| (cause, None));
-        for (cause, winner) in causes.chain(cluster.held.iter().map(|held| (&held.cause, Some(&held.by)))) {
+        let causes = cluster.causes.iter().zip(&cluster.blame).map(|(cause, effects)| (cause, None, &effects[..]));
+        for (cause, winner, effects) in
+            causes.chain(cluster.held.iter().map(|held| (&held.cause, Some(&held.by), &[][..])))
+        {
             by_cause
                 .entry((&cause.file, cause.line, &cause.path))
                 .or_insert((cause, Vec::new()))
                 .1
-                .push((index, winner));
+                .push((index, winner, effects));
         }
     }
     // Lines that do the same to the same clusters are one edit to the reader.
@@ -48,7 +51,7 @@ pub fn blocks(clusters: &[ClusterPreview<'_>], max_groups: usize, max_names: usi
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_cached_key(|(reach, causes)| {
         let worst =
-            reach.iter().filter(|(_, winner)| winner.is_none()).map(|(index, _)| clusters[*index].impact().0).max();
+            reach.iter().filter(|(_, winner, _)| winner.is_none()).map(|(.., effects)| Effect::total(effects).0).max();
         (Reverse(worst), Reverse(reach.len()), &causes[0].file, causes[0].line)
     });
 
@@ -65,13 +68,42 @@ pub fn blocks(clusters: &[ClusterPreview<'_>], max_groups: usize, max_names: usi
     for (verdict, title) in [(Verdict::Added, "New cluster files"), (Verdict::Orphaned, "Removed cluster files")] {
         let reach: Reach<'_> = (0..clusters.len())
             .filter(|index| clusters[*index].verdict == verdict)
-            .map(|index| (index, None))
+            .map(|index| (index, None, clusters[index].effects()))
             .collect();
         if !reach.is_empty() {
             blocks.extend([Block::Heading(vec![vec![text(title)]]), table(clusters, &reach, max_names)]);
         }
     }
     blocks
+}
+
+pub fn secrets(preview: &Preview<'_>, max_groups: usize, max_names: usize) -> Vec<Block> {
+    let mut groups = BTreeMap::<_, Vec<&str>>::new();
+    preview
+        .secrets
+        .iter()
+        .for_each(|it| groups.entry((!it.is_held, it.name, it.at, it.impact)).or_default().push(it.cluster));
+    let rows = groups.iter().take(max_groups).map(|((is_free, name, at, impact), clusters)| {
+        let (tone, label, detail) = match (is_free, impact) {
+            (false, _) => (
+                Tone::Warn,
+                "held".into(),
+                " reaches machines: a new value stops these clusters until its revision is raised",
+            ),
+            (_, Impact::None) => (Tone::Good, "no impact".into(), " is updated in place"),
+            _ => (Tone::Bad, impact.to_string(), " has a new revision"),
+        };
+        let detail = vec![code(name), text(" at "), code(excerpt(&at.to_string(), 160)), text(detail)];
+        vec![
+            vec![Inline::Text(tone, label)],
+            vec![text(count(clusters.len(), "cluster"))],
+            detail,
+            names(clusters, max_names),
+        ]
+    });
+    let table = Block::Table { columns: &["Impact", "Clusters", "Secret", "Names"], rows: rows.collect() };
+    let blocks = [Block::Heading(vec![vec![text("Secrets with a new source, ciphertext or revision")]]), table];
+    blocks.into_iter().filter(|_| !groups.is_empty()).chain(left_out(groups.len(), max_groups, "more secret")).collect()
 }
 
 fn heading(cause: &Cause) -> Line {
@@ -90,27 +122,26 @@ fn heading(cause: &Cause) -> Line {
 }
 
 fn table(clusters: &[ClusterPreview<'_>], reach: &Reach<'_>, max_names: usize) -> Block {
-    let mut changed = BTreeMap::<_, Vec<&ClusterPreview<'_>>>::new();
+    let mut changed = BTreeMap::<_, Vec<(&ClusterPreview<'_>, &[Effect])>>::new();
     let mut held = BTreeMap::<&Winner, Vec<&str>>::new();
-    for (cluster, winner) in reach.iter().map(|(index, winner)| (&clusters[*index], winner)) {
+    for (cluster, winner, effects) in reach.iter().map(|(index, winner, effects)| (&clusters[*index], winner, effects))
+    {
         match winner {
             Some(winner) => held.entry(winner).or_default().push(cluster.name),
-            None => {
-                changed.entry((cluster.refusals.is_empty(), Reverse(cluster.impact().0))).or_default().push(cluster)
-            }
+            None => changed
+                .entry((cluster.refusals.is_empty(), Reverse(Effect::total(effects).0)))
+                .or_default()
+                .push((cluster, effects)),
         }
     }
     let row = |label: Inline, detail: Line, all: &[&str]| {
         vec![vec![label], vec![text(count(all.len(), "cluster"))], detail, names(all, max_names)]
     };
     let mut rows = Vec::new();
-    for ((is_accepted, _), members) in &changed {
-        let affected = machines(members.iter().filter(|_| *is_accepted).flat_map(|cluster| cluster.effects()));
-        rows.push(row(
-            label(members[0]),
-            vec![text(affected)],
-            &members.iter().map(|cluster| cluster.name).collect::<Vec<_>>(),
-        ));
+    for ((is_accepted, Reverse(impact)), members) in &changed {
+        let affected = affected(members.iter().filter(|_| *is_accepted).flat_map(|(_, effects)| *effects));
+        let all: Vec<&str> = members.iter().map(|(cluster, _)| cluster.name).collect();
+        rows.push(row(label(members[0].0, *impact), vec![text(affected)], &all));
     }
     let mut held: Vec<_> = held.into_iter().collect();
     held.sort_by_key(|(_, members)| Reverse(members.len()));

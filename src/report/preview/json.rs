@@ -11,6 +11,7 @@ pub fn json(preview: &Preview<'_>, base: &str, head: &str) -> Json {
         "head": head,
         "summary": super::summary(preview),
         "clusters": preview.clusters.par_iter().map(cluster).collect::<Vec<_>>(),
+        "secrets": preview.secrets.iter().map(|it| json!({"name": it.name, "source": it.at, "cluster": it.cluster, "held": it.is_held, "impact": it.impact})).collect::<Vec<_>>(),
         "operations": [],
         "errors": preview.problems.errors().collect::<Vec<_>>(),
         "warnings": preview.problems.warnings().collect::<Vec<_>>(),

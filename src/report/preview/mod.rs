@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 pub use json::json;
 
 use super::document::{self, Block, Inline, Tone, code, names, text};
+use super::effects;
 use super::problems::reach;
 use super::text::{count, short_commit};
 use crate::diagnostic::{Problem, Problems, excerpt};
-use crate::model::{Effect, Impact};
 use crate::plan::{ClusterPreview, Preview, Verdict};
 use diff::SharedDiff;
 
@@ -70,8 +70,8 @@ impl<'a> Report<'a> {
             let causes = names(&causes.iter().map(String::as_str).collect::<Vec<_>>(), 5);
             vec![
                 vec![code(cluster.name)],
-                vec![causes::label(cluster)],
-                vec![text(machines(cluster.effects().iter()))],
+                vec![causes::label(cluster, cluster.impact().0)],
+                vec![text(effects::affected(cluster.effects().iter()))],
                 causes,
             ]
         });
@@ -111,6 +111,7 @@ impl<'a> Report<'a> {
         let mut blocks = vec![Block::Title(summary(self.preview)), Block::Note(range)];
         blocks.extend(problems(&self.preview.problems, detail.alike_problems));
         blocks.extend(causes::blocks(&self.preview.clusters, detail.groups, detail.names));
+        blocks.extend(causes::secrets(self.preview, detail.groups, detail.names));
         let shown: Vec<Block> = self
             .diffs
             .iter()
@@ -135,25 +136,6 @@ fn left_out(all: usize, shown: usize, noun: &str) -> Option<Block> {
     })
 }
 
-/// Counted machines, and groups whose size the inventory does not decide.
-fn machines<'a>(effects: impl Iterator<Item = &'a Effect> + Clone) -> String {
-    let known: u32 = effects.clone().filter_map(|effect| effect.machines).sum();
-    let uncounted = |is_pool: bool| {
-        effects
-            .clone()
-            .filter(|it| it.machines.is_none() && matches!(it.scope, crate::model::Scope::Pool(_)) == is_pool)
-            .count()
-    };
-    let parts =
-        [(known as usize, "machine"), (uncounted(true), "autoscaled pool"), (uncounted(false), "whole cluster")];
-    parts
-        .into_iter()
-        .filter(|(number, _)| *number > 0)
-        .map(|(number, noun)| count(number, noun))
-        .collect::<Vec<_>>()
-        .join(" and ")
-}
-
 fn summary(preview: &Preview<'_>) -> String {
     let accepted = || preview.clusters.iter().filter(|cluster| cluster.refusals.is_empty());
     let with = |verdict: Verdict| accepted().filter(|cluster| cluster.verdict == verdict).count();
@@ -168,6 +150,11 @@ fn summary(preview: &Preview<'_>) -> String {
         1 => "1 cluster changes".into(),
         changed => format!("{changed} clusters change"),
     });
+    let secrets: std::collections::BTreeSet<_> =
+        preview.secrets.iter().map(|secret| (secret.name, secret.at)).collect();
+    parts.extend((!secrets.is_empty()).then(|| {
+        format!("{} {}", count(secrets.len(), "secret"), if secrets.len() == 1 { "changes" } else { "change" })
+    }));
     let refused = preview.clusters.len() - accepted().count();
     for (number, word) in [
         (refused, "refused"),
@@ -177,16 +164,7 @@ fn summary(preview: &Preview<'_>) -> String {
     ] {
         parts.extend((number > 0).then(|| format!("{number} {} {word}", are(number == 1))));
     }
-    for (impact, word) in [
-        (Impact::Remove, "removed"),
-        (Impact::Replace, "replaced"),
-        (Impact::Reboot, "rebooted"),
-        (Impact::InPlace, "changed in place"),
-    ] {
-        let affected = machines(accepted().flat_map(ClusterPreview::effects).filter(|effect| effect.impact == impact));
-        let is_one = affected.starts_with("1 ") && !affected.contains(" and ");
-        parts.extend((!affected.is_empty()).then(|| format!("{affected} {} {word}", are(is_one))));
-    }
+    parts.extend(effects::sentences(accepted().flat_map(ClusterPreview::effects)));
     parts.join(", ")
 }
 

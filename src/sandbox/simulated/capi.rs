@@ -33,7 +33,7 @@ pub fn webhook_rules() -> [Json; 2] {
 
 pub async fn reconcile(world: &mut World, live: &Live) {
     let [clusters, deployments, sets, control_planes, infrastructures] = kinds();
-    for cluster in live.all(&clusters).filter(|cluster| cluster["spec"]["paused"] != true) {
+    for cluster in live.all(&clusters).filter(|cluster| !is_paused(cluster)) {
         let id = cluster.id();
         let referred = |kind: &Kind, field: &str| {
             live.in_namespace(kind, &id.namespace)
@@ -48,12 +48,14 @@ pub async fn reconcile(world: &mut World, live: &Live) {
         }
         let control_plane = referred(&control_planes, "controlPlaneRef");
         if let Some(control_plane) = control_plane {
+            claim(world, cluster, control_plane).await;
             roll_control_plane(world, control_plane).await;
         }
         for deployment in live
             .in_namespace(&deployments, &id.namespace)
-            .filter(|deployment| deployment["spec"]["clusterName"] == id.name)
+            .filter(|deployment| deployment["spec"]["clusterName"] == id.name && !is_paused(deployment))
         {
+            claim(world, cluster, deployment).await;
             let own: Vec<&LiveObject> =
                 live.in_namespace(&sets, &id.namespace).filter(|set| is_owned_by(set, deployment)).collect();
             roll_deployment(world, deployment, &own).await;
@@ -70,6 +72,25 @@ pub async fn reconcile(world: &mut World, live: &Live) {
         if !live.in_namespace(&deployments, &set.id().namespace).any(|deployment| is_owned_by(set, deployment)) {
             world.delete(set).await;
         }
+    }
+}
+
+fn is_paused(object: &LiveObject) -> bool {
+    object["spec"]["paused"] == true || object["metadata"]["annotations"].get("cluster.x-k8s.io/paused").is_some()
+}
+
+/// The core controller labels what belongs to a cluster, and makes the cluster its owner.
+async fn claim(world: &mut World, cluster: &LiveObject, object: &LiveObject) {
+    if !is_owned_by(object, cluster) {
+        let name = cluster.id().name;
+        let owner = json!({"apiVersion": CORE, "kind": "Cluster", "name": name, "uid": cluster.uid()});
+        world
+            .set(
+                object,
+                "metadata",
+                json!({"ownerReferences": [owner], "labels": {"cluster.x-k8s.io/cluster-name": name}}),
+            )
+            .await;
     }
 }
 

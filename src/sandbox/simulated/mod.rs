@@ -76,14 +76,15 @@ impl World {
         }
     }
 
-    /// Merges `fields` into the object's `spec` or `status`, unless they are there already.
+    /// Merges `fields` into a section of the object, unless they are there already.
     async fn set(&mut self, object: &LiveObject, section: &str, fields: Json) {
         if fields.as_object().into_iter().flatten().all(|(key, value)| object[section][key] == *value) {
             return;
         }
         let id = object.id();
         let metadata = json!({"name": id.name, "namespace": id.namespace, "resourceVersion": object["metadata"]["resourceVersion"]});
-        let body = json!({"apiVersion": object["apiVersion"], "kind": id.kind, "metadata": metadata, section: fields});
+        let mut body = json!({"apiVersion": object["apiVersion"], "kind": id.kind, "metadata": metadata});
+        json_patch::merge(&mut body, &json!({section: fields}));
         let result = self
             .api
             .patch(if section == "status" { Patch::MergeStatus(MANAGER) } else { Patch::Merge(MANAGER) }, &body)

@@ -13,7 +13,7 @@ use super::{Background, Repo, Run, run, varve};
 /// A sandbox that lives as long as the test binary.
 pub struct Server {
     pub kubeconfig: PathBuf,
-    config: Value,
+    pub config: Value,
     client: reqwest::blocking::Client,
     _process: Child,
 }
@@ -202,6 +202,8 @@ pub struct Site {
     pub server: &'static Server,
     pub system: String,
     prefix: String,
+    /// For every command.
+    pub env: Vec<(&'static str, std::ffi::OsString)>,
 }
 
 impl Site {
@@ -210,7 +212,7 @@ impl Site {
     }
 
     pub fn of(server: &'static Server, prefix: &str, repo: Repo) -> Self {
-        Self { repo, server, system: format!("system-{prefix}"), prefix: format!("{prefix}-") }
+        Self { repo, server, system: format!("system-{prefix}"), prefix: format!("{prefix}-"), env: Vec::new() }
     }
 
     /// A fleet on the bare server that has been applied once.
@@ -222,7 +224,10 @@ impl Site {
 
     pub fn command(&self) -> Command {
         let mut command = self.repo.command();
-        command.env("VARVE_KUBECONFIG", &self.server.kubeconfig).env("VARVE_SYSTEM_NAMESPACE", &self.system);
+        command
+            .env("VARVE_KUBECONFIG", &self.server.kubeconfig)
+            .env("VARVE_SYSTEM_NAMESPACE", &self.system)
+            .envs(self.env.clone());
         command
     }
 
@@ -244,6 +249,25 @@ impl Site {
 
     pub fn fleet(&self) -> Value {
         self.server.get("Fleet", &self.system, "fleet")["status"].take()
+    }
+
+    /// The decoded entries of a Secret.
+    pub fn secret(&self, namespace: &str, name: &str) -> Value {
+        let data = self.server.get("Secret", namespace, name)["data"].as_object().cloned().unwrap_or_default();
+        let decode = |text: Value| String::from_utf8(BASE64_STANDARD.decode(text.as_str().unwrap()).unwrap()).unwrap();
+        data.into_iter().map(|(key, text)| (key, decode(text))).collect()
+    }
+
+    /// Has a cluster declare these secrets, and put each into its Secret `out`.
+    pub fn use_secrets(&self, cluster: &str, secrets: Value) {
+        let file = format!("clusters/{cluster}.yaml");
+        let mut spec: Value = serde_yaml::from_str(&self.repo.read(&file)).unwrap();
+        let entries: Value =
+            secrets.as_object().unwrap().keys().map(|name| (name, format!("${{secrets.{name}}}"))).collect();
+        spec["objects"]["out"] =
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "out"}, "stringData": entries});
+        spec["secrets"] = secrets;
+        self.repo.write(&file, serde_yaml::to_string(&spec).unwrap());
     }
 
     pub fn pool(&self, cluster: &str, pool: &str) -> Value {

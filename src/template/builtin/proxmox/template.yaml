@@ -1,7 +1,7 @@
 description: Proxmox VE virtual machines, cloned from a Talos nocloud template
 platform: nocloud
 requires: [network.endpoint, machine.images]
-clusterWide: [dnsServers, ipv4, ipv6, credentialsSecret]
+clusterWide: [dnsServers, ipv4, ipv6, credentials, credentialsSecret]
 inputs:
   required: [sourceNode, bridge, dnsServers]
   allOf:
@@ -20,6 +20,12 @@ inputs:
     resourcePool: {type: string}
     bootDisk: {type: string, default: scsi0, description: The device that `machine.disk` sizes.}
     tags: {type: array, uniqueItems: true, items: {type: string}}
+    credentials:
+      description: Written to the Secret. Left out, that is taken to be provided elsewhere.
+      type: object
+      additionalProperties: false
+      required: [url, token, secret]
+      properties: {url: {type: string}, token: {type: string}, secret: {type: string}}
     credentialsSecret:
       description: A Secret in the cluster's namespace. By default, the provider's own credentials.
       type: string

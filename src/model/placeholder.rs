@@ -1,0 +1,175 @@
+//! What stands for a secret in specs, objects, hashes and records, and filling it in for a write.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value as Json;
+
+use super::secret::Values;
+use crate::yaml::{self, Node, Value};
+
+const OPENING: &str = "<secret:";
+/// Lists whose items are YAML documents as text. A value goes into the document, not into the text.
+const EMBEDDING: [&str; 2] = ["strategicPatches", "machineConfigPatches"];
+
+/// Format 1 fixes this text, since template names are hashes of it.
+pub fn placeholder(name: &str, revision: &str) -> String {
+    format!("{OPENING}{name}:{revision}>")
+}
+
+pub fn name_in(placeholder: &str) -> &str {
+    placeholder.split(':').nth(1).unwrap_or_default()
+}
+
+pub fn in_text(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices(OPENING).filter_map(|(start, _)| {
+        let whole = &text[start..=start + text[start..].find('>')?];
+        let (name, revision) = whole[OPENING.len()..whole.len() - 1].split_once(':')?;
+        (super::format::is_label_value(name) && revision.parse::<u32>().is_ok()).then_some(whole)
+    })
+}
+
+pub fn in_json(value: &Json) -> Vec<&str> {
+    match value {
+        Json::String(text) => in_text(text).collect(),
+        Json::Array(items) => items.iter().flat_map(in_json).collect(),
+        Json::Object(map) => map.values().flat_map(in_json).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// In one pass, so that a value which looks like a placeholder stays as it is.
+fn fill_bytes(text: &str, values: &Values) -> Result<Vec<u8>, String> {
+    let (mut filled, mut rest) = (Vec::new(), text);
+    while let Some((placeholder, (before, after))) =
+        in_text(rest).next().and_then(|found| Some((found, rest.split_once(found)?)))
+    {
+        let value = values
+            .get(placeholder)
+            .ok_or_else(|| format!("the value of {placeholder} is no longer in the inventory"))?;
+        filled.extend([before.as_bytes(), value.expose()].concat());
+        rest = after;
+    }
+    Ok([&filled, rest.as_bytes()].concat())
+}
+
+fn fill_text(text: &str, values: &Values) -> Result<String, String> {
+    String::from_utf8(fill_bytes(text, values)?)
+        .map_err(|_| format!("{} is not text, so only a Secret can hold it", in_text(text).next().unwrap_or_default()))
+}
+
+fn fill_node(node: &Node, values: &Values) -> Result<Node, String> {
+    Ok(match node.value() {
+        Value::Scalar(scalar) if in_text(&scalar.text).next().is_some() => {
+            node.with_text(&fill_text(&scalar.text, values)?, false)
+        }
+        Value::List(items) => {
+            node.with_value(Value::List(items.iter().map(|item| fill_node(item, values)).collect::<Result<_, _>>()?))
+        }
+        Value::Map(map) => node.with_value(Value::Map(
+            map.iter()
+                .map(|(key, child)| Ok((key.clone(), fill_node(child, values)?)))
+                .collect::<Result<_, String>>()?,
+        )),
+        _ => node.clone(),
+    })
+}
+
+fn fill_value(value: &mut Json, is_embedded: bool, values: &Values) -> Result<(), String> {
+    match value {
+        Json::String(text) if in_text(text).next().is_none() => {}
+        Json::String(text) if is_embedded => {
+            let documents = yaml::parse("", text).map_err(|_| "a patch with a secret in it is not valid YAML")?;
+            let filled: Result<Vec<String>, String> =
+                documents.iter().map(|document| Ok(yaml::to_string(&fill_node(document, values)?))).collect();
+            *text = filled?.join("---\n");
+        }
+        Json::String(text) => *text = fill_text(text, values)?,
+        Json::Array(items) => items.iter_mut().try_for_each(|item| fill_value(item, is_embedded, values))?,
+        Json::Object(map) => {
+            map.iter_mut().try_for_each(|(key, child)| fill_value(child, EMBEDDING.contains(&key.as_str()), values))?
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// A Secret's `stringData`, which holds just the entries that have placeholders.
+pub fn take_string_data(manifest: &mut Json) -> serde_json::Map<String, Json> {
+    let is_secret = super::ObjectId::of(manifest).is_secret();
+    match manifest.as_object_mut().filter(|_| is_secret).and_then(|object| object.remove("stringData")) {
+        Some(Json::Object(entries)) => entries,
+        _ => Default::default(),
+    }
+}
+
+/// The manifest as the server must get it. The result goes into a request and nowhere else.
+pub fn fill(manifest: &Json, values: &Values) -> Result<Json, String> {
+    let mut filled = manifest.clone();
+    let entries = take_string_data(&mut filled);
+    fill_value(&mut filled, false, values)?;
+    for (key, text) in entries {
+        filled["data"][key] = BASE64_STANDARD.encode(fill_bytes(text.as_str().unwrap_or_default(), values)?).into();
+    }
+    Ok(filled)
+}
+
+/// The first placeholder of `manifest` whose present value is not the one in `live`.
+pub fn first_stale(manifest: &Json, live: &Json, values: &Values) -> Option<String> {
+    let mut manifest = manifest.clone();
+    let in_data = take_string_data(&mut manifest).into_iter().find_map(|(key, text)| {
+        stale_in_text(text.as_str()?, &BASE64_STANDARD.decode(live["data"][key].as_str()?).ok()?, values)
+    });
+    in_data.or_else(|| stale_in(&manifest, live, false, values))
+}
+
+fn stale_in(wanted: &Json, live: &Json, is_embedded: bool, values: &Values) -> Option<String> {
+    match wanted {
+        Json::String(text) if is_embedded && in_text(text).next().is_some() => {
+            let read = |text: &str| Some(yaml::parse("", text).ok()?.iter().map(Node::to_json).collect::<Json>());
+            stale_in(&read(text)?, &read(live.as_str()?)?, false, values)
+        }
+        Json::String(text) => stale_in_text(text, live.as_str()?.as_bytes(), values),
+        Json::Array(items) => {
+            items.iter().enumerate().find_map(|(index, item)| stale_in(item, &live[index], is_embedded, values))
+        }
+        Json::Object(map) => {
+            map.iter().find_map(|(key, child)| stale_in(child, &live[key], EMBEDDING.contains(&key.as_str()), values))
+        }
+        _ => None,
+    }
+}
+
+fn stale_in_text(text: &str, live: &[u8], values: &Values) -> Option<String> {
+    let is_in_live = |value: &[u8]| value.is_empty() || live.windows(value.len()).any(|window| window == value);
+    let absent =
+        in_text(text).find(|placeholder| values.get(*placeholder).is_some_and(|value| !is_in_live(value.expose())));
+    // Beside a placeholder of an earlier revision, whose value is not known, presence is all that can be told.
+    let differs = || fill_bytes(text, values).is_ok_and(|filled| filled != live);
+    absent.or_else(|| in_text(text).next().filter(|_| differs())).map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::secret::Plaintext;
+    use serde_json::json;
+
+    #[test]
+    fn a_value_stays_one_text_inside_a_patch() {
+        let hostile = "0x1F\"\n- a: <secret:a:1>\n---\n";
+        for value in [hostile, "0644", "true", ""] {
+            let values = Values::from([(placeholder("a", "1"), Plaintext::new(value))]);
+            let manifest = json!({"strategicPatches": ["mode: 0644\npassword: \"<secret:a:1>\"\n"]});
+            let filled = fill(&manifest, &values).unwrap();
+            let patch = filled["strategicPatches"][0].as_str().unwrap();
+            assert!(patch.starts_with("mode: 0644\n"));
+            assert_eq!(
+                yaml::parse_generated(patch).unwrap().iter().map(|document| &document["password"]).collect::<Vec<_>>(),
+                [value]
+            );
+            assert_eq!(first_stale(&manifest, &filled, &values), None);
+            let changed = Values::from([(placeholder("a", "1"), Plaintext::new("0"))]);
+            assert_eq!(first_stale(&manifest, &filled, &changed).as_deref(), Some("<secret:a:1>"));
+        }
+    }
+}

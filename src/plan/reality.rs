@@ -1,0 +1,116 @@
+//! What a write would really do: from objects as they are live to objects as they would be sent.
+//!
+//! Two releases show what git changed. Applying an object also undoes whatever drifted in it.
+
+use serde_json::Value as Json;
+
+use super::compare::{Finding, Rules, compare};
+use super::{Assessment, adopt};
+use crate::backend;
+use crate::diagnostic::Diagnostic;
+use crate::model::spec::DriftAction;
+use crate::model::{Effect, Live, LiveObject, Object, Release, Size, placeholder};
+use crate::yaml::Path;
+
+/// Gives `manifest` the live value at `path`, or of the list that the path leads into.
+fn copy_from_live(manifest: &mut Json, live: &Json, path: &Path) {
+    let keys: Vec<&str> = path.0.iter().map_while(|step| step.as_key()).collect();
+    let nested = |value: Json| keys.iter().rfold(value, |inner, key| serde_json::json!({*key: inner}));
+    let value = live.pointer(&Path::of(&keys).pointer()).cloned().unwrap_or_default();
+    json_patch::merge(manifest, &nested(Json::Null));
+    json_patch::merge(manifest, &nested(value));
+}
+
+impl Assessment<'_> {
+    fn last_released(&self, object: &Object) -> Option<&Object> {
+        self.released.as_ref()?.all_objects().find(|old| old.id() == object.id())
+    }
+
+    fn all_differences(object: &Object, found: &LiveObject, release: &Release, applied: bool) -> Vec<Finding> {
+        compare(object, Some(found), &Rules { backend: backend::of(release.facts.backend), ignore: &[], applied })
+    }
+
+    /// The manifest to send. An ignored field keeps its live value, unless git changes that very field.
+    pub(super) fn body(&self, object: &Object, release: &Release, live: &Live) -> Json {
+        let mut body = object.manifest().clone();
+        let Some(found) = live.find(object) else { return body };
+        let (policy, old) = (self.drift_policy(), self.last_released(object).unwrap_or(object));
+        let ignored: Vec<Path> = Rules::ignored(&policy.ignore, &object.id().kind).collect();
+        if ignored.is_empty() {
+            return body;
+        }
+        for Finding { path, desired, healable, .. } in Self::all_differences(old, found, release, false) {
+            let pointer = path.pointer();
+            let is_same_in_git = old.manifest().pointer(&pointer) == object.manifest().pointer(&pointer);
+            let is_ignored = ignored.iter().any(|ignored| path.starts_with(ignored));
+            if healable && is_ignored && is_same_in_git && placeholder::in_json(&desired).is_empty() {
+                copy_from_live(&mut body, found, &path);
+            }
+        }
+        body
+    }
+
+    /// A manifest with whatever differs taken from live, so that the server's defaults stay out of it.
+    fn as_live(&self, object: &Object, release: &Release, found: &LiveObject) -> Object {
+        let (mut manifest, is_new) = (object.manifest().clone(), self.last_released(object).is_none());
+        let mut differences = Self::all_differences(object, found, release, self.is_applied(object));
+        differences.retain(|finding| finding.healable || (is_new && adopt::is_leftover(finding)));
+        differences.iter().for_each(|finding| copy_from_live(&mut manifest, found, &finding.path));
+        let size = release.facts.groups.get(&object.scope()).and_then(|group| group.size);
+        let lacks_bounds = differences.iter().any(|it| it.live.is_null() && it.path.keys().contains(&"annotations"));
+        if !matches!(size, Some(Size::Autoscaled(_))) || lacks_bounds {
+            let replicas = found.pointer("/spec/replicas").filter(|_| object.id().configures_machines());
+            replicas.into_iter().for_each(|replicas| manifest["spec"]["replicas"] = replicas.clone());
+        }
+        manifest.into()
+    }
+
+    /// What writing the objects of `target` that `is_written` accepts would do to machines.
+    pub(super) fn effects_on_live(
+        &self,
+        target: &Release,
+        live: &Live,
+        is_written: impl Fn(&Object) -> bool,
+    ) -> Vec<Effect> {
+        let old = self.released.as_ref().unwrap_or(target);
+        let (mut before, mut after) = (Release { objects: Vec::new(), ..old.clone() }, target.clone());
+        for object in after.objects.iter_mut() {
+            let (last, found) = (self.last_released(object), live.find(object));
+            match found.filter(|_| object.id().configures_machines() && is_written(object)) {
+                Some(found) => {
+                    let release = if last.is_some() { old } else { target };
+                    before.objects.push(self.as_live(last.unwrap_or(object), release, found));
+                    *object = self.body(object, target, live).into();
+                }
+                None => before.objects.extend(last.or(found.and(Some(object))).cloned()),
+            }
+        }
+        let is_left = |object: &&Object| target.objects.iter().all(|other| other.id() != object.id());
+        before.objects.extend(old.objects.iter().filter(is_left).cloned());
+        before.kept.retain(|object| is_left(&object));
+        backend::of(target.facts.backend).effects(&before, &after)
+    }
+
+    /// Judges the change against live. It is refused if it would disrupt machines that neither git's edit nor
+    /// healing asks to, since no preview can have shown that.
+    pub(super) fn judge_against_live(&mut self, live: &Live) -> Option<Diagnostic> {
+        let (change, rendered) = self.change.as_ref().filter(|_| self.released.is_some()).zip(self.rendered())?;
+        let is_written = |object: &Object| self.last_released(object) != Some(object) || !self.is_applied(object);
+        let effects = self.effects_on_live(&change.release, live, is_written);
+        let heals = self.drift_policy().action == DriftAction::Heal;
+        let is_foreseen = |effect: &Effect| {
+            let mut objects = change.release.objects.iter().filter(|object| object.scope() == effect.scope);
+            let is_drifted = |object: &Object| self.findings.iter().any(|it| it.healable && it.object == *object.id());
+            change.effects.iter().any(|known| known.scope == effect.scope && known.impact == effect.impact)
+                || (heals && objects.any(is_drifted))
+        };
+        let surprise = effects.iter().find(|effect| effect.impact.is_disruptive() && !is_foreseen(effect));
+        let refusal = surprise.filter(|_| !self.is_unfinished).map(|Effect { scope, impact, .. }| {
+            let message = format!("this would also undo a live edit of {scope}, with impact `{impact}`");
+            Diagnostic::error(rendered.cluster.scope(scope).at(), message)
+                .help("put the live value in git or in `drift.ignore`, or put git's value back by hand")
+        });
+        self.change.as_mut()?.effects = effects;
+        refusal
+    }
+}

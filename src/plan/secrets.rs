@@ -1,0 +1,35 @@
+//! What secrets' present values mean for a cluster's plan.
+
+use super::{Assessment, Hold};
+use crate::model::secret::Values;
+use crate::model::{Live, Object, placeholder};
+
+impl Assessment<'_> {
+    /// Whether this pass may write to the cluster, and so needs its secrets' values.
+    pub fn needs_values(&self) -> bool {
+        let is_requested = self.record.is_some_and(|record| record.requests.adopt.is_some());
+        self.hold
+            .as_ref()
+            .is_none_or(|hold| hold.allows_upkeep() || (is_requested && matches!(hold, Hold::Unmanaged(_))))
+    }
+
+    /// A value in machine configuration changes only with its revision. Without that, the next rotation or
+    /// new pool would carry it along unannounced.
+    pub(super) fn changed_without_revision(&self, live: &Live, values: &Values) -> Option<Hold> {
+        let rendered = self.rendered().filter(|_| !values.is_empty())?;
+        let is_as_written = |object: &&Object| {
+            self.is_applied(object) && self.findings.iter().all(|finding| finding.object != *object.id())
+        };
+        let released = self.released.iter().flat_map(|release| &release.objects).filter(is_as_written);
+        let is_new_to_varve = |object: &&Object| {
+            self.record.and_then(|record| record.owned(object.id())).is_none_or(|owned| owned.take_over)
+        };
+        let mut objects = released
+            .chain(rendered.release.objects.iter().filter(is_new_to_varve))
+            .filter(|object| object.id().configures_machines());
+        let stale =
+            objects.find_map(|object| placeholder::first_stale(object.manifest(), live.find(object)?, values))?;
+        let name = placeholder::name_in(&stale);
+        Some(Hold::SecretChanged { name: name.into(), at: rendered.secrets.get(name)?.at.clone() })
+    }
+}
