@@ -4,6 +4,64 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     varve.dev/revision: "1"
+  name: operations.varve.dev
+spec:
+  group: varve.dev
+  names:
+    categories:
+      - varve
+    kind: Operation
+    plural: operations
+    shortNames:
+      - vop
+  scope: Namespaced
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: ".status.state"
+          name: State
+          priority: 0
+          type: string
+        - jsonPath: ".status.summary"
+          name: Steps
+          priority: 0
+          type: string
+        - jsonPath: ".status.accepted"
+          name: Accepted
+          priority: 0
+          type: date
+        - jsonPath: ".status.author"
+          name: Author
+          priority: 1
+          type: string
+        - jsonPath: ".status.commit"
+          name: Commit
+          priority: 1
+          type: string
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: "A day-2 operation as it was accepted, and how far it got."
+          properties:
+            spec:
+              description: "Written by people, through varve's commands."
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+            status:
+              description: "Written by varve alone."
+              type: object
+              x-kubernetes-map-type: atomic
+              x-kubernetes-preserve-unknown-fields: true
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    varve.dev/revision: "1"
   name: fleets.varve.dev
 spec:
   group: varve.dev
@@ -110,6 +168,10 @@ spec:
         - jsonPath: ".status.conditions[?(@.type==\"Synced\")].reason"
           name: Reason
           priority: 0
+          type: string
+        - jsonPath: ".status.wave"
+          name: Wave
+          priority: 1
           type: string
         - jsonPath: ".status.released.time"
           name: Released

@@ -14,3 +14,8 @@ secrets:
     - under: "clusters/{customer}"
       files: ["secrets/{customer}"]
       vault: ["secret/customers/{customer}"]
+
+rollout:
+  waves:
+    - {name: early, select: {environment: [dev, staging]}, maxParallel: 2}
+    - {name: prod, select: {environment: prod}, maxParallel: 2, maxPer: {site: 1}, approval: true}

@@ -5,3 +5,6 @@ workers:
 pools:
   general: {replicas: 5}
 locked: [controlPlane.replicas]
+maintenance:
+  windows:
+    weekly: {start: "0 2 * * SAT", duration: 4h, timezone: Europe/Berlin}

@@ -184,7 +184,7 @@ fn stage(id: &ObjectId, root: &Kind) -> u8 {
         () if id.is_anchor() => 2,
         // Seam's operator reads these when it first sees the cluster.
         () if id.kind == "MachineConfig" => 1,
-        () if id.holds_machines() || id.kind == "MachineHealthCheck" => 4,
+        () if id.holds_machines() || id.kind == "MachineHealthCheck" || id.kind.ends_with("Schedule") => 4,
         () => 1,
     }
 }

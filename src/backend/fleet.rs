@@ -1,14 +1,16 @@
 //! A whole snapshot, rendered: every cluster with its objects or its errors.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
+use serde_json::Value as Json;
 
 use super::finish::finish;
 use super::job::Job;
 use super::secrets::{self, Secret};
 use crate::diagnostic::{Diagnostic, Problems, Span, has_errors};
+use crate::inventory::operations::{self, OperationFile};
 use crate::inventory::{Cluster, Entry, Inventory, Settings};
 use crate::model::spec::Spec;
 use crate::model::{Facts, Group, Object, ObjectId, Release, Scope, Selector, Size, placeholder};
@@ -22,6 +24,7 @@ pub struct Fleet {
     /// By name. Two with one name are both invalid.
     pub members: Vec<Member>,
     pub unreadable: Vec<Unreadable>,
+    pub operations: Vec<OperationFile>,
     /// What concerns no one cluster.
     general: Vec<Diagnostic>,
 }
@@ -39,7 +42,17 @@ pub struct Rendered {
     /// Where each object was written.
     pub places: Vec<Span>,
     pub secrets: BTreeMap<String, Secret>,
+    /// A digest of the inventory's own templates that it uses.
+    pub templates: String,
     patches: Vec<(Span, bool)>,
+    plain_spec: OnceLock<Arc<Json>>,
+}
+
+impl Rendered {
+    /// The merged spec, without where its values come from.
+    pub fn plain_spec(&self) -> Arc<Json> {
+        self.plain_spec.get_or_init(|| Arc::new(self.cluster.tree.to_json())).clone()
+    }
 }
 
 impl Fleet {
@@ -68,8 +81,18 @@ impl Fleet {
         refuse_conflicts(&mut members);
         general.extend(idle_patches(&members));
         general.extend(inventory.unreadable.iter().map(Unreadable::diagnostic));
+        let operations = operations::load(&inventory.files);
         let Inventory { settings, unreadable, .. } = inventory;
-        Ok(Self { revision: snapshot.revision.clone(), settings, members, unreadable, general })
+        Ok(Self { revision: snapshot.revision.clone(), settings, members, unreadable, operations, general })
+    }
+
+    /// Looks up which commit brought each operation that can still run.
+    pub fn with_origins(mut self, snapshot: &Snapshot, now: jiff::Timestamp) -> Self {
+        for file in &mut self.operations {
+            let can_run = file.content.as_ref().is_some_and(|(operation, _)| operation.expires.0 >= now);
+            file.origin = can_run.then(|| snapshot.origin_of(&file.at.file)).flatten();
+        }
+        self
     }
 
     pub fn get(&self, name: &str) -> Option<&Member> {
@@ -132,7 +155,7 @@ impl Member {
         };
         let secrets =
             context.secrets(finished.as_ref().map_or(&[], |finished| &finished.objects), &mut job.diagnostics);
-        let Job { diagnostics, reads, typed, .. } = job;
+        let Job { diagnostics, reads, typed, template_digests: templates, .. } = job;
         entry.reads.extend(reads);
         entry.diagnostics.extend(diagnostics);
         entry.diagnostics.extend(unapplied_in_own_file(&cluster, &entry.file));
@@ -143,8 +166,15 @@ impl Member {
             return Self { entry: Entry { cluster: Some(cluster), ..entry }, rendered: None };
         };
         let release = Release { facts: facts(&cluster.spec, &secrets), objects: finished.objects, kept: Vec::new() };
-        let rendered =
-            Some(Arc::new(Rendered { cluster, release, secrets, places: finished.places, patches: finished.patches }));
+        let rendered = Some(Arc::new(Rendered {
+            cluster,
+            release,
+            secrets,
+            templates,
+            places: finished.places,
+            patches: finished.patches,
+            plain_spec: OnceLock::new(),
+        }));
         let mut member = Self { entry, rendered };
         if member.rendered.as_deref().is_some_and(|rendered| super::root(&rendered.release).is_none()) {
             let message = format!("the back end's template renders no {}", backend.root_kind());

@@ -19,6 +19,7 @@ pub struct Job<'a> {
     pub drafts: Vec<Draft>,
     pub diagnostics: Vec<Diagnostic>,
     pub reads: Vec<Arc<str>>,
+    pub template_digests: String,
     /// Parts of the spec that a template's schema has typed.
     pub typed: Vec<(Scope, Node)>,
     context: Json,
@@ -47,6 +48,7 @@ impl<'a> Job<'a> {
             drafts: Vec::new(),
             diagnostics: Vec::new(),
             reads: Vec::new(),
+            template_digests: String::new(),
             typed: Vec::new(),
             context,
         }
@@ -77,6 +79,7 @@ impl<'a> Job<'a> {
     pub fn template(&mut self, name: &str, asked_at: &Span) -> Option<Arc<Template>> {
         let template = self.templates.get(name, asked_at).map_err(|errors| self.diagnostics.extend(errors)).ok()?;
         self.reads.extend_from_slice(&template.reads);
+        self.template_digests += &template.digest;
         Some(template)
     }
 

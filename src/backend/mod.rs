@@ -12,6 +12,7 @@ mod reuse;
 mod schemas;
 mod seam;
 mod secrets;
+mod task;
 
 #[cfg(test)]
 mod tests;
@@ -22,9 +23,13 @@ pub use naming::{adoption_key, inputs_hash};
 pub use reading::{Counterpart, Reading};
 pub use schemas::{Schemas, find_definitions, trimmed_definition};
 pub use secrets::{AGE_ARMOR, SOPS_MARK, Secret};
+pub use task::{Act, Move, Objection, Route, Task};
 
+use crate::model::config::Config;
+use crate::model::operation::{Action, Step};
+use crate::model::run::StepRun;
 use crate::model::spec::{BackendKind, Spec};
-use crate::model::{Effect, Kind, Live, LiveObject, Object, Release, Scope, Version};
+use crate::model::{Effect, Facts, Kind, Live, LiveObject, Object, Release, Scope, Version};
 use job::Job;
 
 pub trait Backend: Sync {
@@ -59,6 +64,23 @@ pub trait Backend: Sync {
 
     /// Whether its controllers and its own tools are expected to write this field of `kind`.
     fn controller_writes(&self, kind: &str, keys: &[&str]) -> bool;
+
+    /// `old` with the larger sizes of `new`, and nothing else of it.
+    fn scaled_up(&self, old: &Release, _new: &Release) -> Release {
+        old.clone()
+    }
+
+    /// How to upgrade. `running` is what some machines may still run, and `released` what they were last asked to.
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route;
+
+    /// The nodes that a step means on this cluster, if the back end can honour it.
+    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection>;
+
+    /// The kinds that driving an action looks at.
+    fn kinds_for(&self, action: Action) -> Vec<Kind>;
+
+    /// What it notes in `run` is stored before the move is made.
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move;
 
     /// The kinds that an import starts from.
     fn imported_kinds(&self) -> Vec<Kind>;

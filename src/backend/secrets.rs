@@ -8,7 +8,7 @@ use crate::inventory::{Cluster, Entry, Files};
 use crate::model::format::{is_dns_label, is_dns_name};
 use crate::model::secret::{Declaration, Grant, Locator, Policy};
 use crate::model::{Object, digest, placeholder};
-use crate::yaml::{Node, Path};
+use crate::yaml::{Node, Path, Value};
 
 pub const AGE_ARMOR: &str = "-----BEGIN AGE ENCRYPTED FILE-----";
 pub const SOPS_MARK: &str = "ENC[AES256_GCM,";
@@ -236,6 +236,7 @@ impl Context<'_> {
             .files
             .documents(file)
             .map_err(|errors| Diagnostic::error(at, format!("{} is not valid YAML or JSON", errors[0].span)))?;
+        let documents: Vec<Node> = documents.iter().map(without_comments).collect();
         let Some(metadata) = documents
             .first()
             .and_then(|document| document.get("sops"))
@@ -279,6 +280,19 @@ impl Context<'_> {
         let fingerprint = digest(&(file, &key, ciphertext), 16);
         Ok((Locator::Sops { file: file.into(), documents, document, key }, fingerprint))
     }
+}
+
+/// SOPS stores a comment in a list as an item, which neither the MAC nor an index counts.
+fn without_comments(node: &Node) -> Node {
+    let is_comment =
+        |item: &&Node| item.text().is_some_and(|it| it.starts_with(SOPS_MARK) && it.ends_with("type:comment]"));
+    node.with_value(match node.value() {
+        Value::List(items) => {
+            Value::List(items.iter().filter(|item| !is_comment(item)).map(without_comments).collect())
+        }
+        Value::Map(map) => Value::Map(map.iter().map(|(key, child)| (key.clone(), without_comments(child))).collect()),
+        _ => return node.clone(),
+    })
 }
 
 /// A SOPS file that was included as if it were plain would send its ciphertext to machines.

@@ -93,7 +93,7 @@ async fn carry_out(api: &Api, shared: &Shared, fleet: &Fleet, plans: &[&Adoption
     let reconciler = Reconciler::new(api, namespace, by_name(plans.iter().map(|plan| plan.name.as_str()))?, None)
         .with_secrets(shared.secret_options());
     for plan in plans {
-        reconciler.records.request(&plan.name, &Requests { adopt: Some(plan.digest.clone()) }).await?;
+        reconciler.records.request(&plan.name, &Requests { adopt: Some(plan.digest.clone()), approve: None }).await?;
     }
     match Lease::acquire(api, namespace, Patience::Command).await {
         Ok(lease) => {
@@ -127,6 +127,7 @@ pub async fn forget(shared: &Shared, names: &[String]) -> Result<Answer> {
         store.delete_cluster(name).await?;
         tell(match records[name].as_ref().map(|record| record.state) {
             Ok(State::Orphaned) => "",
+            Ok(State::Destroyed) => "note: if its file is still in git, it is now created anew\n",
             Ok(State::Missing) => "note: while its file is in git, it is created anew once nothing of it is left\n",
             _ => "note: while its file is in git, it is reported as unmanaged\n",
         });

@@ -73,7 +73,15 @@ pub enum Command {
     Status {
         /// Show this cluster in detail
         cluster: Option<String>,
+        /// Keep showing it as it changes
+        #[arg(short, long)]
+        watch: bool,
     },
+    /// Let a change or an operation that waits go ahead, exactly as it is shown
+    Approve(ApproveArgs),
+    /// Write, follow and steer day-2 operations
+    #[command(subcommand)]
+    Op(super::op::OpCommand),
     /// Write inventory files for clusters that already exist
     Import(ImportArgs),
     /// Take on clusters that varve did not create, if that disrupts no machine
@@ -109,7 +117,7 @@ pub enum Command {
     Sandbox(SandboxArgs),
     /// Run the example inventory in a sandbox, and push a change to it
     Demo {
-        /// Exit once the change has arrived
+        /// Exit at the end instead of staying up
         #[arg(long)]
         once: bool,
         /// Use the upstream CRDs in this folder instead of permissive stand-ins
@@ -141,6 +149,30 @@ pub enum CrdsCommand {
 }
 
 #[derive(Args)]
+pub struct ApproveArgs {
+    #[arg(value_name = "CLUSTER|OPERATION")]
+    pub names: Vec<String>,
+    /// Only the clusters of this wave
+    #[arg(long, value_name = "NAME")]
+    pub wave: Option<String>,
+    /// Also lift these gates for these plans; `wave` includes its limits on slots
+    #[arg(long, value_delimiter = ',', value_name = "GATE")]
+    pub waive: Vec<crate::model::rollout::Gate>,
+    /// For the record
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// Approve only if each plan has one of these digests
+    #[arg(long, value_delimiter = ',', value_name = "DIGEST")]
+    pub plan: Vec<String>,
+    /// Do not ask, even on a terminal
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Only show the plans
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
 pub struct PreviewArgs {
     /// What the change will be merged into, such as origin/main
     #[arg(long, env = "VARVE_BASE", value_name = "REV")]
@@ -148,6 +180,9 @@ pub struct PreviewArgs {
     /// Check objects against the CRDs in this folder [default: the inventory's crds/]
     #[arg(long, env = "VARVE_CRDS", value_name = "DIR")]
     pub crds: Option<PathBuf>,
+    /// When it would be merged, for windows and expiry [default: now]
+    #[arg(long, value_name = "TIME")]
+    pub at: Option<jiff::Timestamp>,
     /// Keep one comment on the pull request up to date
     #[arg(long)]
     pub comment: bool,

@@ -1,4 +1,4 @@
-//! `varve demo`: the example inventory, a sandbox, the daemon, and one pushed change.
+//! `varve demo`: the example inventory, a sandbox, the daemon, a rollout in waves, and an operation.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -9,8 +9,8 @@ use include_dir::{Dir, include_dir};
 use super::{Answer, files, show};
 use crate::daemon::shutdown;
 use crate::kube::{RecordStore, SYSTEM_NAMESPACE};
-use crate::model::record::{Records, condition};
-use crate::plan::HEALTHY;
+use crate::model::record::{FleetRecord, Stored, condition};
+use crate::plan::{HEALTHY, SYNCED};
 use crate::report;
 use crate::sandbox::{Options, Process, Sandbox};
 
@@ -18,11 +18,12 @@ static EXAMPLE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/inventory-example");
 
 const EDITED_FILE: &str = "sites/fra1.yaml";
 const EDIT: (&str, &str) = ("version: v1.11.6", "version: v1.12.6");
+const OPERATION: &str = "demo-backup";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub async fn demo(once: bool, crds: Option<PathBuf>) -> Result<Answer> {
     let folder = tempfile::Builder::new().prefix("varve-demo-").tempdir()?;
-    let options = Options { crds, pace: Some(Duration::from_secs(2)) };
+    let options = Options { crds, pace: Some(Duration::from_secs(1)) };
     tokio::select! { result = perform(folder.path(), &options, once) => result?, () = shutdown()? => {} }
     Ok(Answer::Fine)
 }
@@ -72,29 +73,42 @@ async fn perform(folder: &Path, options: &Options, once: bool) -> Result<()> {
     let arguments = [Path::new("run"), Path::new("--repo"), &remote, Path::new("--kubeconfig"), &sandbox.kubeconfig];
     let mut daemon = Process::spawn(&varve, &arguments, &log)?;
     let store = RecordStore::new(&sandbox.api, SYSTEM_NAMESPACE, None);
-    show_arrival(&store, &mut daemon, &first).await?;
+    until(&store, &mut daemon, |fleet, stored| has_arrived(fleet, stored, &first)).await?;
+    let run = |arguments: &[&str]| -> Result<()> {
+        step(&format!("varve {}", arguments.join(" ")))?;
+        let mut command = std::process::Command::new(&varve);
+        let output = command
+            .args(arguments)
+            .current_dir(&clone)
+            .env_clear()
+            .env("VARVE_KUBECONFIG", &sandbox.kubeconfig)
+            .output()?;
+        anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        show(&String::from_utf8_lossy(&output.stdout))
+    };
+    run(&["status"])?;
 
     step(&format!("Changing one line of {EDITED_FILE}: {} → {}", EDIT.0, EDIT.1))?;
     let edited = std::fs::read_to_string(clone.join(EDITED_FILE))?.replace(EDIT.0, EDIT.1);
     std::fs::write(clone.join(EDITED_FILE), edited)?;
 
-    step("varve preview --base main")?;
-    let previewed = std::process::Command::new(&varve)
-        .args(["preview", "--base", "main"])
-        .current_dir(&clone)
-        .env_clear()
-        .output()?;
-    show(&String::from_utf8_lossy(&previewed.stdout))?;
+    run(&["preview", "--base", "main"])?;
 
-    step("Pushing it, and waiting for the simulated machines")?;
+    step("Pushing it, and waiting for the simulated machines of the first wave")?;
     let second = push(&clone, "Upgrade Talos in fra1")?;
-    let records = show_arrival(&store, &mut daemon, &second).await?;
-    let mut changed = records.iter().filter_map(|(name, record)| Some((name, record.as_ref().ok()?)));
-    let (name, record) = changed
-        .find(|(_, record)| record.released.as_ref().is_some_and(|released| released.commit == second))
-        .context("the change reached no cluster")?;
-    step(&format!("varve status {name}"))?;
-    show(&report::status::detail(name, record, jiff::Timestamp::now()))?;
+    until(&store, &mut daemon, |_, stored| has_reason(stored, "WaitingForApproval")).await?;
+    run(&["status"])?;
+    run(&["approve", "--wave", "prod", "--waive", "window", "--reason", "demo"])?;
+    until(&store, &mut daemon, |fleet, stored| has_arrived(fleet, stored, &second)).await?;
+    run(&["status", "acme-prod-fra1"])?;
+
+    run(&["op", "new", "etcd-backup", "--select", "site=osl1", "--id", OPERATION])?;
+    push(&clone, "Back up etcd in osl1")?;
+    until(&store, &mut daemon, |_, stored| {
+        stored.operations.get(OPERATION).is_some_and(|it| it.as_ref().is_ok_and(|it| it.is_over()))
+    })
+    .await?;
+    run(&["op", "show", OPERATION])?;
     if once {
         return Ok(());
     }
@@ -114,24 +128,30 @@ async fn perform(folder: &Path, options: &Options, once: bool) -> Result<()> {
     }
 }
 
-/// Waits until a commit is applied and every cluster is healthy, then shows the fleet.
-async fn show_arrival(store: &RecordStore, daemon: &mut Process, commit: &str) -> Result<Records> {
+fn has_reason(stored: &Stored, reason: &str) -> bool {
+    stored
+        .records
+        .values()
+        .flatten()
+        .any(|record| condition(&record.conditions, SYNCED).is_some_and(|it| it.reason == reason))
+}
+
+fn has_arrived(fleet: &FleetRecord, stored: &Stored, commit: &str) -> bool {
+    let mut records = stored.records.values().flatten();
+    fleet.applied.as_ref().is_some_and(|applied| applied.commit == commit)
+        && records.all(|record| condition(&record.conditions, HEALTHY).is_some_and(|healthy| healthy.status == "True"))
+}
+
+async fn until(store: &RecordStore, daemon: &mut Process, holds: impl Fn(&FleetRecord, &Stored) -> bool) -> Result<()> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         daemon.check()?;
-        let (fleet, records) = (store.fleet().await?.unwrap_or_default(), store.clusters().await?);
-        let all_healthy = records
-            .values()
-            .flatten()
-            .all(|record| condition(&record.conditions, HEALTHY).is_some_and(|healthy| healthy.status == "True"));
-        let has_arrived = all_healthy && fleet.applied.as_ref().is_some_and(|applied| applied.commit == commit);
-        if has_arrived || Instant::now() > deadline {
-            show(&report::status::text(&fleet, &records, jiff::Timestamp::now()))?;
-            return if has_arrived {
-                Ok(records)
-            } else {
-                bail!("the fleet did not settle in {} seconds", PATIENCE.as_secs())
-            };
+        let (fleet, stored) = (store.fleet().await?.unwrap_or_default(), store.all().await?);
+        if holds(&fleet, &stored) {
+            return Ok(());
+        } else if Instant::now() > deadline {
+            show(&report::status::text(&fleet, &stored.records, &stored.operations, jiff::Timestamp::now()))?;
+            bail!("the fleet did not get there in {} seconds", PATIENCE.as_secs());
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
     }

@@ -49,7 +49,9 @@ pub fn validate(shared: &Shared, crds: Option<&std::path::Path>) -> Result<Answe
     let (problems, clusters) = match Fleet::render(&snapshot) {
         Ok(fleet) => {
             let members = selected(&fleet, &selector)?;
-            (super::crds::review(&snapshot, &fleet, &members, crds)?, members.len())
+            let mut problems = super::crds::review(&snapshot, &fleet, &members, crds)?;
+            crate::plan::review_operations(&fleet, jiff::Timestamp::now(), &mut problems);
+            (problems, members.len())
         }
         Err(problems) => (problems, 0),
     };

@@ -1,4 +1,4 @@
-//! Commands that work with the management cluster: `apply`, `run` and `status`.
+//! Commands that work with the management cluster: `apply` and `run`.
 
 use std::time::Duration;
 
@@ -9,11 +9,12 @@ use super::shared::{Format, Shared};
 use super::{Answer, print, show, tell};
 use crate::backend::Fleet;
 use crate::daemon::{Daemon, shutdown};
-use crate::diagnostic::{Problems, suggestion};
-use crate::kube::{self, Lease, Patience, RecordStore};
+use crate::diagnostic::Problems;
+use crate::kube::{self, Lease, Patience};
+use crate::model::run::Phase;
 use crate::plan::{Hold, Outcome};
 use crate::reconcile::{Mode, Progress, Reconciler};
-use crate::report;
+use crate::report::{self, apply::Operated};
 use crate::source::{Snapshot, Untrusted};
 
 pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
@@ -22,29 +23,29 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
     if !is_trusted(shared, &snapshot)? {
         return Ok(Answer::No);
     }
-    let report_json = |outcomes: &[Outcome], problems: &Problems| {
-        print(&report::json(&report::apply::json(snapshot.revision.id(), outcomes, problems, dry_run)))
+    let report_json = |outcomes: &[Outcome], operations: &[Operated<'_>], problems: &Problems| {
+        print(&report::json(&report::apply::json(snapshot.revision.id(), outcomes, operations, problems, dry_run)))
     };
     let fleet = match Fleet::render(&snapshot) {
-        Ok(fleet) => fleet,
+        Ok(fleet) => fleet.with_origins(&snapshot, jiff::Timestamp::now()),
         Err(problems) => {
             tell_errors(&problems, &snapshot);
-            return if format == Format::Json { report_json(&[], &problems) } else { Ok(()) }.map(|()| Answer::No);
+            return if format == Format::Json { report_json(&[], &[], &problems) } else { Ok(()) }.map(|()| Answer::No);
         }
     };
-    let problems = fleet.problems(fleet.select(&selector));
+    let mut problems = fleet.problems(fleet.select(&selector));
     tell_errors(&problems, &snapshot);
 
     let api = shared.api().await?;
     let reconciler =
         Reconciler::new(&api, &shared.system_namespace, selector.clone(), None).with_secrets(shared.secret_options());
-    let outcomes = if dry_run {
+    let pass = if dry_run {
         reconciler.pass(&fleet, Mode::DryRun).await?
     } else {
         kube::install(&api, &shared.system_namespace).await?;
         let lease = Lease::acquire(&api, &shared.system_namespace, Patience::Command).await?;
         let pass = async {
-            let outcomes = reconciler.pass(&fleet, Mode::Write(&lease)).await?;
+            let outcomes = reconciler.settle(&fleet, &lease).await?;
             reconciler.report(&source.describe(), Progress::Passed(&fleet, &outcomes), &lease).await?;
             Ok(outcomes)
         };
@@ -52,22 +53,30 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
         lease.release().await;
         outcomes?
     };
+    let outcomes = &pass.clusters;
+    let operations: Vec<Operated<'_>> =
+        pass.operations.iter().map(|it| (&*it.id, &it.record, it.failure.as_ref())).collect();
     if outcomes.is_empty() && !selector.is_empty() {
         bail!("--select matches no cluster");
     }
 
-    let mut remarks = Problems::default();
-    for outcome in &outcomes {
+    let mut remarks = Problems::from_iter(pass.errors.clone());
+    pass.errors.iter().for_each(|error| problems.add(error.clone()));
+    for outcome in outcomes {
         let refusals = if let Some(Hold::Refused(why)) = &outcome.hold { &why[..] } else { &[] };
         let warnings = outcome.released.iter().flat_map(|change| &change.warnings);
         refusals.iter().chain(warnings).for_each(|diagnostic| remarks.add_for(&outcome.name, diagnostic.clone()));
     }
     tell(&problems_text(&remarks, &snapshot));
     match format {
-        Format::Json => report_json(&outcomes, &problems)?,
-        _ => show(&report::apply::text(&outcomes, dry_run))?,
+        Format::Json => report_json(outcomes, &operations, &problems)?,
+        _ => show(&report::apply::text(outcomes, &operations, dry_run))?,
     }
-    Ok(outcomes.iter().map(answer).fold(Answer::no_if(problems.has_errors()), Answer::max))
+    let of_operations = operations.iter().map(|(_, record, failure)| match failure {
+        Some(_) => Answer::Incomplete,
+        None => Answer::no_if(record.state <= Phase::Failed && !record.is_over()),
+    });
+    Ok(outcomes.iter().map(answer).chain(of_operations).fold(Answer::no_if(problems.has_errors()), Answer::max))
 }
 
 /// Tells why not, if it is not.
@@ -108,28 +117,5 @@ pub async fn run(shared: &Shared, interval: Duration, read_only: bool) -> Result
     }
     .run()
     .await?;
-    Ok(Answer::Fine)
-}
-
-pub async fn status(shared: &Shared, cluster: Option<&str>) -> Result<Answer> {
-    let (format, selector) = (shared.format(&[Format::Json])?, shared.selector()?);
-    let store = RecordStore::new(&shared.api().await?, &shared.system_namespace, None);
-    let (fleet, mut records) = (store.fleet().await?, store.clusters().await?);
-    if fleet.is_none() && records.is_empty() {
-        bail!("this management cluster has no fleet yet; `varve apply` or `varve run` starts one");
-    } else if let Some(name) = cluster.filter(|name| !records.contains_key(*name)) {
-        let help = suggestion(name, &records.keys().map(String::as_str).collect::<Vec<_>>());
-        bail!("there is no record of `{name}`; {}", help.as_deref().unwrap_or("`varve status` shows them all"));
-    }
-    records.retain(|name, record| {
-        cluster.is_none_or(|wanted| wanted == name)
-            && record.as_ref().map_or(selector.is_empty(), |record| selector.matches(&record.attributes))
-    });
-    let (fleet, now) = (fleet.unwrap_or_default(), jiff::Timestamp::now());
-    match (format, cluster.and_then(|name| records.get_key_value(name))) {
-        (Format::Json, _) => print(&report::json(&report::status::json(&fleet, &records)))?,
-        (_, Some((name, Ok(record)))) => show(&report::status::detail(name, record, now))?,
-        _ => show(&report::status::text(&fleet, &records, now))?,
-    }
     Ok(Answer::Fine)
 }

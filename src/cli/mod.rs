@@ -1,6 +1,7 @@
 //! Arguments, output streams and exit codes.
 
 mod adopt;
+mod approve;
 mod args;
 mod crds;
 mod demo;
@@ -10,12 +11,14 @@ mod files;
 mod import;
 mod inspect;
 mod live;
+mod op;
 mod preview;
 mod render;
 mod sandbox;
 mod scaffold;
 mod secret;
 mod shared;
+mod status;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -81,7 +84,9 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
         Command::Forget { clusters } => block_on(adopt::forget(&shared, &clusters)),
         Command::Apply { dry_run } => block_on(live::apply(&shared, dry_run)),
         Command::Run { interval, read_only } => block_on(live::run(&shared, interval, read_only)),
-        Command::Status { cluster } => block_on(live::status(&shared, cluster.as_deref())),
+        Command::Status { cluster, watch } => block_on(status::status(&shared, cluster.as_deref(), watch)),
+        Command::Approve(args) => block_on(approve::approve(&shared, &args)),
+        Command::Op(command) => block_on(op::op(&shared, command)),
         Command::Crds { command: None } => crds::print_own(&shared),
         Command::Crds { command: Some(CrdsCommand::Pull) } => block_on(crds::pull(&shared)),
         Command::Sandbox(args) => block_on(sandbox::sandbox(&args)),

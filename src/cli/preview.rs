@@ -44,6 +44,7 @@ pub fn preview(shared: &Shared, args: &PreviewArgs) -> Result<Answer> {
                 &crds::review(&snapshot, head, &members, args.crds.as_deref())?,
                 &selector,
             )
+            .at(args.at.unwrap_or_else(jiff::Timestamp::now), &history[0], head, &selector)
         }
         Err(problems) => Preview { problems: problems.clone(), ..Preview::default() },
     };

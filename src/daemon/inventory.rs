@@ -46,7 +46,8 @@ pub fn follow(source: Source, trust: Trust, rev: Option<String>, interval: Durat
                         && snapshot.revision != Revision::WorkTree
                         && read.as_ref() == Some(&snapshot.revision) => {}
                 Ok(snapshot) => {
-                    let rendered = Fleet::render(&snapshot);
+                    let rendered =
+                        Fleet::render(&snapshot).map(|fleet| fleet.with_origins(&snapshot, jiff::Timestamp::now()));
                     let problems =
                         rendered.as_ref().map_or_else(Problems::clone, |fleet| fleet.problems(&fleet.members));
                     let errors: Vec<String> = problems.errors().map(|problem| problem.diagnostic.to_string()).collect();

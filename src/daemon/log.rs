@@ -2,16 +2,37 @@
 
 use std::collections::HashMap;
 
+use crate::diagnostic::Diagnostic;
 use crate::model::Effect;
 use crate::model::record::State;
 use crate::plan::Outcome;
+use crate::reconcile::{OperationOutcome, Pass};
 
 #[derive(Default)]
 pub struct Log {
     said: HashMap<String, String>,
+    /// By operation and cluster, for those that are not over.
+    steps: HashMap<(String, String), String>,
+    errors: Vec<Diagnostic>,
 }
 
 impl Log {
+    pub fn operations(&mut self, pass: &Pass) {
+        pass.errors.iter().filter(|error| !self.errors.contains(error)).for_each(|error| tracing::error!("{error}"));
+        self.errors = pass.errors.clone();
+        for OperationOutcome { id: operation, record, failure } in &pass.operations {
+            failure.iter().for_each(|failure| tracing::warn!(operation, "{}", failure.message));
+            for (cluster, target) in &record.targets {
+                let line =
+                    format!("{}{}{}", target.state, if target.message.is_empty() { "" } else { ": " }, target.message);
+                if self.steps.insert((operation.clone(), cluster.clone()), line.clone()).as_ref() != Some(&line) {
+                    tracing::info!(operation, cluster, "{line}");
+                }
+            }
+            self.steps.retain(|(id, _), _| id != operation || !record.is_over());
+        }
+    }
+
     pub fn outcomes(&mut self, commit: &str, outcomes: &[Outcome]) {
         let mut said = HashMap::new();
         for outcome in outcomes {
@@ -35,6 +56,9 @@ impl Log {
                 .or(differences.as_ref())
                 .or((outcome.state != State::InSync).then_some(&outcome.message));
             match (trouble, self.said.get(cluster)) {
+                (Some(now), before) if Some(now) != before && outcome.wait.is_some() && outcome.failure.is_none() => {
+                    tracing::info!(cluster, commit, state = %outcome.state, "{now}")
+                }
                 (Some(now), before) if Some(now) != before => {
                     tracing::warn!(cluster, commit, state = %outcome.state, "{now}")
                 }

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::kube::{self, Api, ApiError, Lease, Patience};
 use crate::model::Selector;
-use crate::reconcile::{Mode, Progress, Reconciler};
+use crate::reconcile::{Mode, Pass, Progress, Reconciler};
 use crate::source::{Source, Trust};
 use inventory::{Latest, Trouble};
 
@@ -115,20 +115,19 @@ struct Passes {
 impl Passes {
     /// Returns when the Lease is lost.
     async fn run(&mut self, lease: Option<&Lease>) {
-        let mut failures = 0;
+        let mut failures: u32 = 0;
         while lease.is_none_or(Lease::is_held) {
             let latest = self.latest.borrow_and_update().clone();
-            let wait = match self.pass(&latest, lease).await {
-                Ok(true) => {
-                    failures = 0;
-                    self.interval
-                }
-                result => {
-                    result.map(drop).unwrap_or_else(|error| tracing::error!("the pass failed: {error}"));
-                    failures += 1;
-                    retry_delay(failures - 1, self.interval).min(self.interval)
-                }
-            };
+            let pass =
+                self.pass(&latest, lease).await.inspect_err(|error| tracing::error!("the pass failed: {error}")).ok();
+            failures = if pass.as_ref().is_none_or(Pass::has_failures) { failures + 1 } else { 0 };
+            let until =
+                |time: jiff::Timestamp| time.duration_since(jiff::Timestamp::now()).try_into().unwrap_or(SETTLE);
+            let sooner = [
+                failures.checked_sub(1).map(|earlier| retry_delay(earlier, self.interval)),
+                pass.and_then(|pass| if pass.has_more { Some(SETTLE) } else { pass.wake.map(until) }),
+            ];
+            let wait = sooner.into_iter().flatten().fold(self.interval, Duration::min);
             tokio::select! {
                 Ok(()) = self.latest.changed() => {}
                 () = self.changed.notified() => tokio::time::sleep(SETTLE).await,
@@ -137,25 +136,25 @@ impl Passes {
         }
     }
 
-    /// Whether every write succeeded.
-    async fn pass(&mut self, latest: &Latest, lease: Option<&Lease>) -> Result<bool, ApiError> {
-        let mut outcomes = Vec::new();
+    async fn pass(&mut self, latest: &Latest, lease: Option<&Lease>) -> Result<Pass, ApiError> {
+        let mut pass = Pass::default();
         if let Some(fleet) = &latest.fleet {
-            outcomes = match lease {
-                Some(lease) => self.reconciler.pass(fleet, Mode::Write(lease)).await?,
-                None => self.reconciler.survey(fleet).await?.clusters,
+            match lease {
+                Some(lease) => pass = self.reconciler.pass(fleet, Mode::Write(lease)).await?,
+                None => pass.clusters = self.reconciler.survey(fleet).await?.clusters,
             };
-            self.log.outcomes(fleet.revision.id(), &outcomes);
+            self.log.outcomes(fleet.revision.id(), &pass.clusters);
+            self.log.operations(&pass);
         }
         let progress = match (latest.trouble.as_deref(), &latest.fleet) {
             (Some(Trouble::Unread(error)), _) => Some(Progress::Unread(error)),
             (Some(Trouble::Unusable(revision, problems)), _) => Some(Progress::Unusable(revision, problems)),
-            (None, fleet) => fleet.as_ref().map(|fleet| Progress::Passed(fleet, &outcomes)),
+            (None, fleet) => fleet.as_ref().map(|fleet| Progress::Passed(fleet, &pass)),
         };
         if let Some((progress, lease)) = progress.zip(lease) {
             self.reconciler.report(&self.origin, progress, lease).await?;
         }
-        Ok(outcomes.iter().all(|outcome| outcome.failure.is_none()))
+        Ok(pass)
     }
 }
 

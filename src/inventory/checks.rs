@@ -6,6 +6,7 @@ use super::Cluster;
 use crate::diagnostic::Diagnostic;
 use crate::model::Scope;
 use crate::model::spec::Role;
+use crate::model::time::Period;
 use crate::yaml::{Node, Path};
 
 pub fn check(cluster: &Cluster, own_file: &str) -> Vec<Diagnostic> {
@@ -15,6 +16,7 @@ pub fn check(cluster: &Cluster, own_file: &str) -> Vec<Diagnostic> {
     }
     pools(cluster, own_file, &mut found);
     nodes(cluster, &mut found);
+    times(cluster, &mut found);
     for rule in cluster.tree.dig(&["drift", "ignore"]).into_iter().flat_map(Node::items) {
         if rule.entries().next().is_none() {
             found.push(Diagnostic::error(rule.at(), "an entry of `drift.ignore` needs a `kind`, a `path` or both"));
@@ -82,5 +84,20 @@ fn nodes(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
             ),
             Some(settings) => settings.remove.then(|| error(format!("pool `{pool}` is marked for removal"))),
         });
+    }
+}
+
+fn times(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
+    let maintenance = &cluster.spec.maintenance;
+    for (name, _) in maintenance.freezes.iter().filter(|(_, freeze)| freeze.until <= freeze.from) {
+        let at = cluster.tree.nearest(&["maintenance", "freezes", name, "until"]).at();
+        found.push(Diagnostic::error(at, "a freeze must end after it begins"));
+    }
+    let windows = maintenance.windows.keys().map(|name| vec!["maintenance", "windows", name, "duration"]);
+    let intervals = ["etcd", "machineConfigs"].map(|kind| vec!["backups", kind, "every"]);
+    for length in windows.chain(intervals).filter_map(|keys| cluster.tree.dig(&keys)) {
+        if length.text().and_then(|text| text.parse::<Period>().ok()).is_some_and(|it| it.0.as_secs() < 60) {
+            found.push(Diagnostic::error(length.at(), "this must be at least a minute"));
+        }
     }
 }

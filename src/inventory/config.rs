@@ -20,6 +20,8 @@ const DEFAULT_LAYERS: [(&str, bool); 4] = [
 pub struct Settings {
     pub file: String,
     pub config: Config,
+    /// varve.yaml, with its lines.
+    pub tree: Node,
     pub(super) layers: Vec<Pattern>,
 }
 
@@ -93,7 +95,12 @@ impl Settings {
             .map_err(|error| vec![Diagnostic::error(&Span::file(&file), error.to_string())])?;
         let layers =
             patterns(&config, &tree).into_iter().filter_map(|result| result.map_err(|e| errors.push(e)).ok()).collect();
-        if errors.is_empty() { Ok(Self { file, config, layers }) } else { Err(errors) }
+        let mut names = BTreeSet::new();
+        for name in tree.nearest(&["rollout", "waves"]).items().iter().filter_map(|wave| wave.get("name")) {
+            errors
+                .extend((!names.insert(name.text())).then(|| Diagnostic::error(name.at(), "two waves have this name")));
+        }
+        if errors.is_empty() { Ok(Self { file, config, tree, layers }) } else { Err(errors) }
     }
 
     /// The placeholders, in order of first use.

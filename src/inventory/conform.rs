@@ -5,9 +5,6 @@ use crate::diagnostic::{Diagnostic, excerpt};
 use crate::model::format::canonical;
 use crate::yaml::{Key, Map, Node, Value};
 
-/// Keys that the inventory format defines and this version cannot honour. Ignoring one would be unsafe.
-const UNSUPPORTED: [&str; 3] = ["maintenance", "rollout", "backups"];
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Completeness {
     /// One layer: required keys may come from another, and `null` removes.
@@ -23,15 +20,12 @@ pub fn conform(
     completeness: Completeness,
     errors: &mut Vec<Diagnostic>,
 ) -> Node {
-    Conformer { completeness, errors, depth: 0 }
-        .value(node, shape, name)
-        .unwrap_or_else(|| node.with_value(Value::Null))
+    Conformer { completeness, errors }.value(node, shape, name).unwrap_or_else(|| node.with_value(Value::Null))
 }
 
 struct Conformer<'a> {
     completeness: Completeness,
     errors: &'a mut Vec<Diagnostic>,
-    depth: usize,
 }
 
 impl Conformer<'_> {
@@ -100,7 +94,7 @@ impl Conformer<'_> {
 
     fn map(&mut self, node: &Node, entries: &Map, shape: &MapShape, name: &str) -> Node {
         let mut conformed = Map::new();
-        self.depth += 1;
+
         for (key, child) in entries {
             let Some((key, child_shape)) = self.key(key, child, shape) else { continue };
             if child.is_null() && self.completeness == Completeness::Partial {
@@ -113,7 +107,7 @@ impl Conformer<'_> {
                 self.errors.push(error.help(format!("spell it the same here and at {}", twin.key_span())));
             }
         }
-        self.depth -= 1;
+
         let absent = shape.required.iter().filter(|key| !entries.contains_key(key.as_str()));
         for key in absent.filter(|_| self.completeness == Completeness::Whole) {
             // A misspelling of it already has its own error.
@@ -134,12 +128,8 @@ impl Conformer<'_> {
     fn key<'s>(&mut self, key: &Key, child: &Node, shape: &'s MapShape) -> Option<(Key, &'s Shape)> {
         let at = child.key_span();
         let Some(child_shape) = shape.get(key) else {
-            return self.fail(if self.depth == 1 && UNSUPPORTED.contains(&&**key) {
-                Diagnostic::error(at, format!("this version of varve does not support `{key}`"))
-            } else {
-                let error = Diagnostic::error(at, format!("unknown key `{}`", excerpt(key, 60)));
-                error.suggest(key, shape.properties.keys().map(String::as_str))
-            });
+            let error = Diagnostic::error(at, format!("unknown key `{}`", excerpt(key, 60)));
+            return self.fail(error.suggest(key, shape.properties.keys().map(String::as_str)));
         };
         match shape.key_format.as_ref().map(|format| canonical(format, key)) {
             None => Some((key.clone(), child_shape)),

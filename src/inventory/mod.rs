@@ -15,6 +15,7 @@ mod resolve;
 mod scopes;
 mod shape;
 
+pub mod operations;
 pub mod provenance;
 pub mod schema;
 
@@ -97,8 +98,7 @@ impl<'a> Inventory<'a> {
                 found.push(Diagnostic::warning(&Span::file(path), "no cluster uses this layer file"));
             }
         }
-        let unsupported = self.files.snapshot.list("operations").0.into_iter().filter(|path| is_yaml(path));
-        for path in unsupported.chain(self.files.find("management").ok().flatten()) {
+        if let Ok(Some(path)) = self.files.find("management") {
             found.push(Diagnostic::warning(&Span::file(&path), "this version of varve does not act on this file"));
         }
         found

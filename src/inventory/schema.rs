@@ -8,6 +8,7 @@ use serde_json::{Value as Json, json};
 
 use super::Shape;
 use crate::model::config::Config;
+use crate::model::operation::Operation;
 use crate::model::spec::Spec;
 
 fn strict<T: JsonSchema>() -> Json {
@@ -22,6 +23,11 @@ pub fn spec_shape() -> &'static Shape {
 
 pub fn config_shape() -> &'static Shape {
     static SHAPE: LazyLock<Shape> = LazyLock::new(|| Shape::of(&strict::<Config>()));
+    &SHAPE
+}
+
+pub fn operation_shape() -> &'static Shape {
+    static SHAPE: LazyLock<Shape> = LazyLock::new(|| Shape::of(&strict::<Operation>()));
     &SHAPE
 }
 
@@ -54,7 +60,10 @@ pub fn for_editors() -> Vec<(&'static str, Json)> {
     if let Some(properties) = layer["properties"].as_object_mut() {
         properties.retain(|key, _| key != "name" && key != "layers");
     }
-    vec![("varve.json", config), ("cluster.json", cluster), ("layer.json", layer)]
+    let mut operation = strict::<Operation>();
+    operation["title"] = "A varve operation".into();
+    loosen(&mut operation, false);
+    vec![("varve.json", config), ("operation.json", operation), ("cluster.json", cluster), ("layer.json", layer)]
 }
 
 /// Describes files as they are written: text may look like a number, and in a layer, any value may be

@@ -259,7 +259,6 @@ fn mistakes_are_caught_even_where_a_later_layer_hides_them() {
         ["talos: {configVersion: null}", "", ""],
         "sites/s.yaml:1: `configVersion` is required, and this removes it",
     );
-    assert_error(["maintenance: {}", "", ""], "does not support `maintenance`");
     assert_error(
         ["pools: {general: {remove: true}}", "", "pools: {general: {replicas: 9}}"],
         "which sites/s.yaml:1 removes",

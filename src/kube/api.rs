@@ -105,6 +105,14 @@ impl Api {
         Ok(api)
     }
 
+    /// The name that the server knows this identity by.
+    pub async fn user(&self) -> Result<String, ApiError> {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+        let answer = self.send(Method::POST, path, Some(("application/json", &review))).await?;
+        Ok(answer["status"]["userInfo"]["username"].as_str().unwrap_or("unknown").to_owned())
+    }
+
     /// The same connection, with every write checked by the server and then discarded.
     pub fn dry_run(&self) -> Self {
         Self { dry_run: true, ..self.clone() }

@@ -62,11 +62,20 @@ pub fn definitions() -> Vec<Json> {
         ("State", "string", ".status.state", 0),
         ("Healthy", "string", r#".status.conditions[?(@.type=="Healthy")].status"#, 0),
         ("Reason", "string", r#".status.conditions[?(@.type=="Synced")].reason"#, 0),
+        ("Wave", "string", ".status.wave", 1),
         ("Released", "date", ".status.released.time", 0),
         ("Commit", "string", ".status.released.commit", 1),
         ("Message", "string", r#".status.conditions[?(@.type=="Synced")].message"#, 1),
     ];
+    let operation = [
+        ("State", "string", ".status.state", 0),
+        ("Steps", "string", ".status.summary", 0),
+        ("Accepted", "date", ".status.accepted", 0),
+        ("Author", "string", ".status.author", 1),
+        ("Commit", "string", ".status.commit", 1),
+    ];
     vec![
+        definition("Operation", "vop", "A day-2 operation as it was accepted, and how far it got.", &operation),
         definition("Fleet", "vfleet", "How far the inventory in git has been applied.", &fleet),
         definition(
             "ManagedCluster",

@@ -1,4 +1,4 @@
-//! Reading and writing `Fleet` and `ManagedCluster` records, and their Events.
+//! Reading and writing `Fleet`, `ManagedCluster` and `Operation` records, and their Events.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -9,7 +9,9 @@ use tokio::sync::Notify;
 
 use super::{Api, ApiError, Observer, Patch};
 use crate::model::config::FORMAT;
-use crate::model::record::{API_VERSION, ClusterRecord, FleetRecord, Records, Requests};
+use crate::model::record::{API_VERSION, ClusterRecord, FleetRecord, Records, Requests, Stored};
+use crate::model::rollout::Approval;
+use crate::model::run::{OperationRecord, OperationRequests, Operations};
 use crate::model::{Kind, Listing, LiveObject, ObjectId};
 
 pub const SYSTEM_NAMESPACE: &str = "varve-system";
@@ -31,6 +33,24 @@ fn cluster_kind() -> Kind {
 
 fn fleet_kind() -> Kind {
     Kind::new(API_VERSION, "Fleet")
+}
+
+fn operation_kind() -> Kind {
+    Kind::new(API_VERSION, "Operation")
+}
+
+/// Absent if its writer was stopped between creating it and filling it in.
+fn parse_operation(object: &LiveObject) -> Option<Result<Arc<OperationRecord>, String>> {
+    let status = object.get("status")?;
+    let record = match OperationRecord::deserialize(status) {
+        _ if status["format"].as_u64() > Some(FORMAT.into()) => Err("its record was written by a newer varve".into()),
+        Ok(record) if record.targets.values().any(|it| !it.is_over() && it.steps.len() != record.steps.len()) => {
+            Err("its record is damaged: a target lacks steps".into())
+        }
+        record => record.map_err(|error| format!("its record is damaged: {error}")),
+    };
+    let requests = OperationRequests::deserialize(&object["spec"]).unwrap_or_default();
+    Some(record.map(|record| Arc::new(OperationRecord { requests, ..record })))
 }
 
 fn parse(object: &LiveObject) -> Parsed {
@@ -95,6 +115,35 @@ impl RecordStore {
         Ok(parsed.collect())
     }
 
+    pub async fn operations(&self) -> Result<Operations, ApiError> {
+        let objects = self.list(&operation_kind()).await?;
+        Ok(objects.iter().filter_map(|object| Some((object.id().name, parse_operation(object)?))).collect())
+    }
+
+    pub async fn all(&self) -> Result<Stored, ApiError> {
+        let ledger = self.fleet().await?.unwrap_or_default().ledger;
+        Ok(Stored { records: self.clusters().await?, operations: self.operations().await?, ledger })
+    }
+
+    pub async fn save_operation(&self, id: &str, record: &OperationRecord) -> Result<(), ApiError> {
+        self.save(&operation_kind(), id, record).await
+    }
+
+    /// Adds to what people ask of an operation.
+    pub async fn request_of_operation(&self, id: &str, requests: &OperationRequests) -> Result<(), ApiError> {
+        self.merge_spec(&operation_kind(), id, json!(requests)).await
+    }
+
+    pub async fn approve(&self, name: &str, approval: &Approval) -> Result<(), ApiError> {
+        self.merge_spec(&cluster_kind(), name, json!({"approve": approval})).await
+    }
+
+    async fn merge_spec(&self, kind: &Kind, name: &str, spec: Json) -> Result<(), ApiError> {
+        let metadata = json!({"name": name, "namespace": self.namespace});
+        let body = json!({"apiVersion": API_VERSION, "kind": kind.kind, "metadata": metadata, "spec": spec});
+        self.api.patch(Patch::Merge("varve-request"), &body).await.map(drop)
+    }
+
     pub async fn fleet(&self) -> Result<Option<FleetRecord>, ApiError> {
         let fleet = self.list(&fleet_kind()).await?.into_iter().find(|object| object.id().name == FLEET);
         Ok(fleet.map(|fleet| FleetRecord::deserialize(&fleet["status"]).unwrap_or_default()))
@@ -132,10 +181,18 @@ impl RecordStore {
     }
 
     pub async fn delete_cluster(&self, name: &str) -> Result<(), ApiError> {
-        let id = self.id(&cluster_kind(), name);
+        self.delete(&cluster_kind(), name).await
+    }
+
+    pub async fn delete_operation(&self, id: &str) -> Result<(), ApiError> {
+        self.delete(&operation_kind(), id).await
+    }
+
+    async fn delete(&self, kind: &Kind, name: &str) -> Result<(), ApiError> {
+        let id = self.id(kind, name);
         let known = self.seen().remove(&id);
         match known {
-            Some((object, _)) => self.api.delete(&cluster_kind(), &id, object.uid()).await,
+            Some((object, _)) => self.api.delete(kind, &id, object.uid()).await,
             None => Ok(()),
         }
     }

@@ -24,6 +24,8 @@ pub struct Config {
     pub compatibility: BTreeMap<Minor, Support>,
     #[serde(default)]
     pub secrets: super::secret::Policy,
+    #[serde(default)]
+    pub rollout: super::rollout::Policy,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

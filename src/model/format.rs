@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use super::time::{Cron, Moment, Period, Zone};
 use super::{Endpoint, Minor, Quantity, Version};
 use crate::yaml::{Path, Scalar};
 
@@ -19,6 +20,10 @@ pub fn canonical(format: &str, text: &str) -> Result<String, &'static str> {
         "quantity" => respell::<Quantity>(text),
         "endpoint" => respell::<Endpoint>(text),
         "taint" => respell::<Taint>(text),
+        "duration" => respell::<Period>(text),
+        "time" => respell::<Moment>(text),
+        "cron" => respell::<Cron>(text),
+        "timezone" => respell::<Zone>(text),
         "dns-label" => check(is_dns_label(text), "a name of at most 63 lower-case letters, digits and inner dashes"),
         "dns-name" => check(is_dns_name(text), "a name of lower-case letters, digits, dashes and dots"),
         "spec-pointer" => check(text == "/spec" || text.starts_with("/spec/"), "a JSON pointer into /spec"),

@@ -2,11 +2,17 @@
 
 pub mod config;
 pub mod format;
+pub mod maintenance;
+pub mod operation;
 pub mod placeholder;
 pub mod record;
+pub mod rollout;
+pub mod run;
 pub mod secret;
 pub mod spec;
+pub mod time;
 
+mod backups;
 mod endpoint;
 mod impact;
 mod live;
@@ -14,6 +20,7 @@ mod object;
 mod quantity;
 mod release;
 mod scope;
+mod seam;
 mod selector;
 mod version;
 
@@ -60,3 +67,7 @@ text_type!(Quantity, "quantity");
 text_type!(Endpoint, "endpoint");
 text_type!(Scope, "scope");
 text_type!(format::Taint, "taint");
+text_type!(time::Period, "duration");
+text_type!(time::Moment, "time");
+text_type!(time::Cron, "cron");
+text_type!(time::Zone, "timezone");

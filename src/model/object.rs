@@ -1,7 +1,7 @@
 //! A rendered Kubernetes object and its identity.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -85,9 +85,15 @@ impl fmt::Display for ObjectId {
 }
 
 /// An immutable manifest. Cloning one is cheap.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Json")]
-pub struct Object(Arc<(ObjectId, Json)>);
+pub struct Object(Arc<(ObjectId, Json, OnceLock<String>)>);
+
+impl PartialEq for Object {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.manifest() == other.manifest()
+    }
+}
 
 impl Object {
     /// Marks an object that is named by content hash, and holds the name without the hash.
@@ -129,13 +135,13 @@ impl Object {
     }
 
     pub fn digest(&self) -> String {
-        digest(self.manifest(), 16)
+        self.0.2.get_or_init(|| digest(self.manifest(), 16)).clone()
     }
 }
 
 impl From<Json> for Object {
     fn from(manifest: Json) -> Self {
-        Self(Arc::new((ObjectId::of(&manifest), manifest)))
+        Self(Arc::new((ObjectId::of(&manifest), manifest, OnceLock::new())))
     }
 }
 

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::rollout::{Approval, Plan, Rollout, WaveProgress};
 use super::{Attributes, Cause, Effect, Kind, ObjectId, Release};
 
 pub const API_VERSION: &str = "varve.dev/v1alpha1";
@@ -20,6 +21,7 @@ pub enum State {
     Missing,
     Unmanaged,
     Orphaned,
+    Destroyed,
     #[default]
     Unknown,
 }
@@ -33,6 +35,7 @@ impl fmt::Display for State {
             Self::Missing => "missing",
             Self::Unmanaged => "unmanaged",
             Self::Orphaned => "orphaned",
+            Self::Destroyed => "destroyed",
             Self::Unknown => "unknown",
         })
     }
@@ -52,6 +55,19 @@ pub struct ClusterRecord {
     /// Every object that varve has created or is about to create. Nothing else is ever pruned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub owned: Vec<Owned>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub wave: String,
+    /// What it waits to do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+    /// Operations that have acted on it, until they expire, in case their own records are deleted.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub operations: BTreeMap<String, Timestamp>,
+    /// The operation that destroyed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destroyed: Option<String>,
     pub conditions: Vec<Condition>,
     #[serde(skip)]
     pub requests: Requests,
@@ -62,6 +78,8 @@ pub struct ClusterRecord {
 pub struct Requests {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopt: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approve: Option<Approval>,
 }
 
 impl ClusterRecord {
@@ -85,7 +103,10 @@ pub struct Released {
     #[serde(flatten)]
     pub release: Release,
     /// The merged spec, from which the next release's causes are found without git history.
-    pub spec: Json,
+    pub spec: std::sync::Arc<Json>,
+    /// A digest of the inventory's own templates that it used.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub templates: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<Cause>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -116,6 +137,10 @@ pub struct Owned {
 }
 
 impl Owned {
+    pub fn of(object: &super::LiveObject) -> Self {
+        Self { api_version: Kind::of(object).api_version, uid: Some(object.uid().into()), ..Self::new(&object.id()) }
+    }
+
     pub fn new(id: &ObjectId) -> Self {
         Self { id: id.clone(), api_version: String::new(), uid: None, applied: None, take_over: false }
     }
@@ -178,10 +203,26 @@ pub struct FleetRecord {
     pub applied: Option<Mark>,
     pub clusters: usize,
     pub states: BTreeMap<State, usize>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waves: Vec<WaveProgress>,
+    #[serde(flatten)]
+    pub ledger: Ledger,
     /// The first few errors in the inventory.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<String>,
     pub conditions: Vec<Condition>,
+}
+
+/// What keeps an operation that has no record from running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Ledger {
+    /// When the operations that were already in git had all been recorded as skipped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operations_since: Option<Timestamp>,
+    /// Records that expire by this time may have been deleted, so it counts as past whatever the clock says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forgotten_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -192,4 +233,12 @@ pub struct Mark {
     pub committed_at: Option<Timestamp>,
     /// When varve first got this far with it.
     pub time: Timestamp,
+}
+
+/// All that varve has stored, as one pass reads it.
+#[derive(Clone, Default)]
+pub struct Stored {
+    pub records: Records,
+    pub operations: super::run::Operations,
+    pub ledger: Ledger,
 }

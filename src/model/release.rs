@@ -74,6 +74,10 @@ pub struct Release {
 }
 
 impl Release {
+    pub fn digest(&self) -> String {
+        super::digest(&self.objects.iter().map(Object::digest).collect::<Vec<_>>(), 16)
+    }
+
     pub fn all_objects(&self) -> impl Iterator<Item = &Object> {
         self.objects.iter().chain(&self.kept)
     }

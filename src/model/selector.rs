@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// What a selector can ask about: a cluster's labels, its layer names, and `name`.
 pub type Attributes = BTreeMap<String, String>;
 
 /// Every key must match one of its values.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Selector(BTreeMap<String, Choices>);
 
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 enum Choices {
     One(String),
@@ -43,7 +43,14 @@ impl Selector {
                 terms.entry(key.to_owned()).or_default().push(value.to_owned());
             }
         }
-        Ok(Self(terms.into_iter().map(|(key, values)| (key, Choices::Any(values))).collect()))
+        Ok(Self(
+            terms
+                .into_iter()
+                .map(|(key, values)| {
+                    (key, if let [only] = &values[..] { Choices::One(only.clone()) } else { Choices::Any(values) })
+                })
+                .collect(),
+        ))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -9,7 +9,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+pub use super::backups::Backups;
 use super::format::Taint;
+pub use super::seam::{Ability, Seam, SeamMode};
 use super::{Endpoint, Minor, Quantity, Scope, Selector, Size, Version};
 
 /// Settings for clusters. Every key but `name` and `layers` may stand in any layer.
@@ -53,6 +55,9 @@ pub struct Spec {
     pub nodes: BTreeMap<String, NamedNode>,
     pub hardening: Option<Hardening>,
     pub seam: Option<Seam>,
+    #[serde(default)]
+    pub maintenance: super::maintenance::Maintenance,
+    pub backups: Option<Backups>,
     /// Values that are read as `${secrets.NAME}`, and filled in only when written.
     #[serde(default)]
     #[schemars(extend("propertyNames" = {"format": "label-value"}))]
@@ -312,47 +317,6 @@ pub struct Hardening {
     pub patches: BTreeMap<String, Opaque>,
 }
 
-/// Settings of the `seam` back end.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Seam {
-    /// Whether Seam creates the cluster or takes on a running one. Cannot change once released.
-    pub mode: Option<SeamMode>,
-    /// Required for imports. Cannot change once released.
-    pub role: Option<SeamRole>,
-    /// How long before its certificates expire Seam rotates them.
-    #[schemars(range(min = 1, max = 3650))]
-    pub pki_rotation_threshold_days: Option<u32>,
-    /// For an import, usually `${secrets.NAME}`. Left out, its Secret is taken to be provided elsewhere.
-    pub talosconfig: Option<String>,
-    /// The credentials for backups. Seam has one set, so all clusters that give them must agree.
-    pub s3: Option<S3>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct S3 {
-    #[serde(rename = "accessKeyID")]
-    pub access_key_id: String,
-    pub secret_access_key: String,
-    pub region: String,
-    pub endpoint: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SeamMode {
-    Bootstrap,
-    Import,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SeamRole {
-    Management,
-    Tenant,
-}
-
 /// What to do when live objects differ from what was released.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -444,6 +408,17 @@ impl Spec {
 
     pub fn talos_in(&self, scope: &Scope) -> &Talos {
         self.refined(scope).map_or(&self.talos, |refined| &refined.talos)
+    }
+
+    /// The named nodes of a pool or of `controlPlane`, or without either, all. Control planes come first.
+    pub fn nodes_in(&self, pool: Option<&str>) -> Vec<String> {
+        let is_in = |node: &NamedNode| match pool {
+            Some("controlPlane") => node.role == Role::ControlPlane,
+            pool => pool.is_none() || node.pool.as_deref() == pool,
+        };
+        let mut nodes: Vec<_> = self.nodes.iter().filter(|(_, node)| is_in(node)).collect();
+        nodes.sort_by_key(|(_, node)| node.role);
+        nodes.into_iter().map(|(name, _)| name.clone()).collect()
     }
 
     /// The scopes that stand for machines. A cluster that names none is one such scope itself.

@@ -133,9 +133,11 @@ fn cannot_change(rendered: &Rendered, finding: &Finding) -> Option<String> {
     let is_fixed = match keys[..] {
         ["spec", ..] if finding.object.is_template() => true,
         ["spec", "controlPlaneRef" | "infrastructureRef", ..] => true,
-        _ => setting.is_some_and(|setting| facts.fixed.contains_key(&setting)),
+        _ => setting.is_some_and(|setting| facts.fixed.contains_key(&setting) || setting == "kubernetes.version"),
     };
-    is_fixed.then(|| format!("{} {} differs, and cannot change on a running cluster", finding.object, finding.path))
+    is_fixed.then(|| {
+        format!("{} {} differs, and cannot change on a running cluster by adoption", finding.object, finding.path)
+    })
 }
 
 fn still_managed(object: &LiveObject) -> Vec<String> {

@@ -1,10 +1,14 @@
 //! Which settings differ between two specs, and so which lines caused a change.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value as Json;
 
 use crate::backend::{self, Rendered};
 use crate::inventory::provenance::{Origin, origins};
-use crate::model::{Cause, Scope};
+use crate::model::record::Released;
+use crate::model::spec::BackendKind;
+use crate::model::{Cause, Scope, digest};
 use crate::yaml::{Node, Path};
 
 const MAX_RECORDED: usize = 20;
@@ -18,8 +22,11 @@ pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
         let keys = value.path.keys();
         let (scope, rest) = Scope::split(&keys);
         let is_used = match rest {
-            ["vars" | "secrets" | "locked" | "drift" | "paused", ..] => false,
+            ["vars" | "secrets" | "locked" | "drift" | "paused", ..]
+            | ["maintenance", "freezes", ..]
+            | ["seam", "executor", ..] => false,
             ["machine", "images", version, ..] if spec.talos_in(&scope).version.to_string() != *version => false,
+            ["maintenance", ..] if spec.backend != BackendKind::Seam => false,
             ["infrastructure", ..] if scope == Scope::Cluster => true,
             ["talos", "version"] if scope == Scope::Cluster && spec.backend.has_named_nodes() => true,
             // Each scope repeats what it inherits, and only the narrowest copy has any effect.
@@ -31,11 +38,41 @@ pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
 }
 
 /// The daemon has no git history to consult, only the spec that it last released.
-pub fn since_release(old_spec: &Json, rendered: &Rendered) -> Vec<Cause> {
+///
+/// Also gives a key for each edit, as `FILE#HASH`. Any cluster that the edit reaches gets the same key.
+pub fn since_release(old: &Released, rendered: &Rendered) -> (Vec<Cause>, BTreeSet<String>) {
+    let mut causes = all_since(&old.spec, rendered);
+    let keys = edit_keys(&causes, old, rendered);
+    causes.truncate(MAX_RECORDED);
+    (causes, keys)
+}
+
+fn edit_keys(causes: &[Cause], old: &Released, rendered: &Rendered) -> BTreeSet<String> {
+    fn removed(old: &Json, new: Option<&Node>, path: Path, found: &mut Vec<Path>) {
+        match (old.as_object(), new) {
+            (_, None) => found.push(path),
+            (Some(map), Some(new)) => {
+                map.iter().for_each(|(key, old)| removed(old, new.get(key), path.key(key), found))
+            }
+            _ => {}
+        }
+    }
+    let key = |file: &str, path: &Path| format!("{file}#{}", digest(&Scope::split(&path.keys()).1, 8));
+    let mut gone = Vec::new();
+    removed(&old.spec, Some(&rendered.cluster.tree), Path::default(), &mut gone);
+    let edited = causes.iter().map(|cause| key(&cause.file, &cause.path.parse().unwrap_or_default()));
+    let mut keys: BTreeSet<String> = edited.chain(gone.iter().map(|path| key("", path))).collect();
+    if keys.is_empty() || old.templates != rendered.templates {
+        keys.insert("#templates".into());
+    }
+    keys
+}
+
+fn all_since(old_spec: &Json, rendered: &Rendered) -> Vec<Cause> {
     let mut causes: Vec<Cause> = Vec::new();
     for value in effective_values(rendered) {
-        let (old, new) =
-            (old_spec.pointer(&value.path.pointer()), Some(value.node.to_json()).filter(|new| !new.is_null()));
+        let old = value.path.0.iter().try_fold(old_spec, |old, step| old.get(step.as_key()?));
+        let new = Some(value.node.to_json()).filter(|new| !new.is_null());
         if old == new.as_ref() {
             continue;
         }
@@ -48,10 +85,7 @@ pub fn since_release(old_spec: &Json, rendered: &Rendered) -> Vec<Cause> {
             old: old_spec.pointer(&path.pointer()).cloned().filter(is_short),
             new: Some(node.to_json()).filter(is_short),
         };
-        if causes.len() < MAX_RECORDED
-            && !causes
-                .iter()
-                .any(|known| (&known.file, known.line, &known.path) == (&cause.file, cause.line, &cause.path))
+        if !causes.iter().any(|known| (&known.file, known.line, &known.path) == (&cause.file, cause.line, &cause.path))
         {
             causes.push(cause);
         }

@@ -102,6 +102,20 @@ impl Change {
     }
 }
 
+impl Change {
+    /// To a release that has the same objects, some of them larger.
+    pub(super) fn only_sizes(old: &Release, release: Release) -> Option<Self> {
+        let pairs = old.objects.iter().zip(&release.objects).filter(|(before, after)| before != after);
+        let update = |(before, after): (&Object, &Object)| ObjectChange {
+            action: Action::Update,
+            object: after.clone(),
+            before: Some(before.clone()),
+        };
+        let objects: Vec<_> = pairs.map(update).collect();
+        (!objects.is_empty()).then_some(Self { release, objects, effects: Vec::new(), warnings: Vec::new() })
+    }
+}
+
 /// Absence never destroys: only `remove: true` lets machines go.
 fn outlives_absence(object: &Object, rendered: &Rendered) -> bool {
     let id = object.id();

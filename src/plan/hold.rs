@@ -12,6 +12,9 @@ pub enum Hold {
     /// Its record, or a kind that it uses, cannot be read.
     Unobservable(String),
     Orphaned,
+    /// By this operation.
+    Destroying(String),
+    Destroyed(String),
     Missing(ObjectId),
     Unmanaged(ObjectId),
     Paused,
@@ -37,6 +40,8 @@ impl Hold {
             Self::Invalid(_) => "InvalidInventory",
             Self::Unobservable(_) => "Unobservable",
             Self::Orphaned => "Orphaned",
+            Self::Destroying(_) => "Destroying",
+            Self::Destroyed(_) => "Destroyed",
             Self::Missing(_) => "Missing",
             Self::Unmanaged(_) => "Unmanaged",
             Self::Paused => "Paused",
@@ -55,7 +60,15 @@ impl Hold {
 
     /// Whether someone has to act, as opposed to wait.
     pub fn needs_a_person(&self) -> bool {
-        !matches!(self, Self::Orphaned | Self::Paused | Self::PausedByBackend | Self::Terminating(_))
+        !matches!(
+            self,
+            Self::Orphaned
+                | Self::Destroying(_)
+                | Self::Destroyed(_)
+                | Self::Paused
+                | Self::PausedByBackend
+                | Self::Terminating(_)
+        )
     }
 }
 
@@ -68,7 +81,9 @@ impl fmt::Display for Hold {
             ),
             Self::Invalid(why) | Self::Unobservable(why) | Self::SecretUnavailable { why, .. } => f.write_str(why),
             Self::Orphaned => f.write_str("it is no longer in the inventory, and is left running"),
-            Self::Missing(id) => write!(f, "{id} was deleted; varve does not recreate it by itself"),
+            Self::Destroying(id) => write!(f, "operation {id} is destroying it"),
+            Self::Destroyed(id) => write!(f, "operation {id} destroyed it; remove its file, then `varve forget` it"),
+            Self::Missing(id) => write!(f, "{id} was deleted; restore it, or have it made anew with `varve approve`"),
             Self::Unmanaged(id) => write!(f, "{id} exists, and varve did not create it; `varve adopt` takes it on"),
             Self::Paused => f.write_str("the inventory pauses it"),
             Self::PausedByBackend => f.write_str("it is paused in its back end"),

@@ -1,34 +1,47 @@
 //! Desired and observed state to changes, each with its cause, its impact, and a reason if it waits.
 
+mod admit;
 mod adopt;
 mod assess;
+mod board;
 mod cause;
 mod change;
 mod compare;
 mod fields;
 mod hold;
+mod obstacle;
+mod operations;
 mod outcome;
+mod planner;
 mod preview;
+mod progress;
 mod prune;
 mod reality;
 mod refusal;
 mod review;
+mod schedule;
 mod secrets;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod steps;
 mod survey;
 mod usage;
+mod wait;
 
 pub use adopt::{Adoption, takeover};
-pub use assess::{Assessment, Planner, kinds_to_observe};
+pub use assess::Assessment;
 pub use change::{Action, Change, ObjectChange};
 pub use compare::{Finding, differences, was_stated};
 pub use hold::Hold;
+pub use operations::{Ledgered, OperationPlan, Resolved, review_operations};
 pub use outcome::{Failure, Outcome};
-pub use preview::{ClusterPreview, Commit, Preview, Verdict, wants_history};
+pub use planner::Planner;
+pub use preview::{ClusterPreview, Commit, OperationPreview, Preview, Timing, Verdict, wants_history};
 pub use prune::Pruning;
 pub use review::review;
 pub use status::{HEALTHY, KEPT, SYNCED};
 pub use steps::{Steps, Write};
 pub use survey::{Survey, root_kinds};
 pub use usage::{Usage, places_on_line, usage};
+pub use wait::Wait;

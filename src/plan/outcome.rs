@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Action, Assessment, Change, Finding, Hold};
+use super::{Action, Assessment, Change, Finding, Hold, Wait};
 use crate::model::ObjectId;
 use crate::model::record::State;
 
@@ -20,6 +20,9 @@ pub struct Outcome {
     pub reason: &'static str,
     pub message: String,
     pub hold: Option<Hold>,
+    pub wait: Option<Wait>,
+    /// Why its rollout is stuck.
+    pub stuck: Option<String>,
     /// Not all that git asks for has reached the server.
     pub is_behind: bool,
     pub findings: Vec<Finding>,
@@ -40,7 +43,12 @@ impl Outcome {
             reason,
             message,
             hold: it.hold.clone(),
-            is_behind: it.change.is_some() || it.is_unfinished || it.hold.as_ref().is_some_and(Hold::needs_a_person),
+            wait: it.wait.clone(),
+            stuck: it.in_flight().and_then(|rollout| rollout.failure.clone()),
+            is_behind: it.change.is_some()
+                || it.is_unfinished
+                || (it.wait.is_some() && it.findings.is_empty())
+                || it.hold.as_ref().is_some_and(Hold::needs_a_person),
             findings: it.findings.clone(),
             unchecked: it.unchecked.clone(),
             kept: it.kept(),
@@ -48,6 +56,12 @@ impl Outcome {
             writes: Vec::new(),
             failure: None,
         }
+    }
+
+    /// Adds what an earlier pass of the same command did.
+    pub fn after(&mut self, earlier: Self) {
+        self.released = self.released.take().or(earlier.released);
+        self.writes.splice(..0, earlier.writes);
     }
 
     /// Takes on a later assessment, keeping what was done.

@@ -96,6 +96,10 @@ impl Assessment<'_> {
     pub(super) fn judge_against_live(&mut self, live: &Live) -> Option<Diagnostic> {
         let (change, rendered) = self.change.as_ref().filter(|_| self.released.is_some()).zip(self.rendered())?;
         let is_written = |object: &Object| self.last_released(object) != Some(object) || !self.is_applied(object);
+        // What the last release has yet to write goes through the gates as that release.
+        if self.is_unfinished && change.effects.is_empty() {
+            return None;
+        }
         let effects = self.effects_on_live(&change.release, live, is_written);
         let heals = self.drift_policy().action == DriftAction::Heal;
         let is_foreseen = |effect: &Effect| {

@@ -82,7 +82,7 @@ pub fn unsupported_versions(old: Option<&Facts>, rendered: &Rendered, config: &C
     found
 }
 
-fn version_steps(old: &Facts, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
+pub fn version_steps(old: &Facts, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
     let new = &rendered.release.facts;
     let skips = |what: &str, from: &Version, to: &Version, at: &Span| {
         (to.minor > from.minor.next() || from.minor > to.minor.next()).then(|| {

@@ -1,6 +1,6 @@
 //! Everything that `validate` says: errors, and warnings about what is legal but probably unmeant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
@@ -32,6 +32,7 @@ pub fn review(fleet: &Fleet, members: &[&Member], schemas: Option<&Schemas>) -> 
     for (name, found) in rendered.par_iter().map(check).collect::<Vec<_>>() {
         found.into_iter().for_each(|diagnostic| problems.add_for(&name, diagnostic));
     }
+    unknown_wave_keys(fleet).into_iter().for_each(|warning| problems.add(warning));
     // A line that is idle for these clusters may matter to one that was left out or is broken.
     let sees_all = rendered.len() == fleet.members.len();
     for (at, (inherited, names)) in
@@ -45,6 +46,19 @@ pub fn review(fleet: &Fleet, members: &[&Member], schemas: Option<&Schemas>) -> 
         names.into_iter().for_each(|name| problems.add_for(name, warning.clone()));
     }
     problems
+}
+
+/// A misspelt key would put a wave's clusters in another one, without its approval.
+fn unknown_wave_keys(fleet: &Fleet) -> Vec<Diagnostic> {
+    let labels = fleet.members.iter().flat_map(|member| member.entry.attributes.keys().map(String::as_str));
+    let known: BTreeSet<&str> = labels.chain(fleet.settings.layer_names()).chain(["name"]).collect();
+    let waves = fleet.settings.tree.nearest(&["rollout", "waves"]).items();
+    let keys =
+        waves.iter().flat_map(|wave| ["select", "maxPer"].map(|key| wave.get(key))).flatten().flat_map(Node::entries);
+    let warn = |key: &str, at: &Span| {
+        Diagnostic::warning(at, format!("no cluster has a layer or label `{key}`")).suggest(key, known.iter().copied())
+    };
+    keys.filter(|(key, _)| !known.contains(&***key)).map(|(key, node)| warn(key, node.key_span())).collect()
 }
 
 /// Lines that equal what they override for every cluster that uses them.

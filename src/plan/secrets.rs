@@ -2,20 +2,23 @@
 
 use super::{Assessment, Hold};
 use crate::model::secret::Values;
-use crate::model::{Live, Object, placeholder};
+use crate::model::{Listing, Live, Object, placeholder};
 
 impl Assessment<'_> {
     /// Whether this pass may write to the cluster, and so needs its secrets' values.
     pub fn needs_values(&self) -> bool {
         let is_requested = self.record.is_some_and(|record| record.requests.adopt.is_some());
-        self.hold
-            .as_ref()
-            .is_none_or(|hold| hold.allows_upkeep() || (is_requested && matches!(hold, Hold::Unmanaged(_))))
+        self.is_selected
+            && self.hold.as_ref().is_none_or(|hold| match hold {
+                Hold::Unmanaged(_) => is_requested,
+                Hold::Missing(gone) => self.approval_of(&self.recreation(gone).digest).is_some(),
+                hold => hold.allows_upkeep(),
+            })
     }
 
     /// A value in machine configuration changes only with its revision. Without that, the next rotation or
     /// new pool would carry it along unannounced.
-    pub(super) fn changed_without_revision(&self, live: &Live, values: &Values) -> Option<Hold> {
+    fn changed_without_revision(&self, live: &Live, values: &Values) -> Option<Hold> {
         let rendered = self.rendered().filter(|_| !values.is_empty())?;
         let is_as_written = |object: &&Object| {
             self.is_applied(object) && self.findings.iter().all(|finding| finding.object != *object.id())
@@ -31,5 +34,25 @@ impl Assessment<'_> {
             objects.find_map(|object| placeholder::first_stale(object.manifest(), live.find(object)?, values))?;
         let name = placeholder::name_in(&stale);
         Some(Hold::SecretChanged { name: name.into(), at: rendered.secrets.get(name)?.at.clone() })
+    }
+
+    /// Before scheduling, so that a cluster which cannot be written takes no slot.
+    pub fn check_secrets(&mut self, live: &Live, values: &Values) {
+        if self.needs_values() {
+            self.hold = self
+                .unreadable_secrets(live)
+                .or_else(|| self.changed_without_revision(live, values))
+                .or(self.hold.take());
+        }
+    }
+
+    /// A report can do without Secrets, but a write could land on someone else's.
+    fn unreadable_secrets(&self, live: &Live) -> Option<Hold> {
+        let secret = self.rendered()?.release.objects.iter().find(|object| object.id().is_secret())?;
+        if let Listing::Unreadable(why) = live.0.get(&secret.kind())? {
+            Some(Hold::Unobservable(why.clone()))
+        } else {
+            None
+        }
     }
 }

@@ -21,6 +21,9 @@ impl Assessment<'_> {
     pub fn why(&self) -> (&'static str, String) {
         match (&self.hold, self.findings.first()) {
             (Some(hold), _) => (hold.reason(), hold.to_string()),
+            (None, _) if self.wait.is_some() && (self.findings.is_empty() || self.change.is_some()) => {
+                self.wait.as_ref().map(|wait| (wait.reason(), wait.to_string())).unwrap_or_default()
+            }
             (None, Some(first)) => {
                 let what =
                     if first.path.0.is_empty() { "is gone".into() } else { format!("differs at {}", first.path) };
@@ -30,7 +33,8 @@ impl Assessment<'_> {
                 } else {
                     String::new()
                 };
-                ("Drifted", format!("{} {what}{by}{more}", first.object))
+                let healing = self.wait.as_ref().map(|wait| format!("; healing is {wait}")).unwrap_or_default();
+                ("Drifted", format!("{} {what}{by}{more}{healing}", first.object))
             }
             (None, None) if self.state() == State::Pending => {
                 ("Pending", "waiting for `varve apply` or the daemon's next pass".into())
@@ -50,7 +54,9 @@ impl Assessment<'_> {
         let synced = (record.state != State::Unknown).then_some(record.state == State::InSync);
         set_condition(&mut record.conditions, SYNCED, synced, reason, message, now);
 
-        let Some(release) = &self.released else { return };
+        let Some(release) = self.released.as_ref().filter(|_| record.destroyed.is_none()) else {
+            return record.conditions.retain(|condition| condition.name == SYNCED);
+        };
         let is_visible = release.objects.iter().all(|object| object.id().is_secret() || live.is_listed(&object.kind()));
         let is_secret_bearing =
             |object: &Object| object.id().configures_machines() && !placeholder::in_json(object.manifest()).is_empty();

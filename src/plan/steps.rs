@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
 use serde_json::Value as Json;
 
 use super::fields::Owners;
-use super::{Action, Assessment, Hold, Planner, cause};
+use super::{Action, Assessment, Hold, Planner};
 use crate::model::config::FORMAT;
 use crate::model::record::{ClusterRecord, Owned, Released};
 use crate::model::secret::Values;
 use crate::model::spec::DriftAction;
-use crate::model::{Listing, Live, LiveObject, Object, ObjectId, Size, placeholder};
+use crate::model::{Live, LiveObject, Object, ObjectId, Size, placeholder};
 
 pub struct Steps {
     /// Stored first, so that whatever happens next, the record knows every object that may exist.
@@ -40,7 +39,6 @@ impl Planner<'_> {
         live: &Live,
         contested: &BTreeSet<ObjectId>,
         values: &Values,
-        now: Timestamp,
     ) -> Steps {
         let mut record = ClusterRecord { format: FORMAT, ..it.record.cloned().unwrap_or_default() };
         if let Some(member) = it.member.filter(|member| member.rendered.is_some() || it.record.is_none()) {
@@ -50,33 +48,33 @@ impl Planner<'_> {
             self.adoption(it, live).filter(|plan| plan.digest == *digest && plan.refusals.is_empty())
         });
         if requested.is_some() {
-            it.hold = None;
+            (it.hold, it.releasing) = (None, it.change.clone());
         }
-        if let Some(hold) =
-            it.changed_without_revision(live, values).filter(|_| it.hold.as_ref().is_none_or(Hold::allows_upkeep))
-        {
-            it.hold = Some(hold);
-        }
-        require_readable_secrets(it, live);
+        recreate_if_approved(it, &mut record, live);
+        self.note_operations(it, &mut record);
+        (record.wave, record.rollout, record.plan) = (it.wave.name.clone(), it.rollout.clone(), it.plan.clone());
         let Some(rendered) = it.rendered().filter(|_| it.hold.as_ref().is_none_or(Hold::allows_upkeep)) else {
             return Steps { record, is_release: false, writes: Vec::new() };
         };
-        let change = it.change.as_ref().filter(|_| it.hold.is_none());
+        let change = it.releasing.as_ref();
+        let is_whole = change.map(|change| &change.release) == it.change.as_ref().map(|change| &change.release);
         match (change, &mut record.released, &it.released) {
+            (Some(change), Some(old), _) if !is_whole => old.release = change.release.clone(),
             (Some(change), old, _) => {
                 *old = Some(Released {
                     commit: self.fleet.revision.id().to_owned(),
-                    time: now,
+                    time: self.now,
                     release: change.release.clone(),
-                    spec: rendered.cluster.tree.to_json(),
-                    causes: old.as_ref().map(|old| cause::since_release(&old.spec, rendered)).unwrap_or_default(),
+                    spec: rendered.plain_spec(),
+                    templates: rendered.templates.clone(),
+                    causes: it.causes.clone(),
                     effects: change.effects.clone(),
                 });
             }
             (None, Some(old), Some(release)) => {
                 old.release = release.clone();
-                if it.hold.is_none() {
-                    old.spec = rendered.cluster.tree.to_json();
+                if it.hold.is_none() && is_whole {
+                    (old.spec, old.templates) = (rendered.plain_spec(), rendered.templates.clone());
                 }
             }
             (None, ..) => {}
@@ -88,9 +86,19 @@ impl Planner<'_> {
         let objects = record.release().map(|release| release.objects.clone()).unwrap_or_default();
         let writes = objects
             .iter()
+            .filter(|object| !it.deferred.contains(object.id()))
             .filter_map(|object| self.write(it, object, live, contested, values, &mut record.owned))
             .collect();
         Steps { record, is_release: change.is_some(), writes }
+    }
+
+    fn note_operations(&self, it: &Assessment<'_>, record: &mut ClusterRecord) {
+        let acted = self.acted.get(it.name).into_iter().flatten().filter(|(.., target)| target.begun);
+        record.operations.extend(acted.filter_map(|(id, operation, _)| Some((id.to_string(), operation.expires?))));
+        record.operations.retain(|_, expires| *expires >= self.now);
+        if let Some(Hold::Destroyed(id)) = &it.hold {
+            (record.destroyed, record.owned) = (Some(id.clone()), Vec::new());
+        }
     }
 
     fn write(
@@ -160,12 +168,15 @@ impl Planner<'_> {
     }
 }
 
-/// A report can do without Secrets, but a write could land on someone else's.
-fn require_readable_secrets(it: &mut Assessment<'_>, live: &Live) {
-    let mut objects = it.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
-    if let Some(Listing::Unreadable(why)) =
-        objects.find(|object| object.id().is_secret()).and_then(|secret| live.0.get(&secret.kind()))
-    {
-        it.hold = Some(Hold::Unobservable(why.clone()));
+/// Forgetting that the vanished objects ever existed makes them new.
+fn recreate_if_approved(it: &mut Assessment<'_>, record: &mut ClusterRecord, live: &Live) {
+    let is_approved = it.plan.as_ref().is_some_and(|plan| it.approval_of(&plan.digest).is_some());
+    let mut anchors = record.owned.iter().filter(|owned| owned.id.is_anchor());
+    let is_going = anchors.any(|owned| live.get(&owned.kind(), &owned.id).is_some_and(LiveObject::is_terminating));
+    if matches!(it.hold, Some(Hold::Missing(_))) && is_approved && !is_going {
+        for owned in record.owned.iter_mut().filter(|owned| live.get(&owned.kind(), &owned.id).is_none()) {
+            (owned.uid, owned.applied) = (None, None);
+        }
+        it.plan = None;
     }
 }

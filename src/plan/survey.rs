@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rayon::prelude::*;
 
-use super::{Hold, Outcome, Planner};
+use super::{Hold, Outcome, Planner, Wait};
 use crate::backend;
 use crate::model::record::State;
 use crate::model::spec::BackendKind;
@@ -24,14 +24,16 @@ pub fn root_kinds() -> impl Iterator<Item = Kind> {
 
 impl Planner<'_> {
     pub fn survey(&self, live: &Live, selector: &Selector) -> Survey {
-        let assessed = self.selected(selector).into_par_iter().map(|name| self.assess(name, self.record(name), live));
-        let real = assessed.filter(|it| it.hold != Some(Hold::Orphaned) || it.released.is_some());
+        let mut all = self.assess_all(selector, live);
+        self.schedule(&mut all, live, &BTreeSet::new());
+        let real =
+            all.par_iter().filter(|it| it.is_selected && (it.hold != Some(Hold::Orphaned) || it.released.is_some()));
         let is_surely_selected = |it: &super::Assessment<'_>| {
             it.member.is_some_and(|member| selector.matches(&member.entry.attributes))
                 || it.record.is_some_and(|record| selector.matches(&record.attributes))
         };
         let outcomes: Vec<Option<Outcome>> =
-            real.map(|it| (selector.is_empty() || is_surely_selected(&it)).then(|| Outcome::of(&it))).collect();
+            real.map(|it| (selector.is_empty() || is_surely_selected(it)).then(|| Outcome::of(it))).collect();
         let undecided = outcomes.iter().filter(|outcome| outcome.is_none()).count();
         let mut survey = Survey { clusters: outcomes.into_iter().flatten().collect(), gaps: Vec::new(), undecided };
         if selector.is_empty() {
@@ -78,13 +80,17 @@ impl Planner<'_> {
         let others =
             self.fleet.members.iter().map(|member| member.name()).chain(self.records.keys().map(String::as_str));
         let others: BTreeSet<&str> = others.filter(|name| !shown.contains(*name)).collect();
-        for cluster in clusters.iter_mut().filter(|cluster| cluster.hold.is_some()) {
+        for cluster in clusters.iter_mut().filter(|cluster| cluster.hold.is_some() || cluster.wait.is_some()) {
+            // An operation's id may say anything about anyone.
+            if let (None, Some(Wait::Operation(id))) = (&cluster.hold, &cluster.wait) {
+                cluster.message = cluster.message.replace(&format!("operation {id}"), "an operation");
+            }
             let words = cluster.message.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && c != '-');
             if words
                 .map(|word| word.trim_end_matches(|c: char| !c.is_ascii_alphanumeric()))
                 .any(|word| others.contains(word))
             {
-                cluster.message = "it is held up by a conflict with a cluster outside this report".into();
+                cluster.message = "it is held up by a cluster outside this report".into();
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::model::format::is_dns_label;
 use crate::model::record::{ClusterRecord, State, condition};
 use crate::model::secret::Values;
 use crate::model::{Effect, Live, LiveObject, MANAGER, ObjectId, placeholder};
-use crate::plan::{Action, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write, takeover};
+use crate::plan::{Action, Assessment, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write, takeover};
 
 /// Holds a pool's size between varve letting go of it and an autoscaler first setting it.
 const HANDOVER_MANAGER: &str = "varve-handover";
@@ -22,18 +22,32 @@ pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure
     Failure { message: format!("{what}: {error}"), is_refusal }
 }
 
+pub(super) struct Done {
+    pub outcome: Outcome,
+    /// If it changed.
+    pub record: Option<ClusterRecord>,
+    pub may_prune: bool,
+    pub has_more: bool,
+}
+
+impl Done {
+    fn without_writing(outcome: Outcome) -> Option<Self> {
+        Some(Self { outcome, record: None, may_prune: false, has_more: false })
+    }
+}
+
 impl Reconciler {
-    /// The outcome, and the record if it changed. Nothing, for a cluster that never was.
+    /// Nothing, for a cluster that never was.
     pub(super) async fn cluster(
         &self,
         planner: &Planner<'_>,
-        name: &str,
+        mut it: Assessment<'_>,
+        values: &Values,
         live: &Live,
         contested: &BTreeSet<ObjectId>,
         mode: Mode<'_>,
-    ) -> Option<(Outcome, Option<ClusterRecord>)> {
-        let stored = planner.record(name);
-        let mut it = planner.assess(name, stored, live);
+    ) -> Option<Done> {
+        let (name, stored) = (it.name, it.record);
         if it.hold == Some(Hold::Orphaned) && it.released.is_none() {
             if let Mode::Write(_) = mode {
                 self.records
@@ -43,22 +57,15 @@ impl Reconciler {
             }
             return None;
         }
-        let mut values = Values::new();
-        if let Some(rendered) = it.rendered().filter(|_| it.needs_values()) {
-            match self.secrets.values(&rendered.secrets).await {
-                Ok(found) => values = found,
-                Err(error) => it.hold = Some(Hold::SecretUnavailable { why: error.why, is_outage: error.is_outage }),
-            }
-        }
-        let steps = planner.steps(&mut it, live, contested, &values, now());
+        let steps = planner.steps(&mut it, live, contested, values);
         let mut outcome = Outcome::of(&it);
-        outcome.released = it.change.clone().filter(|_| steps.is_release);
+        outcome.released = it.releasing.clone().filter(|_| steps.is_release);
         let Mode::Write(lease) = mode else {
-            self.rehearse(&steps, &values, &mut outcome).await;
-            return Some((outcome, None));
+            self.rehearse(&steps, values, &mut outcome).await;
+            return Done::without_writing(outcome);
         };
         if !is_dns_label(name) || !planner.can_record(name) {
-            return Some((outcome, None));
+            return Done::without_writing(outcome);
         }
 
         let Steps { mut record, writes, is_release } = steps;
@@ -77,13 +84,21 @@ impl Reconciler {
             }
             if let Err(error) = self.save(name, &record, &mut saved, lease).await {
                 (outcome.released, outcome.failure) = (None, Some(error));
-                return Some((outcome, None));
+                return Done::without_writing(outcome);
             }
-            self.write_all(&writes, &values, &mut record, &mut after, &mut outcome, lease).await;
+            self.write_all(&writes, values, &mut record, &mut after, &mut outcome, lease).await;
         }
 
         let mut described = record.clone();
-        let again = (is_release || !writes.is_empty()).then(|| planner.assess(name, Some(&record), &after));
+        let mut again = (is_release || !writes.is_empty()).then(|| planner.assess(name, Some(&record), &after));
+        let may_prune = it.deferred.is_empty();
+        again.iter_mut().for_each(|again| again.wait = it.wait.clone());
+        // An upgrade's steps, an approved recreation, and writes that a revert has made harmless come next.
+        let has_more = stored.is_some_and(|old| {
+            let is_reset =
+                old.owned.iter().any(|it| it.uid.is_some() && record.owned(&it.id).is_some_and(|it| it.uid.is_none()));
+            is_reset || (is_release && (!may_prune || old.rollout != record.rollout))
+        });
         let it = again.as_ref().unwrap_or(&it);
         outcome.update(it, contested);
         it.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
@@ -91,7 +106,8 @@ impl Reconciler {
             Ok(()) => self.announce(&outcome, stored, planner.fleet.revision.id()).await,
             Err(error) => outcome.failure = outcome.failure.or(Some(error)),
         }
-        Some((outcome, saved.filter(|saved| Some(saved) != stored)))
+        let may_prune = may_prune && outcome.failure.is_none();
+        Some(Done { outcome, record: saved.filter(|saved| Some(saved) != stored), may_prune, has_more })
     }
 
     async fn save(
@@ -182,7 +198,7 @@ impl Reconciler {
         let said =
             before.and_then(|record| condition(&record.conditions, SYNCED)).map(|condition| condition.reason.as_str());
         if outcome.state != State::InSync && said != Some(outcome.reason) {
-            self.records.event(name, true, outcome.reason, &outcome.message).await;
+            self.records.event(name, outcome.wait.is_none(), outcome.reason, &outcome.message).await;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Keeping the `Fleet` record true, and writing it only when it changes.
 
-use super::{Reconciler, now, require};
+use super::{Pass, Reconciler, now, require};
 use crate::backend::Fleet;
 use crate::diagnostic::{Problems, excerpt};
 use crate::kube::{ApiError, Lease};
@@ -19,7 +19,7 @@ pub enum Progress<'a> {
     Unread(&'a anyhow::Error),
     /// `varve.yaml` is broken, so nothing was done.
     Unusable(&'a Revision, &'a Problems),
-    Passed(&'a Fleet, &'a [Outcome]),
+    Passed(&'a Fleet, &'a Pass),
 }
 
 fn mark(slot: &mut Option<Mark>, revision: &Revision) {
@@ -53,9 +53,17 @@ impl Reconciler {
                 fetched(revision, problems);
                 (Some(false), "InvalidInventory", record.errors.first().cloned().unwrap_or_default())
             }
-            Progress::Passed(fleet, outcomes) => {
-                fetched(&fleet.revision, &fleet.problems(fleet.select(&self.selector)));
-                summarise(&mut record, &fleet.revision, outcomes, fleet.unreadable.is_empty())
+            Progress::Passed(fleet, pass) => {
+                let mut problems = fleet.problems(fleet.select(&self.selector));
+                pass.errors.iter().for_each(|error| problems.add(error.clone()));
+                fetched(&fleet.revision, &problems);
+                record.waves = pass.waves.clone();
+                summarise(
+                    &mut record,
+                    &fleet.revision,
+                    &pass.clusters,
+                    fleet.unreadable.is_empty() && pass.errors.is_empty(),
+                )
             }
         };
         set_condition(&mut record.conditions, READY, ready, reason, &message, now());
@@ -80,7 +88,11 @@ fn summarise(
     record.clusters = outcomes.len();
     record.states.clear();
     outcomes.iter().for_each(|outcome| *record.states.entry(outcome.state).or_default() += 1);
-    let counted = || outcomes.iter().filter(|outcome| !matches!(outcome.hold, Some(Hold::Orphaned | Hold::Paused)));
+    let counted = || {
+        outcomes
+            .iter()
+            .filter(|outcome| !matches!(outcome.hold, Some(Hold::Orphaned | Hold::Paused | Hold::Destroyed(_))))
+    };
     if sees_all && counted().all(|outcome| !outcome.is_behind) {
         mark(&mut record.applied, revision);
     }

@@ -3,6 +3,7 @@
 mod backoff;
 mod cluster;
 mod fleet;
+mod operations;
 mod prune;
 
 use std::collections::BTreeSet;
@@ -13,14 +14,21 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 
 use crate::backend::Fleet;
+use crate::diagnostic::Diagnostic;
 use crate::kube::{Api, ApiError, Lease, Observer, RecordStore};
-use crate::model::Selector;
-use crate::plan::{Adoption, Outcome, Planner, Survey, kinds_to_observe, root_kinds};
+use crate::model::record::Stored;
+use crate::model::rollout::WaveProgress;
+use crate::model::run::Phase;
+use crate::model::secret::Values;
+use crate::model::{Live, Selector};
+use crate::plan::{Adoption, Assessment, Hold, Outcome, Planner, Survey, root_kinds};
 use crate::secret::{self, Sources};
 use backoff::Backoff;
 pub use fleet::Progress;
+pub use operations::OperationOutcome;
 
 const CONCURRENT_CLUSTERS: usize = 16;
+const MAX_FOLLOW_UPS: usize = 20;
 
 /// What a pass may do.
 #[derive(Clone, Copy)]
@@ -28,6 +36,27 @@ pub enum Mode<'a> {
     Write(&'a Lease),
     /// Send every write for the server to check and discard.
     DryRun,
+}
+
+/// What one pass did.
+#[derive(Default)]
+pub struct Pass {
+    pub clusters: Vec<Outcome>,
+    /// Those whose records changed.
+    pub operations: Vec<OperationOutcome>,
+    /// Why operation files are not acted on.
+    pub errors: Vec<Diagnostic>,
+    pub waves: Vec<WaveProgress>,
+    /// When time alone next lets something start.
+    pub wake: Option<Timestamp>,
+    /// It stored something that the next pass can act on at once.
+    pub has_more: bool,
+}
+
+impl Pass {
+    pub fn has_failures(&self) -> bool {
+        self.clusters.iter().any(|it| it.failure.is_some()) || self.operations.iter().any(|it| it.failure.is_some())
+    }
 }
 
 pub struct Reconciler {
@@ -67,17 +96,25 @@ impl Reconciler {
             }
             records => records?,
         };
-        let mut kinds = kinds_to_observe(fleet, &records, &self.selector);
+        // Operations only add to what a cluster may be waiting for.
+        let operations = self
+            .records
+            .operations()
+            .await
+            .or_else(|error| if error.is(403) { Ok(Default::default()) } else { Err(error) })?;
+        let stored = Stored { records, operations, ..Stored::default() };
+        let planner = Planner::new(fleet, &stored, now());
+        let mut kinds = planner.kinds(&self.selector);
         kinds.extend(root_kinds().filter(|_| self.selector.is_empty()));
         let live = self.observer.observe(kinds).await?;
-        Ok(Planner::new(fleet, &records).survey(&live, &self.selector))
+        Ok(planner.survey(&live, &self.selector))
     }
 
     /// The plan for each selected cluster that is unmanaged, and where each other one stands.
     pub async fn adoptions(&self, fleet: &Fleet) -> Result<(Vec<Adoption>, Vec<Outcome>), ApiError> {
-        let records = self.records.clusters().await?;
-        let live = self.observer.observe(kinds_to_observe(fleet, &records, &self.selector)).await?;
-        let planner = Planner::new(fleet, &records);
+        let stored = self.records.all().await?;
+        let planner = Planner::new(fleet, &stored, now());
+        let live = self.observer.observe(planner.kinds(&self.selector)).await?;
         let (mut plans, mut others) = (Vec::new(), Vec::new());
         for it in
             planner.selected(&self.selector).into_iter().map(|name| planner.assess(name, planner.record(name), &live))
@@ -90,42 +127,79 @@ impl Reconciler {
         Ok((plans, others))
     }
 
+    async fn values(&self, it: &mut Assessment<'_>, live: &Live) -> Values {
+        let Some(rendered) = it.rendered().filter(|_| it.needs_values()) else { return Values::new() };
+        let values = self.secrets.values(&rendered.secrets).await.unwrap_or_else(|error| {
+            it.hold = Some(Hold::SecretUnavailable { why: error.why, is_outage: error.is_outage });
+            Values::new()
+        });
+        it.check_secrets(live, &values);
+        values
+    }
+
     /// One cluster's trouble is in its outcome. An error means that no cluster could be looked at.
-    pub async fn pass(&self, fleet: &Fleet, mode: Mode<'_>) -> Result<Vec<Outcome>, ApiError> {
+    pub async fn pass(&self, fleet: &Fleet, mode: Mode<'_>) -> Result<Pass, ApiError> {
         self.secrets.forget_expired();
         // Records are read first: whatever they say was created is then in the listing too.
-        let mut records = self.records.clusters().await?;
-        let live = self.observer.observe(kinds_to_observe(fleet, &records, &self.selector)).await?;
-        let planner = Planner::new(fleet, &records);
+        let stored = self.records.all().await?;
+        let planner = Planner::new(fleet, &stored, now());
+        let live = self.observer.observe(planner.kinds(&self.selector)).await?;
         let contested = self.backoff.contested();
-        let work: Vec<_> = planner
-            .selected(&self.selector)
-            .into_iter()
-            .map(|name| self.cluster(&planner, name, &live, &contested, mode))
-            .collect();
-        let done: Vec<_> = futures::stream::iter(work).buffer_unordered(CONCURRENT_CLUSTERS).collect().await;
+        let mut all = planner.assess_all(&self.selector, &live);
+        let reads: Vec<_> = all.iter_mut().map(|it| self.values(it, &live)).collect();
+        let values: Vec<Values> = futures::stream::iter(reads).buffered(CONCURRENT_CLUSTERS).collect().await;
+        let schedule = planner.schedule(&mut all, &live, &contested);
+        let operations = match mode {
+            Mode::Write(lease) => self.operate(&schedule.operations, &stored, lease).await?,
+            Mode::DryRun => (schedule.operations.plans.iter())
+                .map(|(id, plan)| OperationOutcome { id: id.clone(), record: plan.record.clone(), failure: None })
+                .collect(),
+        };
+        let has_more = operations.iter().any(|it| it.failure.is_none() && it.record.state < Phase::Expired);
+        let errors = schedule.operations.errors;
+        let mut pass =
+            Pass { operations, errors, waves: schedule.waves, wake: schedule.wake, has_more, ..Pass::default() };
 
-        let mut outcomes = Vec::new();
-        let mut settled = BTreeSet::new();
-        for (outcome, record) in done.into_iter().flatten() {
-            if let Some(record) = record {
-                records.insert(outcome.name.clone(), Ok(Arc::new(record)));
-            }
-            if outcome.failure.is_none() {
-                settled.insert(outcome.name.clone());
-            }
-            outcomes.push(outcome);
+        let selected = all.into_iter().zip(&values).filter(|(it, _)| it.is_selected);
+        let work: Vec<_> =
+            selected.map(|(it, values)| self.cluster(&planner, it, values, &live, &contested, mode)).collect();
+        let done: Vec<_> = futures::stream::iter(work).buffer_unordered(CONCURRENT_CLUSTERS).collect().await;
+        let (mut after, mut settled) = (stored.clone(), BTreeSet::new());
+        for done in done.into_iter().flatten() {
+            after.records.extend(done.record.map(|record| (done.outcome.name.clone(), Ok(Arc::new(record)))));
+            settled.extend(done.may_prune.then(|| done.outcome.name.clone()));
+            pass.has_more |= done.has_more;
+            pass.clusters.push(done.outcome);
         }
-        outcomes.sort_by(|a, b| a.name.cmp(&b.name));
+        pass.clusters.sort_by(|a, b| a.name.cmp(&b.name));
         if let Mode::Write(lease) = mode {
-            self.prune(fleet, records, &live, &settled, &mut outcomes, lease).await?;
+            self.prune(fleet, after, &live, &settled, &mut pass.clusters, lease).await?;
         }
-        Ok(outcomes)
+        Ok(pass)
+    }
+
+    /// Passes until all that is left is to wait.
+    pub async fn settle(&self, fleet: &Fleet, lease: &Lease) -> Result<Pass, ApiError> {
+        let mut pass = self.pass(fleet, Mode::Write(lease)).await?;
+        for _ in 0..MAX_FOLLOW_UPS {
+            if !pass.has_more {
+                break;
+            }
+            let earlier = std::mem::replace(&mut pass, self.pass(fleet, Mode::Write(lease)).await?);
+            for old in earlier.clusters {
+                if let Ok(index) = pass.clusters.binary_search_by(|new| new.name.cmp(&old.name)) {
+                    pass.clusters[index].after(old);
+                }
+            }
+            let known: BTreeSet<String> = pass.operations.iter().map(|it| it.id.clone()).collect();
+            pass.operations.extend(earlier.operations.into_iter().filter(|it| !known.contains(&it.id)));
+        }
+        Ok(pass)
     }
 }
 
 /// To the second, as Kubernetes keeps time.
-fn now() -> Timestamp {
+pub fn now() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
 }
 

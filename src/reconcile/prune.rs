@@ -7,7 +7,7 @@ use super::cluster::failure;
 use super::{Reconciler, require};
 use crate::backend::Fleet;
 use crate::kube::{ApiError, Lease};
-use crate::model::record::{ClusterRecord, Records};
+use crate::model::record::{ClusterRecord, Stored};
 use crate::model::{Kind, Live};
 use crate::plan::{Action, Outcome, Planner, Pruning};
 
@@ -18,14 +18,14 @@ impl Reconciler {
     pub(super) async fn prune(
         &self,
         fleet: &Fleet,
-        mut records: Records,
+        mut stored: Stored,
         seen: &Live,
         settled: &BTreeSet<String>,
         outcomes: &mut [Outcome],
         lease: &Lease,
     ) -> Result<(), ApiError> {
         for round in 0..ROUNDS {
-            let planner = Planner::new(fleet, &records);
+            let planner = Planner::new(fleet, &stored, super::now());
             let has_candidates = |name: &&String| {
                 planner.record(name).is_some_and(|record| Pruning::candidates(record).next().is_some())
             };
@@ -58,7 +58,7 @@ impl Reconciler {
                     Err(error) => outcome.failure = Some(failure("cannot prune", &error)),
                 }
             }
-            records.extend(changed);
+            stored.records.extend(changed);
             if !deleted {
                 break;
             }

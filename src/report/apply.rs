@@ -5,18 +5,29 @@ use serde_json::{Value as Json, json};
 use super::text::{BOLD, DIM, RED, YELLOW, cell, clean, count, impact_style, paint, say, state_style, table};
 use crate::diagnostic::Problems;
 use crate::model::record::State;
+use crate::model::run::OperationRecord;
 use crate::model::{Effect, Impact};
-use crate::plan::Outcome;
+use crate::plan::{Failure, Outcome};
 
 fn total(outcome: &Outcome) -> (Impact, Option<u32>) {
     Effect::total(outcome.released.as_ref().map_or(&[], |change| &change.effects))
 }
 
-pub fn text(outcomes: &[Outcome], dry_run: bool) -> String {
+/// An operation whose record a pass changed, and what went wrong with that.
+pub type Operated<'a> = (&'a str, &'a OperationRecord, Option<&'a Failure>);
+
+pub fn text(outcomes: &[Outcome], operations: &[Operated<'_>], dry_run: bool) -> String {
     let mut out = String::new();
     for outcome in outcomes {
-        let is_waiting = outcome.hold.is_some() || (outcome.state != State::InSync && outcome.writes.is_empty());
-        if outcome.writes.is_empty() && outcome.failure.is_none() && outcome.kept.is_empty() && !is_waiting {
+        let is_waiting = outcome.hold.is_some()
+            || outcome.wait.is_some()
+            || (outcome.state != State::InSync && outcome.writes.is_empty());
+        if outcome.writes.is_empty()
+            && outcome.failure.is_none()
+            && outcome.kept.is_empty()
+            && outcome.stuck.is_none()
+            && !is_waiting
+        {
             continue;
         }
         let impact = match (total(outcome).0, &outcome.released) {
@@ -40,9 +51,16 @@ pub fn text(outcomes: &[Outcome], dry_run: bool) -> String {
                 clean(&outcome.message)
             );
         }
+        if let Some(why) = outcome.stuck.as_ref().filter(|_| outcome.failure.is_none()) {
+            say!(out, "  {} {}", paint(RED, "its rollout failed, and holds its slot:"), clean(why));
+        }
         if !outcome.kept.is_empty() {
             say!(out, "  {} {}, no longer in the inventory", paint(YELLOW, "kept:"), clean(outcome.kept.join(", ")));
         }
+    }
+    for (id, record, failure) in operations {
+        out += &super::operations::brief(id, record);
+        failure.iter().for_each(|failure| say!(out, "  {} {}", paint(RED, "failed:"), clean(&failure.message)));
     }
     let writes: usize = outcomes.iter().map(|outcome| outcome.writes.len()).sum();
     let done = if dry_run { "would be written (dry run)" } else { "written" };
@@ -55,7 +73,13 @@ pub fn text(outcomes: &[Outcome], dry_run: bool) -> String {
     out
 }
 
-pub fn json(commit: &str, outcomes: &[Outcome], problems: &Problems, dry_run: bool) -> Json {
+pub fn json(
+    commit: &str,
+    outcomes: &[Outcome],
+    operations: &[Operated<'_>],
+    problems: &Problems,
+    dry_run: bool,
+) -> Json {
     let cluster = |outcome: &Outcome| {
         let (impact, machines) = total(outcome);
         json!({
@@ -70,5 +94,6 @@ pub fn json(commit: &str, outcomes: &[Outcome], problems: &Problems, dry_run: bo
             "kept": outcome.kept,
         })
     };
-    json!({"commit": commit, "dryRun": dry_run, "clusters": outcomes.iter().map(cluster).collect::<Vec<_>>(), "errors": problems.errors().collect::<Vec<_>>()})
+    let operation = |(id, record, failure): &Operated<'_>| json!({"id": id, "state": record.state, "error": failure.map(|it| &it.message)});
+    json!({"commit": commit, "operations": operations.iter().map(operation).collect::<Vec<_>>(), "dryRun": dry_run, "clusters": outcomes.iter().map(cluster).collect::<Vec<_>>(), "errors": problems.errors().collect::<Vec<_>>()})
 }

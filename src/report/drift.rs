@@ -85,7 +85,11 @@ impl Report<'_> {
             heading.extend(names(&alike.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(), usize::MAX));
             blocks.push(Block::Heading(vec![heading]));
             let remarks = [
-                ("", Some(cluster.message.clone()).filter(|_| cluster.hold.is_some() || cluster.findings.is_empty())),
+                (
+                    "",
+                    Some(cluster.message.clone())
+                        .filter(|_| cluster.hold.is_some() || cluster.wait.is_some() || cluster.findings.is_empty()),
+                ),
                 ("unchecked: ", Some(cluster.unchecked.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))),
                 ("kept, though no longer in the inventory: ", Some(cluster.kept.join(", "))),
             ];
@@ -149,7 +153,7 @@ impl Report<'_> {
         let verdict = |cluster: &Outcome| match cluster.state {
             _ if fails(cluster) => Some("failure"),
             State::Unknown => Some("error"),
-            State::Orphaned => Some("skipped"),
+            State::Orphaned | State::Destroyed => Some("skipped"),
             _ => None,
         };
         let [failures, errors, skipped] = ["failure", "error", "skipped"]

@@ -5,6 +5,7 @@ pub mod apply;
 pub mod drift;
 pub mod explain;
 pub mod list;
+pub mod operations;
 pub mod preview;
 pub mod problems;
 pub mod status;

@@ -9,8 +9,9 @@ use super::text::{
     BOLD, Cell, DIM, GREEN, RED, YELLOW, brief, cell, clean, count, header, paint, say, short_commit, state_style,
     table,
 };
-use crate::model::Effect;
 use crate::model::record::{ClusterRecord, FleetRecord, Mark, Records, State, condition};
+use crate::model::run::Operations;
+use crate::model::{Cause, Effect};
 use crate::plan::{HEALTHY, KEPT, SYNCED};
 
 pub fn tally(states: impl Iterator<Item = State>) -> String {
@@ -28,7 +29,7 @@ pub fn state_counts(states: impl Iterator<Item = State>, dress: impl Fn(State, S
     }
 }
 
-fn age(then: Timestamp, now: Timestamp) -> String {
+pub(super) fn age(then: Timestamp, now: Timestamp) -> String {
     match (now.as_second() - then.as_second()).max(0) {
         seconds @ ..120 => format!("{seconds}s ago"),
         seconds @ ..7200 => format!("{}m ago", seconds / 60),
@@ -56,7 +57,7 @@ fn state_of(record: &Result<std::sync::Arc<ClusterRecord>, String>) -> State {
     record.as_ref().map_or(State::Unknown, |record| record.state)
 }
 
-pub fn text(fleet: &FleetRecord, records: &Records, now: Timestamp) -> String {
+pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now: Timestamp) -> String {
     let mark = |mark: &Option<Mark>| {
         mark.as_ref()
             .map_or("nothing yet".into(), |mark| format!("{}, {}", short_commit(&mark.commit), age(mark.time, now)))
@@ -70,11 +71,25 @@ pub fn text(fleet: &FleetRecord, records: &Records, now: Timestamp) -> String {
         .filter(|fetched| fetched.status == "False")
         .map(|fetched| &fetched.message);
     facts.extend(failed_fetch.into_iter().chain(&fleet.errors).map(|error| vec![(RED, "error".into()), cell(error)]));
+    let is_rolling = fleet.waves.iter().any(|wave| wave.waiting + wave.rolling + wave.failed + wave.soaking > 0);
+    for wave in fleet.waves.iter().filter(|_| is_rolling) {
+        let counts =
+            [(wave.failed, "failed"), (wave.rolling, "rolling"), (wave.soaking, "soaking"), (wave.waiting, "waiting")];
+        let parts = counts.iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!(", {number} {word}"));
+        let progress = count(wave.clusters, "cluster") + &parts.collect::<String>();
+        facts.push(vec![
+            (DIM, format!("wave {}", wave.name)),
+            if wave.failed > 0 { (RED, progress) } else { cell(progress) },
+        ]);
+    }
+    let current =
+        operations.iter().filter_map(|(id, record)| Some((id, record.as_ref().ok().filter(|it| !it.is_over())?)));
+    let current: String = current.map(|(id, record)| super::operations::brief(id, record)).collect();
     let rows = records.iter().map(|(name, record)| {
         let state = (state_style(state_of(record)), state_of(record).to_string());
         let record = match record {
             Ok(record) => record,
-            Err(why) => return [vec![cell(name), state], vec![cell("-"); 4], vec![cell(why)]].concat(),
+            Err(why) => return [vec![cell(name), state], vec![cell("-"); 5], vec![cell(why)]].concat(),
         };
         let released = |show: &dyn Fn(&crate::model::record::Released) -> String| {
             cell(record.released.as_ref().map_or("-".into(), show))
@@ -83,17 +98,29 @@ pub fn text(fleet: &FleetRecord, records: &Records, now: Timestamp) -> String {
             cell(name),
             state,
             health(record),
+            cell(&record.wave),
             released(&|released| brief(&released.spec["talos"]["version"])),
             released(&|released| released.release.facts.kubernetes.to_string()),
             released(&|released| format!("{}, {}", short_commit(&released.commit), age(released.time, now))),
             cell(note(record)),
         ]
     });
-    let rows: Vec<_> = [header(&["name", "state", "health", "talos", "kubernetes", "released", "note"])]
+    let rows: Vec<_> = [header(&["name", "state", "health", "wave", "talos", "kubernetes", "released", "note"])]
         .into_iter()
         .chain(rows)
         .collect();
-    format!("{}\n{}\n{}\n", table("", &facts), table("", &rows), tally(records.values().map(state_of)))
+    format!("{}\n{}\n{current}{}\n", table("", &facts), table("", &rows), tally(records.values().map(state_of)))
+}
+
+pub(super) fn causes(causes: &[Cause]) -> String {
+    let show = |value: &Option<Json>| brief(value.as_ref().unwrap_or(&Json::Null));
+    let causes = causes.iter().map(|it| {
+        vec![
+            cell(format!("{}:{}", it.file, it.line)),
+            cell(format!("{} {} → {}", it.path, show(&it.old), show(&it.new))),
+        ]
+    });
+    table("  ", &causes.collect::<Vec<_>>())
 }
 
 pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
@@ -123,14 +150,19 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
         age(released.time, now),
         super::effects::impact(&released.effects)
     );
-    let show = |value: &Option<Json>| brief(value.as_ref().unwrap_or(&Json::Null));
-    let causes = released.causes.iter().map(|it| {
-        vec![
-            cell(format!("{}:{}", it.file, it.line)),
-            cell(format!("{} {} → {}", it.path, show(&it.old), show(&it.new))),
-        ]
-    });
-    out += &table("  ", &causes.collect::<Vec<_>>());
+    out += &causes(&released.causes);
+    if let Some(rollout) = &record.rollout {
+        let end = rollout.finished.map_or("holds its slot".into(), |time| format!("finished {}", age(time, now)));
+        say!(
+            out,
+            "\nits last rollout, in wave {}, started {} and {end}",
+            clean(&record.wave),
+            age(rollout.started, now)
+        );
+        rollout.approval.iter().for_each(|it| say!(out, "  {}", super::operations::approval(it)));
+        rollout.failure.iter().for_each(|why| say!(out, "  {} {}", paint(RED, "failed:"), clean(why)));
+    }
+    record.plan.iter().for_each(|plan| out += &format!("\n{}", super::operations::plan("next", plan)));
     say!(out, "\nobjects");
     let objects = record.owned.iter().map(|owned| {
         let holds = |objects: &[crate::model::Object]| objects.iter().any(|object| *object.id() == owned.id);
@@ -145,13 +177,17 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
     out + &table("  ", &objects.collect::<Vec<_>>())
 }
 
-pub fn json(fleet: &FleetRecord, records: &Records) -> Json {
+pub fn json(fleet: &FleetRecord, records: &Records, operations: &Operations) -> Json {
     let cluster = |(name, record): (&String, &Result<std::sync::Arc<ClusterRecord>, String>)| match record {
         Err(why) => json!({"name": name, "state": State::Unknown, "message": why}),
         Ok(record) => json!({
             "name": name,
             "state": record.state,
+            "reason": condition(&record.conditions, SYNCED).map(|synced| &synced.reason),
             "message": note(record),
+            "wave": record.wave,
+            "plan": record.plan,
+            "rollout": record.rollout.as_ref().map(|it| json!({"started": it.started, "finished": it.finished, "failure": it.failure, "approval": it.approval})),
             "file": record.file,
             "conditions": record.conditions,
             "released": record.released.as_ref().map(|released| {
@@ -160,5 +196,6 @@ pub fn json(fleet: &FleetRecord, records: &Records) -> Json {
             }),
         }),
     };
-    json!({"fleet": fleet, "clusters": records.iter().map(cluster).collect::<Vec<_>>()})
+    let operations: Vec<Json> = operations.iter().map(|(id, record)| super::operations::json(id, record)).collect();
+    json!({"fleet": fleet, "operations": operations, "clusters": records.iter().map(cluster).collect::<Vec<_>>()})
 }

@@ -64,6 +64,7 @@ pub fn short_commit(commit: &str) -> &str {
 pub fn state_style(state: State) -> Style {
     match state {
         State::InSync => GREEN,
+        State::Destroyed => DIM,
         State::Pending | State::Orphaned | State::Unmanaged => YELLOW,
         State::Drifted | State::Missing | State::Unknown => RED,
     }

@@ -12,16 +12,34 @@ use crate::model::Kind;
 use crate::source::Source;
 
 const KINDS: [(&str, &[&str]); 6] = [
-    ("cluster.x-k8s.io/v1beta2", &["Cluster", "MachineDeployment", "MachineSet", "MachineHealthCheck"]),
+    ("cluster.x-k8s.io/v1beta2", &["Cluster", "MachineDeployment", "MachineSet", "Machine", "MachineHealthCheck"]),
     ("bootstrap.cluster.x-k8s.io/v1alpha3", &["TalosConfigTemplate"]),
     ("controlplane.cluster.x-k8s.io/v1alpha3", &["TalosControlPlane"]),
     ("infrastructure.cluster.x-k8s.io/v1alpha2", &["ProxmoxCluster", "ProxmoxMachineTemplate"]),
-    ("seam.ontai.dev/v1alpha1", &["TalosCluster"]),
-    ("platform.ontai.dev/v1alpha1", &["HardeningProfile", "MachineConfig"]),
+    ("seam.ontai.dev/v1alpha1", &["TalosCluster", "ClusterLog"]),
+    (
+        "platform.ontai.dev/v1alpha1",
+        &[
+            "HardeningProfile",
+            "MachineConfig",
+            "ClusterMaintenance",
+            "TalosEtcdBackupSchedule",
+            "TalosMachineConfigBackupSchedule",
+            "UpgradePolicy",
+            "EtcdMaintenance",
+            "NodeOperation",
+            "NodeMaintenance",
+            "PKIRotation",
+            "TalosMachineConfigBackup",
+            "TalosMachineConfigRestore",
+            "MaintenanceBundle",
+            "ClusterReset",
+        ],
+    ),
 ];
 
 fn stand_in(kind: &Kind) -> Json {
-    let plural = format!("{}s", kind.kind.to_lowercase());
+    let plural = format!("{}s", kind.kind.to_lowercase()).replace("policys", "policies");
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -55,6 +73,12 @@ pub fn load(folder: Option<&Path>) -> Result<Vec<(Kind, Json)>> {
             .with_context(|| format!("{} has no CRD for {kind}", folder.display()))
     };
     kinds.into_iter().map(take).collect()
+}
+
+/// Seam's executor has this CRD, and the operator does not.
+pub fn runner_config() -> (Kind, Json) {
+    let kind = Kind::new("seam.ontai.dev/v1alpha1", "RunnerConfig");
+    (kind.clone(), stand_in(&kind))
 }
 
 pub async fn install(api: &Api, definitions: &[(Kind, Json)]) -> Result<()> {

@@ -31,7 +31,8 @@ pub struct Options {
 impl Sandbox {
     /// Everything that it starts ends when it is dropped, or when this process dies.
     pub async fn start(folder: &Path, options: &Options) -> Result<Self> {
-        let definitions = crds::load(options.crds.as_deref())?;
+        let mut definitions = crds::load(options.crds.as_deref())?;
+        definitions.extend(options.pace.map(|_| crds::runner_config()));
         let kubeconfig = folder.join("kubeconfig");
         let (servers, api) = servers::Servers::start(folder, &kubeconfig).await?;
         crds::install(&api, &definitions).await.context("cannot install the sandbox's CRDs")?;

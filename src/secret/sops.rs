@@ -84,8 +84,6 @@ pub fn read(documents: &[Node], document: usize, key: &Path, keys: &Keys) -> Res
     let mut visit = |path: &str, node: &Node| {
         let Some(scalar) = node.as_scalar().filter(|_| !path.starts_with("sops:")) else { return };
         let (value, is_covered) = match open(&scalar.text, &cipher, path) {
-            // A comment in a list is stored as an item.
-            Some((_, "comment")) => return,
             Some((value, kind)) => {
                 mac.update(value.expose());
                 (if kind == "bool" { Plaintext::new(value.expose().to_ascii_lowercase()) } else { value }, true)
@@ -111,6 +109,6 @@ pub fn read(documents: &[Node], document: usize, key: &Path, keys: &Keys) -> Res
     match found {
         Some((value, true)) => Ok(value),
         Some((_, false)) => Err(format!("`{key}` is not encrypted, so with mac_only_encrypted nothing vouches for it")),
-        None => Err(format!("`{key}` is a comment")),
+        None => Err(format!("it has no `{key}`")),
     }
 }

@@ -44,6 +44,12 @@ impl Store for CommitTree {
         Some((signature.to_vec(), signed.to_bstring().into()))
     }
 
+    fn author(&self) -> Option<String> {
+        let repository = self.repository.lock().ok()?;
+        let commit = repository.find_commit(self.commit).ok()?;
+        commit.author().ok().map(|author| format!("{} <{}>", author.name, author.email))
+    }
+
     fn parent(&self, prefix: &str) -> Option<Snapshot> {
         snapshot(&*self.repository.lock().ok()?, self.parent?, prefix).ok()
     }

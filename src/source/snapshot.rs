@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use crate::diagnostic::{Diagnostic, Span};
 
 pub(super) const MAX_FILE_BYTES: u64 = 2 << 20;
+const MAX_ANCESTORS: usize = 100;
 const MAX_LINKS: usize = 16;
 const MAX_FOLDER_DEPTH: usize = 32;
 const MAX_LISTED: usize = 200_000;
@@ -35,6 +36,10 @@ pub(super) trait Store: Send + Sync {
     fn content(&self, path: &str, entry: Entry) -> Result<Vec<u8>, ReadError>;
 
     fn signature(&self) -> Option<(Vec<u8>, Vec<u8>)> {
+        None
+    }
+
+    fn author(&self) -> Option<String> {
         None
     }
 
@@ -112,6 +117,14 @@ impl Snapshot {
     /// The same inventory in the commit's first parent, if the repository has it.
     pub fn parent(&self) -> Option<Snapshot> {
         self.store.parent(&self.prefix)
+    }
+
+    /// The commit that gave a file its present content, and its author, looking back along first parents.
+    pub fn origin_of(&self, path: &str) -> Option<(String, String)> {
+        let ancestors = std::iter::successors(self.parent(), Snapshot::parent).take(MAX_ANCESTORS);
+        let oldest = ancestors.take_while(|older| self.has_same(older, path)).last();
+        let commit = oldest.as_ref().unwrap_or(self);
+        Some((commit.revision.id().to_owned(), commit.store.author()?))
     }
 
     /// A signed commit's signature, and the bytes that it signs.

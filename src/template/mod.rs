@@ -32,6 +32,8 @@ pub struct Template {
     pub manifest: Manifest,
     /// The files in the inventory that make it up or replace parts of it.
     pub reads: Vec<Arc<str>>,
+    /// Empty for a built-in template.
+    pub digest: String,
     environment: minijinja::Environment<'static>,
 }
 
@@ -108,6 +110,7 @@ impl<'a> Templates<'a> {
         } else if sources.is_empty() {
             return Ok(None);
         }
+        let digest = if reads.is_empty() { String::new() } else { crate::model::digest(&sources, 8) };
         let manifest = match sources.remove(&manifest_file) {
             Some(text) => Manifest::read(&source_path(name, &manifest_file, &reads), &text)?,
             None => {
@@ -117,7 +120,7 @@ impl<'a> Templates<'a> {
                 )]);
             }
         };
-        let mut template = Template { name: name.into(), manifest, reads, environment: expand::environment() };
+        let mut template = Template { name: name.into(), manifest, reads, digest, environment: expand::environment() };
         for (file, text) in sources.into_iter().filter(|(file, _)| file.ends_with(".j2")) {
             if let Err(error) = template.environment.add_template_owned(file.clone(), text) {
                 errors.push(template.diagnostic(&file, &error));

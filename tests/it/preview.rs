@@ -16,7 +16,12 @@ fn preview(repo: &Repo, format: &str) -> crate::support::Run {
 fn the_readmes_preview_is_real() {
     let repo = Repo::copy_of("inventory-example");
     repo.commit();
-    let out = repo.replace("sites/fra1.yaml", "v1.11.6", "v1.12.6").varve(&PREVIEW).ok().omits("\u{1b}").out;
+    let out = repo
+        .replace("sites/fra1.yaml", "v1.11.6", "v1.12.6")
+        .varve(&[&PREVIEW[..], &["--at", "2027-01-04T09:00:00Z"]].concat())
+        .ok()
+        .omits("\u{1b}")
+        .out;
     let shown = include_str!("../../README.md")
         .split("$ varve preview --base main\n")
         .nth(1)
@@ -37,7 +42,7 @@ fn applying_a_change_writes_exactly_the_previewed_objects() {
     let site = Site::applied("exact", 14);
     site.repo.commit();
     site.repo
-        .append("sites/s2.yaml", "talos: {version: v1.12.6}\n")
+        .append("sites/s2.yaml", "machine: {disk: 50Gi}\n")
         .replace("customers/k0.yaml", "a0", "b0")
         .remove("clusters/exact-2.yaml");
     site.repo

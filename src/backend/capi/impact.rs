@@ -31,7 +31,7 @@ pub fn autoscale(manifest: &Json) -> Option<Autoscale> {
     Some(Autoscale { min: bound("min")?, max: bound("max")? })
 }
 
-fn size(manifest: &Json) -> Option<Size> {
+pub fn size(manifest: &Json) -> Option<Size> {
     match manifest["spec"]["replicas"].as_u64() {
         Some(replicas) => replicas.try_into().ok().map(Size::Fixed),
         // Left out, a pool's size is handed over as it is, but a control plane's falls to its default.

@@ -3,12 +3,17 @@
 mod convert;
 mod impact;
 mod import;
+mod operate;
 mod render;
 mod status;
+mod upgrade;
 
-use super::{Backend, Health, Job, Reading, Running};
+use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task};
+use crate::model::config::Config;
+use crate::model::operation::{Action, Step};
+use crate::model::run::StepRun;
 use crate::model::spec::Spec;
-use crate::model::{Effect, Kind, Live, LiveObject, Release, Scope, Version};
+use crate::model::{Effect, Facts, Kind, Live, LiveObject, Release, Scope, Version};
 
 const CORE_API: &str = "cluster.x-k8s.io/v1beta2";
 const CONTROL_PLANE: &str = "TalosControlPlane";
@@ -28,6 +33,7 @@ impl Backend for Capi {
     fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         match (scope, keys) {
             (Scope::Node(_), _) => Some("Cluster API names its own machines"),
+            (Scope::Cluster, ["backups", ..]) => Some("Cluster API cannot take backups"),
             (Scope::Cluster, ["seam", ..]) => Some("the back end is capi, not seam"),
             (Scope::Pool(name), ["replicas"]) if spec.pools.get(name)?.autoscale.is_some() => {
                 Some("the pool is autoscaled; set `autoscale: null` for a fixed size")
@@ -75,6 +81,26 @@ impl Backend for Capi {
 
     fn is_paused(&self, release: &Release, live: &Live) -> bool {
         status::is_paused(release, live)
+    }
+
+    fn scaled_up(&self, old: &Release, new: &Release) -> Release {
+        upgrade::scaled_up(old, new)
+    }
+
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, _: &Config) -> Route {
+        upgrade::route(running, released, rendered)
+    }
+
+    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+        operate::accept(step, spec)
+    }
+
+    fn kinds_for(&self, _: Action) -> Vec<Kind> {
+        vec![operate::machine_kind()]
+    }
+
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
+        operate::drive(task, run)
     }
 
     fn imported_kinds(&self) -> Vec<Kind> {

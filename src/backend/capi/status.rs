@@ -41,13 +41,13 @@ fn has_all(object: &LiveObject, counts: &[&str]) -> bool {
     counts.iter().all(|count| Some(object["status"][count].as_u64().unwrap_or(0)) == wanted)
 }
 
-fn control_plane_is_done(object: &LiveObject) -> bool {
+pub fn control_plane_is_done(object: &LiveObject) -> bool {
     object["status"]["ready"] == true
         && has_all(object, &["replicas", "readyReplicas"])
         && !object.condition_is("MachinesSpecUpToDate", "False")
 }
 
-fn deployment_is_done(object: &LiveObject) -> bool {
+pub fn deployment_is_done(object: &LiveObject) -> bool {
     object.condition_is("Available", "True") && has_all(object, &["replicas", "upToDateReplicas", "availableReplicas"])
 }
 

@@ -6,6 +6,10 @@ use crate::backend::reading::{Reading, secret_in};
 use crate::model::spec::BackendKind;
 use crate::model::{Endpoint, LiveObject, Scope, Version};
 
+/// Kinds that are imported as they are, into `objects`.
+pub const STANDING: [&str; 4] =
+    ["HardeningProfile", "ClusterMaintenance", "TalosEtcdBackupSchedule", "TalosMachineConfigBackupSchedule"];
+
 pub fn read(cluster: &LiveObject, all: &[LiveObject], talos_version: Option<&Version>) -> Result<Reading, String> {
     let (id, live) = (cluster.id(), &cluster["spec"]);
     if id.namespace != "seam-system" {
@@ -33,7 +37,7 @@ pub fn read(cluster: &LiveObject, all: &[LiveObject], talos_version: Option<&Ver
         let namespace = namespace.as_deref();
         all.iter().filter(move |object| object["kind"] == kind && object["metadata"]["namespace"].as_str() == namespace)
     };
-    reading.extras.extend(own("HardeningProfile").cloned());
+    reading.extras.extend(STANDING.into_iter().flat_map(own).cloned());
     for config in own("MachineConfig").filter(|config| config["spec"]["clusterRef"]["name"] == id.name) {
         let node = &config["spec"];
         if let Some(field) = secret_in(node) {

@@ -2,11 +2,17 @@
 
 mod impact;
 mod import;
+mod operate;
 mod render;
+mod request;
+mod upgrade;
 
-use super::{Backend, Health, Job, Reading, Running, live_root};
+use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, live_root};
+use crate::model::config::Config;
+use crate::model::operation::{Action, Step};
+use crate::model::run::StepRun;
 use crate::model::spec::Spec;
-use crate::model::{Effect, Kind, Live, LiveObject, Release, Scope, Version};
+use crate::model::{Effect, Facts, Kind, Live, LiveObject, Release, Scope, Version};
 
 const PLATFORM_API: &str = "platform.ontai.dev/v1alpha1";
 const TROUBLE: [&str; 5] =
@@ -99,8 +105,25 @@ impl Backend for Seam {
         false
     }
 
+    fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> Route {
+        upgrade::route(running, rendered, config)
+    }
+
+    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+        operate::accept(step, spec)
+    }
+
+    fn kinds_for(&self, action: Action) -> Vec<Kind> {
+        operate::kinds(action)
+    }
+
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
+        operate::drive(task, run)
+    }
+
     fn imported_kinds(&self) -> Vec<Kind> {
-        vec![self.root_kind(), Kind::new(PLATFORM_API, "MachineConfig"), Kind::new(PLATFORM_API, "HardeningProfile")]
+        let own = import::STANDING.into_iter().chain(["MachineConfig"]).map(|kind| Kind::new(PLATFORM_API, kind));
+        own.chain([self.root_kind()]).collect()
     }
 
     fn read(&self, root: &LiveObject, all: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String> {

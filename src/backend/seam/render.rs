@@ -38,6 +38,13 @@ pub fn render(job: &mut Job<'_>) -> Option<()> {
         "seam": {"mode": seam.mode, "role": seam.role, "pkiRotationThresholdDays": seam.pki_rotation_threshold_days, "talosconfig": seam.talosconfig, "s3": seam.s3},
         "talos": job.talos(&Scope::Cluster, &spec.talos, &template.manifest.platform)?,
         "hardening": hardening(job)?,
+        "windows": spec.maintenance.windows.iter().map(|(name, window)| {
+            json!({"name": name, "start": window.start, "durationMinutes": window.duration.0.as_mins(), "timezone": window.timezone})
+        }).collect::<Vec<_>>(),
+        "backups": spec.backups.as_ref().map(|backups| {
+            let (destination, secret) = super::request::storage(spec, &spec.name);
+            json!({"etcd": backups.etcd, "machineConfigs": backups.machine_configs, "destination": destination, "secret": secret})
+        }),
     });
     job.expand(&template, "cluster.yaml.j2", &Scope::Cluster, &mut context)?;
     rendered.into_iter().collect()

@@ -62,7 +62,7 @@ fn may_cause(setting: &Path, effect: &Effect) -> bool {
     let (scope, rest) = Scope::split(&keys);
     let is_of_its_kind = match rest {
         [] | ["objectPatches" | "objects", ..] => true,
-        ["labels" | "layers", ..] if scope == Scope::Cluster => false,
+        ["labels" | "layers" | "maintenance" | "backups", ..] if scope == Scope::Cluster => false,
         ["healthCheck"] => false,
         ["replicas" | "autoscale" | "remove", ..] => effect.impact == Impact::Remove,
         _ => effect.impact != Impact::Remove,

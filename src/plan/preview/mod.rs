@@ -3,6 +3,7 @@
 mod attribute;
 mod baseline;
 mod edits;
+mod timing;
 mod unseen;
 
 #[cfg(test)]
@@ -15,6 +16,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 pub use baseline::{Commit, wants_history};
+pub use timing::{OperationPreview, Timing};
 
 use super::{Change, refusal};
 use crate::backend::{Fleet, Member, Rendered, Running};
@@ -45,6 +47,7 @@ pub struct ClusterPreview<'a> {
     /// For each cause of a changed cluster, the effects that it has a part in.
     pub blame: Vec<Vec<Effect>>,
     pub held: Vec<Held>,
+    pub timing: Option<Timing<'a>>,
     /// Why the daemon would not make this change.
     pub refusals: Vec<Diagnostic>,
 }
@@ -78,6 +81,7 @@ pub struct Preview<'a> {
     /// Clusters that the base could not render and the head can.
     pub repaired: usize,
     pub secrets: Vec<SecretChange<'a>>,
+    pub operations: Vec<OperationPreview<'a>>,
 }
 
 impl<'a> Preview<'a> {
@@ -156,6 +160,7 @@ fn cluster<'a>(
         causes: Vec::new(),
         blame: Vec::new(),
         held: Vec::new(),
+        timing: None,
         refusals: Vec::new(),
     };
     let whole_file = |member: &Member| {

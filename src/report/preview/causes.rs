@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{left_out, quiet};
+use super::{left_out, quiet, timing};
 use crate::diagnostic::excerpt;
 use crate::inventory::provenance::Winner;
 use crate::model::{Cause, Effect, Impact};
@@ -24,11 +24,17 @@ pub fn label(cluster: &ClusterPreview<'_>, impact: Impact) -> Inline {
         (Verdict::Added, Impact::None) => (Tone::Good, "added".into()),
         (Verdict::Orphaned, _) => (Tone::Warn, "orphaned".into()),
         (Verdict::Held, _) => (Tone::Quiet, "held".into()),
-        (_, Impact::None) => (Tone::Good, "no impact".into()),
-        (_, Impact::InPlace) => (Tone::Warn, "in place".into()),
-        (_, impact) => (Tone::Bad, impact.to_string()),
+        _ => return impact_label(impact),
     };
     Inline::Text(tone, word)
+}
+
+pub fn impact_label(impact: Impact) -> Inline {
+    match impact {
+        Impact::None => Inline::Text(Tone::Good, "no impact".into()),
+        Impact::InPlace => Inline::Text(Tone::Warn, "in place".into()),
+        _ => Inline::Text(Tone::Bad, impact.to_string()),
+    }
 }
 
 pub fn blocks(clusters: &[ClusterPreview<'_>], max_groups: usize, max_names: usize) -> Vec<Block> {
@@ -129,7 +135,7 @@ fn table(clusters: &[ClusterPreview<'_>], reach: &Reach<'_>, max_names: usize) -
         match winner {
             Some(winner) => held.entry(winner).or_default().push(cluster.name),
             None => changed
-                .entry((cluster.refusals.is_empty(), Reverse(Effect::total(effects).0)))
+                .entry((cluster.refusals.is_empty(), Reverse(Effect::total(effects).0), timing::key(&cluster.timing)))
                 .or_default()
                 .push((cluster, effects)),
         }
@@ -138,10 +144,12 @@ fn table(clusters: &[ClusterPreview<'_>], reach: &Reach<'_>, max_names: usize) -
         vec![vec![label], vec![text(count(all.len(), "cluster"))], detail, names(all, max_names)]
     };
     let mut rows = Vec::new();
-    for ((is_accepted, Reverse(impact)), members) in &changed {
+    for ((is_accepted, Reverse(impact), _), members) in &changed {
         let affected = affected(members.iter().filter(|_| *is_accepted).flat_map(|(_, effects)| *effects));
         let all: Vec<&str> = members.iter().map(|(cluster, _)| cluster.name).collect();
-        rows.push(row(label(members[0].0, *impact), vec![text(affected)], &all));
+        let when = timing::when(members.iter().map(|(cluster, _)| &cluster.timing));
+        let separator = if affected.is_empty() || when.is_empty() { "" } else { "; " };
+        rows.push(row(label(members[0].0, *impact), [vec![text(affected + separator)], when].concat(), &all));
     }
     let mut held: Vec<_> = held.into_iter().collect();
     held.sort_by_key(|(_, members)| Reverse(members.len()));

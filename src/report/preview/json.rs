@@ -12,7 +12,7 @@ pub fn json(preview: &Preview<'_>, base: &str, head: &str) -> Json {
         "summary": super::summary(preview),
         "clusters": preview.clusters.par_iter().map(cluster).collect::<Vec<_>>(),
         "secrets": preview.secrets.iter().map(|it| json!({"name": it.name, "source": it.at, "cluster": it.cluster, "held": it.is_held, "impact": it.impact})).collect::<Vec<_>>(),
-        "operations": [],
+        "operations": preview.operations.iter().map(super::timing::operation_json).collect::<Vec<_>>(),
         "errors": preview.problems.errors().collect::<Vec<_>>(),
         "warnings": preview.problems.warnings().collect::<Vec<_>>(),
     })
@@ -27,6 +27,7 @@ fn cluster(cluster: &ClusterPreview<'_>) -> Json {
         "impact": impact,
         "machines": machines,
         "effects": cluster.effects(),
+        "rollout": super::timing::json(&cluster.timing),
         "causes": cluster.causes,
         "held": held.collect::<Vec<_>>(),
         "refused": cluster.refusals,

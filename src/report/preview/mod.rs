@@ -3,6 +3,7 @@
 mod causes;
 mod diff;
 mod json;
+mod timing;
 
 use std::collections::BTreeMap;
 
@@ -110,6 +111,7 @@ impl<'a> Report<'a> {
         ];
         let mut blocks = vec![Block::Title(summary(self.preview)), Block::Note(range)];
         blocks.extend(problems(&self.preview.problems, detail.alike_problems));
+        blocks.extend(timing::operations(&self.preview.operations, detail.groups, detail.names));
         blocks.extend(causes::blocks(&self.preview.clusters, detail.groups, detail.names));
         blocks.extend(causes::secrets(self.preview, detail.groups, detail.names));
         let shown: Vec<Block> = self
@@ -155,6 +157,12 @@ fn summary(preview: &Preview<'_>) -> String {
     parts.extend((!secrets.is_empty()).then(|| {
         format!("{} {}", count(secrets.len(), "secret"), if secrets.len() == 1 { "changes" } else { "change" })
     }));
+    let operations = preview.operations.len();
+    parts.extend(
+        (operations > 0).then(|| {
+            format!("{} {}", count(operations, "operation"), if operations == 1 { "starts" } else { "start" })
+        }),
+    );
     let refused = preview.clusters.len() - accepted().count();
     for (number, word) in [
         (refused, "refused"),

@@ -1,9 +1,10 @@
 //! Simulated Cluster API: its core controllers, the Talos control-plane provider, and their webhooks.
 
+use std::collections::HashSet;
+
 use serde_json::{Value as Json, json};
 
-use super::{MANAGER, World, condition};
-use crate::kube::Patch;
+use super::{MANAGER, World, condition, machines};
 use crate::model::{Kind, Live, LiveObject, digest};
 
 const CORE: &str = "cluster.x-k8s.io/v1beta2";
@@ -49,7 +50,8 @@ pub async fn reconcile(world: &mut World, live: &Live) {
         let control_plane = referred(&control_planes, "controlPlaneRef");
         if let Some(control_plane) = control_plane {
             claim(world, cluster, control_plane).await;
-            roll_control_plane(world, control_plane).await;
+            let has_machines = machines::keep(world, live, cluster, control_plane).await;
+            roll_control_plane(world, control_plane, has_machines).await;
         }
         for deployment in live
             .in_namespace(&deployments, &id.namespace)
@@ -58,7 +60,9 @@ pub async fn reconcile(world: &mut World, live: &Live) {
             claim(world, cluster, deployment).await;
             let own: Vec<&LiveObject> =
                 live.in_namespace(&sets, &id.namespace).filter(|set| is_owned_by(set, deployment)).collect();
-            roll_deployment(world, deployment, &own).await;
+            let has_machines =
+                !deployment["spec"]["replicas"].is_null() && machines::keep(world, live, cluster, deployment).await;
+            roll_deployment(world, deployment, &own, has_machines).await;
         }
         let available = condition(
             cluster,
@@ -68,9 +72,14 @@ pub async fn reconcile(world: &mut World, live: &Live) {
         world.set(cluster, "status", json!({"observedGeneration": cluster["metadata"]["generation"], "phase": "Provisioned", "conditions": [available]})).await;
     }
     // The sandbox has no garbage collector.
-    for set in live.all(&sets).filter(|set| set.managers().any(|entry| entry["manager"] == MANAGER)) {
-        if !live.in_namespace(&deployments, &set.id().namespace).any(|deployment| is_owned_by(set, deployment)) {
-            world.delete(set).await;
+    let owners: HashSet<&str> = live.all(&deployments).chain(live.all(&control_planes)).map(LiveObject::uid).collect();
+    for object in live.all(&sets).chain(live.all(&machines::kind())) {
+        let is_simulated =
+            object.label(machines::REVISION).is_some() || object.managers().any(|entry| entry["manager"] == MANAGER);
+        if is_simulated
+            && !object["metadata"]["ownerReferences"][0]["uid"].as_str().is_some_and(|uid| owners.contains(uid))
+        {
+            world.delete(object).await;
         }
     }
 }
@@ -98,8 +107,8 @@ fn is_owned_by(set: &LiveObject, deployment: &LiveObject) -> bool {
     set["metadata"]["ownerReferences"][0]["uid"] == deployment.uid()
 }
 
-async fn roll_control_plane(world: &mut World, control_plane: &LiveObject) {
-    let (spec, settled) = (&control_plane["spec"], world.has_settled(control_plane));
+async fn roll_control_plane(world: &mut World, control_plane: &LiveObject, has_machines: bool) {
+    let (spec, settled) = (&control_plane["spec"], world.has_settled(control_plane) && has_machines);
     let mut status = json!({"observedGeneration": control_plane["metadata"]["generation"], "conditions": [condition(control_plane, "MachinesSpecUpToDate", settled)]});
     if settled {
         json_patch::merge(
@@ -110,7 +119,7 @@ async fn roll_control_plane(world: &mut World, control_plane: &LiveObject) {
     world.set(control_plane, "status", status).await;
 }
 
-async fn roll_deployment(world: &mut World, deployment: &LiveObject, sets: &[&LiveObject]) {
+async fn roll_deployment(world: &mut World, deployment: &LiveObject, sets: &[&LiveObject], has_machines: bool) {
     let (id, spec) = (deployment.id(), &deployment["spec"]);
     let Some(replicas) = spec["replicas"].as_u64() else {
         let minimum =
@@ -134,10 +143,9 @@ async fn roll_deployment(world: &mut World, deployment: &LiveObject, sets: &[&Li
             "metadata": {"name": name, "namespace": id.namespace, "ownerReferences": [owner]},
             "spec": {"clusterName": spec["clusterName"], "replicas": replicas, "selector": spec["selector"], "template": spec["template"]},
         });
-        let result = world.api.patch(Patch::Apply(MANAGER), &set).await;
-        world.took(result);
+        world.apply(&set).await;
     }
-    let settled = world.has_settled(deployment);
+    let settled = world.has_settled(deployment) && has_machines;
     for old in sets.iter().filter(|set| settled && set.id().name != name) {
         world.delete(old).await;
     }

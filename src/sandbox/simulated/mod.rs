@@ -1,6 +1,7 @@
 //! Simulated Cluster API and Seam controllers. They write status as the real ones do, and make no machine.
 
 mod capi;
+mod machines;
 mod seam;
 
 use std::collections::HashMap;
@@ -15,11 +16,22 @@ use crate::kube::{Api, ApiError, Observer, Patch};
 use crate::model::{Kind, LiveObject};
 
 pub const MANAGER: &str = "simulated-controller";
+/// On a Cluster or TalosCluster: `stall` keeps new machines from coming up and Jobs from ending, `fail` fails
+/// Jobs, and `flaky` fails each one's first try.
+const FAULT: &str = "sandbox.varve.dev/fault";
+
+fn fault(cluster: &LiveObject) -> &str {
+    cluster["metadata"]["annotations"][FAULT].as_str().unwrap_or_default()
+}
 
 /// What an installation of the back ends would have set up.
 pub async fn prepare(api: &Api, with_webhook_rules: bool) -> Result<()> {
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "seam-system"}});
-    for object in [namespace].into_iter().chain(capi::webhook_rules().into_iter().filter(|_| with_webhook_rules)) {
+    let namespace = |name: &str| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    for object in ["seam-system", "ont-system"]
+        .map(namespace)
+        .into_iter()
+        .chain(capi::webhook_rules().into_iter().filter(|_| with_webhook_rules))
+    {
         api.patch(Patch::Apply(MANAGER), &object).await?;
     }
     Ok(())
@@ -31,7 +43,7 @@ pub async fn run(api: Api, pace: Duration) {
     let mut world = World { api, observer: observer.clone(), pace, started: HashMap::new(), is_waiting: false };
     loop {
         world.is_waiting = false;
-        match observer.observe(capi::kinds().into_iter().chain([seam::kind()])).await {
+        match observer.observe(capi::kinds().into_iter().chain([machines::kind()]).chain(seam::kinds())).await {
             Ok(live) => {
                 capi::reconcile(&mut world, &live).await;
                 seam::reconcile(&mut world, &live).await;
@@ -62,6 +74,11 @@ impl World {
         let settled = entry.1.elapsed() >= self.pace;
         self.is_waiting |= !settled;
         settled
+    }
+
+    async fn apply(&mut self, object: &Json) {
+        let result = self.api.patch(Patch::Apply(MANAGER), object).await;
+        self.took(result);
     }
 
     fn retry(&mut self, error: &ApiError) {

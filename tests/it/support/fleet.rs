@@ -42,7 +42,7 @@ impl Repo {
     /// customer N % 25. Every tenth is Seam's, every seventh has an autoscaled pool, and customer 7 locks Talos.
     pub fn generated(prefix: &str, clusters: usize) -> Self {
         let repo = Self::empty();
-        repo.write("varve.yaml", "format: 1\n")
+        repo.write("varve.yaml", "format: 1\nrollout: {waves: [{name: all, maxParallel: 100000}]}\n")
             .write("defaults.yaml", DEFAULTS)
             .write("providers/proxmox.yaml", PROVIDER);
         for number in 0..clusters {

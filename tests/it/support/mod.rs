@@ -1,4 +1,5 @@
 mod fleet;
+mod gate;
 mod git_server;
 mod gitea;
 mod http;

@@ -34,13 +34,19 @@ const KINDS: [&str; 10] = [
 
 fn api_version(kind: &str) -> &'static str {
     match kind {
-        "Cluster" | "MachineDeployment" | "MachineSet" | "MachineHealthCheck" => "cluster.x-k8s.io/v1beta2",
+        "Cluster" | "MachineDeployment" | "MachineSet" | "Machine" | "MachineHealthCheck" => "cluster.x-k8s.io/v1beta2",
         "TalosControlPlane" => "controlplane.cluster.x-k8s.io/v1alpha3",
         "TalosConfigTemplate" => "bootstrap.cluster.x-k8s.io/v1alpha3",
         "ProxmoxCluster" | "ProxmoxMachineTemplate" => "infrastructure.cluster.x-k8s.io/v1alpha2",
-        "TalosCluster" => "seam.ontai.dev/v1alpha1",
-        "HardeningProfile" | "MachineConfig" => "platform.ontai.dev/v1alpha1",
-        "Fleet" | "ManagedCluster" => "varve.dev/v1alpha1",
+        "TalosCluster" | "RunnerConfig" | "ClusterLog" => "seam.ontai.dev/v1alpha1",
+        "HardeningProfile"
+        | "MachineConfig"
+        | "EtcdMaintenance"
+        | "NodeOperation"
+        | "UpgradePolicy"
+        | "ClusterMaintenance"
+        | "TalosEtcdBackupSchedule" => "platform.ontai.dev/v1alpha1",
+        "Fleet" | "ManagedCluster" | "Operation" => "varve.dev/v1alpha1",
         "Lease" => "coordination.k8s.io/v1",
         "Deployment" => "apps/v1",
         "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
@@ -53,7 +59,7 @@ fn url(kind: &str, namespace: &str, name: &str) -> String {
     let group = if api_version(kind) == "v1" { "api" } else { "apis" };
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
     let name = if name.is_empty() { String::new() } else { format!("/{name}") };
-    format!("/{group}/{}{scope}/{}s{name}", api_version(kind), kind.to_lowercase())
+    format!("/{group}/{}{scope}/{}s{name}", api_version(kind), kind.to_lowercase().replace("policy", "policie"))
 }
 
 impl Server {
@@ -89,7 +95,7 @@ impl Server {
         Self { kubeconfig, config, client, _process: process }
     }
 
-    fn request(&self, method: Method, path: &str, content_type: &str, body: &Value) -> (u16, Value) {
+    pub(super) fn request(&self, method: Method, path: &str, content_type: &str, body: &Value) -> (u16, Value) {
         let url = format!("{}{path}", self.config["clusters"][0]["cluster"]["server"].as_str().unwrap());
         let request =
             self.client.request(method, url).bearer_auth(self.config["users"][0]["user"]["token"].as_str().unwrap());
@@ -245,6 +251,36 @@ impl Site {
 
     pub fn record(&self, cluster: &str) -> Value {
         self.server.get("ManagedCluster", &self.system, cluster)["status"].take()
+    }
+
+    /// The reason of a cluster's `Synced` condition.
+    pub fn reason(&self, cluster: &str) -> String {
+        let conditions = self.record(cluster)["conditions"].as_array().cloned().unwrap_or_default();
+        conditions.iter().find(|it| it["type"] == "Synced").map_or("", |it| it["reason"].as_str().unwrap()).to_owned()
+    }
+
+    pub fn operation(&self, id: &str) -> Value {
+        self.server.get("Operation", &self.system, id)["status"].take()
+    }
+
+    /// Writes the status of a finished rollout on a Cluster API cluster's objects, as their controllers would.
+    pub fn make_healthy(&self, cluster: &str) {
+        for kind in ["Cluster", "TalosControlPlane", "MachineDeployment"] {
+            for object in self.server.list(kind, cluster) {
+                let size = &object["spec"]["replicas"];
+                let available = json!({"type": "Available", "status": "True", "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+                let mut status = match kind {
+                    "Cluster" => json!({"conditions": [available]}),
+                    "TalosControlPlane" => json!({"ready": true, "replicas": size, "readyReplicas": size}),
+                    _ => {
+                        json!({"conditions": [available], "replicas": size, "upToDateReplicas": size, "availableReplicas": size})
+                    }
+                };
+                status["observedGeneration"] = object["metadata"]["generation"].clone();
+                let name = object["metadata"]["name"].as_str().unwrap();
+                self.server.patch(kind, cluster, &format!("{name}/status"), json!({"status": status}));
+            }
+        }
     }
 
     pub fn fleet(&self) -> Value {

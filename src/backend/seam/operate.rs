@@ -1,0 +1,141 @@
+//! Running a step through a one-shot Seam object, exactly once.
+//!
+//! Seam deletes finished objects, and creating one again repeats its work. So an object is created with a
+//! finalizer, which stays until its UID is on record. One that is absent before then was never created.
+
+use serde_json::json;
+
+pub use super::request::accept;
+use super::request::{form, has_retries, spec_for, upgrade_type};
+use crate::backend::{self, Act, Move, Task};
+use crate::model::operation::Action;
+use crate::model::record::Owned;
+use crate::model::run::StepRun;
+use crate::model::{CLUSTER_LABEL, Kind, LiveObject, Version};
+
+const FINALIZER: &str = "varve.dev/unrecorded";
+
+fn own_kind(kind: &str) -> Kind {
+    Kind::new("seam.ontai.dev/v1alpha1", kind)
+}
+
+pub fn kinds(action: Action) -> Vec<Kind> {
+    form(action).map(|(kind, ..)| kind).into_iter().chain(["RunnerConfig", "ClusterLog"].map(own_kind)).collect()
+}
+
+pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
+    let Some((kind, ..)) = form(task.step.action) else { return Move::Failed("Seam cannot do this".into()) };
+    if !task.live.is_listed(&kind) {
+        return task.cannot_see(&kind, run);
+    }
+    // The executor reads the first object that it lists, so this sorts before those of schedules.
+    let name = format!("0-varve-{}", task.key);
+    let mut objects = task.live.in_namespace(&kind, &task.release.facts.namespace);
+    let Some(found) = objects.find(|object| object.id().name == name) else {
+        return if run.object.is_some() { reconstruct(task, &name) } else { start(task, run, &kind, &name) };
+    };
+    run.object = Some(Owned::of(found));
+    let finalizers = found["metadata"]["finalizers"].as_array().map_or(&[][..], Vec::as_slice);
+    if !finalizers.contains(&json!(FINALIZER)) {
+        return outcome(found);
+    }
+    let (id, others) = (found.id(), finalizers.iter().filter(|name| **name != FINALIZER).collect::<Vec<_>>());
+    let version = &found["metadata"]["resourceVersion"];
+    let metadata =
+        json!({"name": id.name, "namespace": id.namespace, "resourceVersion": version, "finalizers": others});
+    Move::Continue(Act::Merge(json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata})))
+}
+
+fn start(task: &Task<'_>, run: &StepRun, kind: &Kind, name: &str) -> Move {
+    let (namespace, cluster) = (&task.release.facts.namespace, &task.spec.name);
+    let mut spec = spec_for(task.step, &run.nodes, task.spec, run.started.unwrap_or(task.now));
+    let is_rival = |other: &&LiveObject| {
+        ["operation", "upgradeType"].iter().all(|key| other["spec"][key] == spec[key])
+            && (other.id().name.as_str() < name || !other.condition_is("Ready", "True"))
+    };
+    if let Some(rival) = task.live.in_namespace(kind, namespace).find(is_rival) {
+        return Move::Blocked(format!(
+            "Seam's executor would mix this up with {}, which must finish or be deleted",
+            rival.id()
+        ));
+    } else if let Some(why) = executor_lacks(task) {
+        return Move::Blocked(why);
+    }
+    spec["clusterRef"] =
+        json!({"name": cluster, "namespace": backend::root(task.release).map(|root| &root.id().namespace)});
+    // A reset gets this far only once it is approved.
+    let approved = (task.step.action == Action::Reset).then_some("true");
+    let mut object = json!({
+        "apiVersion": kind.api_version,
+        "kind": kind.kind,
+        "metadata": {
+            "name": name,
+            "namespace": namespace,
+            "labels": {CLUSTER_LABEL: cluster},
+            "annotations": {"varve.dev/operation": task.operation, "ontai.dev/reset-approved": approved},
+            "finalizers": [FINALIZER],
+        },
+        "spec": spec,
+    });
+    backend::drop_nulls(&mut object);
+    Move::Start(Act::Create(object))
+}
+
+/// Seam would hold the Job itself, but then start it whenever the capability came, in a window or not.
+fn executor_lacks(task: &Task<'_>) -> Option<String> {
+    let (kind, cluster) = (own_kind("RunnerConfig"), &task.spec.name);
+    let place = format!("RunnerConfig ont-system/{cluster}");
+    let Some(config) = task.live.in_namespace(&kind, "ont-system").find(|config| config.id().name == *cluster) else {
+        return task.live.is_listed(&kind).then(|| format!("{place} does not exist yet"));
+    };
+    let capability =
+        if task.step.action == Action::Upgrade { upgrade_type(task.step).1 } else { form(task.step.action)?.2 };
+    let mut advertised = config["status"]["capabilities"].as_array().into_iter().flatten();
+    if !advertised.any(|known| known["name"] == capability) {
+        return Some(format!("{place} does not advertise the capability {capability}"));
+    }
+    let image = config["spec"]["runnerImage"].as_str()?;
+    let built_for: Version = image.split('@').next()?.rsplit_once(':')?.1.parse().ok()?;
+    let target = task.step.with.talos.as_ref().filter(|target| **target != built_for)?;
+    Some(format!("the executor image {image} does not match Talos {target}; change `runnerImage` in {place}"))
+}
+
+fn outcome(object: &LiveObject) -> Move {
+    let message =
+        |name: &str| object.condition(name).and_then(|it| it["message"].as_str()).unwrap_or_default().to_owned();
+    let will_retry =
+        has_retries(&Kind::of(object)) && object.condition("Degraded").is_some_and(|it| it["reason"] == "JobFailed");
+    let place = object["spec"]["s3Destination"]["key"].as_str().filter(|_| object["kind"] == "EtcdMaintenance");
+    // `Degraded` stays set after a success.
+    if object.condition_is("Ready", "True") {
+        return Move::Done(place.map_or_else(|| message("Ready"), |key| format!("saved snapshot {key}")));
+    } else if object.condition_is("Degraded", "True") && !will_retry {
+        return Move::Failed(message("Degraded"));
+    }
+    let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let trouble = conditions
+        .filter(|it| it["status"] == "True")
+        .filter_map(|it| it["type"].as_str())
+        .find(|name| *name != "LineageSynced");
+    Move::Working(match trouble {
+        Some(name) => format!("{}: {name}: {}", object.id(), message(name)),
+        None => format!("Seam is at work on {}", object.id()),
+    })
+}
+
+/// The object is gone, and its outcome was never seen.
+fn reconstruct(task: &Task<'_>, name: &str) -> Move {
+    let logs = task.live.in_namespace(&own_kind("ClusterLog"), &task.release.facts.namespace);
+    let entries = logs.filter_map(|log| log["spec"]["operations"].as_object()).flatten();
+    let results: Vec<_> = entries.filter(|(job, _)| job.starts_with(name)).map(|(_, entry)| &entry["status"]).collect();
+    let running = backend::of(task.spec.backend).running(task.release, task.live).talos;
+    if results.iter().any(|status| **status == "Succeeded") {
+        Move::Done("Seam's ClusterLog says that it succeeded".into())
+    } else if running.is_some() && running == task.step.with.talos && task.step.with.kubernetes.is_none() {
+        Move::Done("the cluster runs that version".into())
+    } else if results.iter().any(|status| **status == "Failed") {
+        Move::Failed("Seam's ClusterLog says that it failed".into())
+    } else {
+        Move::Unknown(format!("{name} was deleted before its outcome was seen"))
+    }
+}

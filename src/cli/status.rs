@@ -1,0 +1,82 @@
+//! `varve status`.
+
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use tokio::sync::Notify;
+
+use super::shared::{Format, Shared};
+use super::{Answer, print, show};
+use crate::daemon::shutdown;
+use crate::diagnostic::suggestion;
+use crate::kube::RecordStore;
+use crate::model::Selector;
+use crate::model::record::{FleetRecord, Records};
+use crate::model::run::Operations;
+use crate::report;
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+/// A watch that has broken is noticed only by asking again.
+const REFRESH: Duration = Duration::from_secs(5);
+
+type View = (FleetRecord, Records, Operations);
+
+pub fn no_record(name: &str, records: &Records) -> anyhow::Error {
+    let help = suggestion(name, &records.keys().map(String::as_str).collect::<Vec<_>>());
+    anyhow::anyhow!("there is no record of `{name}`; {}", help.as_deref().unwrap_or("`varve status` shows them all"))
+}
+
+async fn read(store: &RecordStore, selector: &Selector, cluster: Option<&str>) -> Result<View> {
+    let (fleet, mut records, mut operations) =
+        (store.fleet().await?, store.clusters().await?, store.operations().await?);
+    if fleet.is_none() && records.is_empty() {
+        bail!("this management cluster has no fleet yet; `varve apply` or `varve run` starts one");
+    } else if let Some(name) = cluster.filter(|name| !records.contains_key(*name)) {
+        return Err(no_record(name, &records));
+    }
+    records.retain(|name, record| {
+        cluster.is_none_or(|wanted| wanted == name)
+            && record.as_ref().map_or(selector.is_empty(), |record| selector.matches(&record.attributes))
+    });
+    for record in operations.values_mut().flatten() {
+        Arc::make_mut(record).targets.retain(|name, _| records.contains_key(name));
+    }
+    operations.retain(|_, record| !record.as_ref().is_ok_and(|record| record.is_over()));
+    Ok((fleet.unwrap_or_default(), records, operations))
+}
+
+fn display((fleet, records, operations): &View, cluster: Option<&str>, format: Format) -> Result<()> {
+    let now = jiff::Timestamp::now();
+    match (format, cluster.and_then(|name| records.get_key_value(name))) {
+        (Format::Json, _) => print(&report::json(&report::status::json(fleet, records, operations))),
+        (_, Some((name, Ok(record)))) => {
+            let current =
+                operations.iter().filter_map(|(id, it)| Some(report::operations::brief(id, it.as_ref().ok()?)));
+            show(&(report::status::detail(name, record, now) + &current.collect::<String>()))
+        }
+        _ => show(&report::status::text(fleet, records, operations, now)),
+    }
+}
+
+pub async fn status(shared: &Shared, cluster: Option<&str>, watch: bool) -> Result<Answer> {
+    let (format, selector, changed) = (shared.format(&[Format::Json])?, shared.selector()?, Arc::new(Notify::new()));
+    let store = RecordStore::new(&shared.api().await?, &shared.system_namespace, watch.then(|| changed.clone()));
+    let (mut stop, mut shown) = (std::pin::pin!(shutdown()?), None);
+    let redraws = watch && format == Format::Text && std::io::stdout().is_terminal();
+    loop {
+        let view = read(&store, &selector, cluster).await?;
+        if redraws || shown.as_ref() != Some(&view) {
+            print(if redraws { CLEAR_SCREEN } else { "" })?;
+            display(shown.insert(view), cluster, format)?;
+        }
+        let news = async {
+            tokio::time::timeout(REFRESH, changed.notified()).await.unwrap_or_default();
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        };
+        if !watch || tokio::select! { () = news => false, () = &mut stop => true } {
+            return Ok(Answer::Fine);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The `seam` section of a spec.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Settings of the `seam` back end.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Seam {
+    /// Whether Seam creates the cluster or takes on a running one. Cannot change once released.
+    pub mode: Option<SeamMode>,
+    /// Required for imports. Cannot change once released.
+    pub role: Option<SeamRole>,
+    /// How long before its certificates expire Seam rotates them.
+    #[schemars(range(min = 1, max = 3650))]
+    pub pki_rotation_threshold_days: Option<u32>,
+    /// For an import, usually `${secrets.NAME}`. Left out, its Secret is taken to be provided elsewhere.
+    pub talosconfig: Option<String>,
+    /// The credentials for backups. Seam has one set, so all clusters that give them must agree.
+    pub s3: Option<S3>,
+    #[serde(default)]
+    pub executor: Executor,
+}
+
+/// The installed executor, where it does more than the published one.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Executor {
+    #[serde(default)]
+    pub honours: Vec<Ability>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Ability {
+    TargetNodes,
+    Schematics,
+    KubernetesUpgrade,
+    StackUpgrade,
+    EtcdRestore,
+    ScaleUp,
+    Patch,
+    PkiRotation,
+    CredentialRotation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SeamMode {
+    Bootstrap,
+    Import,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SeamRole {
+    Management,
+    Tenant,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct S3 {
+    #[serde(rename = "accessKeyID")]
+    pub access_key_id: String,
+    pub secret_access_key: String,
+    pub region: String,
+    pub endpoint: Option<String>,
+}

@@ -1,0 +1,209 @@
+//! Freezing new operations into records, and letting go of old records.
+
+use jiff::Timestamp;
+
+use super::check::{by_id, check_clusters, duplicate, has_expired, meant, nodes_on};
+use super::{Ledgered, OperationPlan};
+use crate::backend;
+use crate::diagnostic::Diagnostic;
+use crate::inventory::operations::OperationFile;
+use crate::model::config::FORMAT;
+use crate::model::operation::Operation;
+use crate::model::record::ClusterRecord;
+use crate::model::run::{OperationRecord, Phase, StepRun, Target};
+use crate::plan::{Assessment, Planner};
+use crate::yaml::Node;
+
+/// How many finished records are kept after they have expired and their files are gone.
+const HISTORY: usize = 200;
+
+pub(super) fn find<'s, 'a>(all: &'s [Assessment<'a>], name: &str) -> Option<&'s Assessment<'a>> {
+    all.binary_search_by_key(&name, |it| it.name).ok().map(|index| &all[index])
+}
+
+pub(in crate::plan) fn root_uid(record: &ClusterRecord) -> Option<&str> {
+    record.owned(backend::root(record.release()?)?.id())?.uid.as_deref()
+}
+
+/// What git says today about an operation that is on record.
+pub(super) enum Source {
+    Same,
+    Gone,
+    /// Edited, broken or doubled, so nobody can tell what is meant.
+    Unclear,
+}
+
+impl<'a> Planner<'a> {
+    /// The time by which expiry is judged. It never goes back past records that were deleted.
+    pub(super) fn expiry_clock(&self) -> Timestamp {
+        let forgotten = self
+            .stored
+            .ledger
+            .forgotten_until
+            .and_then(|time| time.checked_add(jiff::SignedDuration::from_secs(1)).ok());
+        self.now.max(forgotten.unwrap_or(self.now))
+    }
+
+    pub(super) fn source_of(&self, id: &str, record: &OperationRecord) -> Source {
+        let may_be_it =
+            |file: &&OperationFile| file.id.as_deref().map_or(record.file.starts_with(&*file.at.file), |own| own == id);
+        match self.fleet.operations.iter().filter(may_be_it).collect::<Vec<_>>()[..] {
+            [] => Source::Gone,
+            [only] if only.content.as_ref().is_some_and(|(operation, _)| operation.digest() == record.digest) => {
+                Source::Same
+            }
+            _ => Source::Unclear,
+        }
+    }
+
+    /// Every operation that is not over, new ones included.
+    pub(in crate::plan) fn accept_operations(&self, all: &[Assessment<'a>]) -> Ledgered {
+        let mut out = Ledgered { ledger: self.stored.ledger, ..Ledgered::default() };
+        let mut records = Vec::new();
+        for (id, record) in &self.stored.operations {
+            let is_asked = |record: &OperationRecord| {
+                record
+                    .requests
+                    .decisions
+                    .iter()
+                    .any(|(name, it)| record.targets.get(name).is_some_and(|target| target.turn == it.turn))
+            };
+            let current = record.as_deref().ok().filter(|record| !record.is_over() || is_asked(record));
+            records.extend(current.map(|record| (id.clone(), record.clone())));
+        }
+        out.errors.extend(self.fleet.operations.iter().flat_map(|file| file.diagnostics.clone()));
+        for (id, files) in by_id(self.fleet) {
+            match self.accept(id, &files, all) {
+                Ok(record) => records.extend(record.map(|record| (id.to_owned(), record))),
+                Err(errors) => out.errors.extend(errors),
+            }
+        }
+        records.extend(all.iter().filter(|it| it.is_selected).filter_map(|it| self.accept_upgrade(it)));
+        out.plans.extend(records.into_iter().map(|(id, record)| (id, OperationPlan { record, acts: Vec::new() })));
+        out.ledger.operations_since.get_or_insert(self.now);
+        self.retire(&mut out, all);
+        out
+    }
+
+    fn accept(
+        &self,
+        id: &str,
+        files: &[&OperationFile],
+        all: &[Assessment<'a>],
+    ) -> Result<Option<OperationRecord>, Vec<Diagnostic>> {
+        let (file, now) = (files[0], self.expiry_clock());
+        let is_first_pass = self.stored.ledger.operations_since.is_none();
+        let blank = |state: Phase| OperationRecord {
+            format: FORMAT,
+            state,
+            file: file.at.file.to_string(),
+            commit: file.origin.as_ref().map_or(self.fleet.revision.id(), |(commit, _)| commit).into(),
+            author: file.origin.as_ref().map(|(_, author)| author.clone()).unwrap_or_default(),
+            accepted: self.now,
+            ..OperationRecord::default()
+        };
+        let doubled = duplicate(id, files, now);
+        let (operation, tree) = match (self.stored.operations.get(id), &file.content, doubled) {
+            (None, None, _) if is_first_pass => return Ok(Some(blank(Phase::Skipped))),
+            (None, Some(content), _) if is_first_pass => content,
+            (_, _, Some(error)) => return Err(vec![error]),
+            (Some(Ok(old)), Some((new, _)), _) if new.digest() != old.digest && !has_expired(file, now) => {
+                let error = Diagnostic::error(&file.at, format!("operation `{id}` was edited after it was accepted"));
+                return Err(vec![error.help("put it back; to do something else, use a new id")]);
+            }
+            (Some(_), ..) | (_, None, _) => return Ok(None),
+            (None, Some(content), None) => content,
+        };
+        let (state, message) = match () {
+            () if is_first_pass => (Phase::Skipped, "it was in git before the fleet was"),
+            () if has_expired(file, now) => (Phase::Expired, "it had expired when varve first saw it"),
+            () => (Phase::Pending, ""),
+        };
+        let names = meant(operation, self.fleet);
+        let targets = match state {
+            Phase::Pending => self.freeze_targets(id, operation, tree, &names, all)?,
+            _ => (names.iter().filter(|name| find(all, name).is_some()).take(100))
+                .map(|name| (name.to_string(), Target { state, message: message.into(), ..Target::default() }))
+                .collect(),
+        };
+        Ok(Some(OperationRecord {
+            digest: operation.digest(),
+            description: crate::diagnostic::excerpt(operation.description.as_deref().unwrap_or_default(), 500),
+            expires: Some(operation.expires.0),
+            steps: operation.all_steps(),
+            targets: targets.into_iter().collect(),
+            ..blank(if state == Phase::Pending { Phase::Skipped } else { state })
+        }))
+    }
+
+    /// Clusters that this management cluster neither selects nor has a record of are another daemon's.
+    fn freeze_targets(
+        &self,
+        id: &str,
+        operation: &Operation,
+        tree: &Node,
+        names: &[&str],
+        all: &[Assessment<'a>],
+    ) -> Result<Vec<(String, Target)>, Vec<Diagnostic>> {
+        let mut errors = check_clusters(operation, tree, self.fleet, names);
+        errors.retain(Diagnostic::is_error);
+        let mut targets = Vec::new();
+        for it in names.iter().filter_map(|name| find(all, name)) {
+            let is_meant = operation.select.as_ref().is_none_or(|selector| selector.matches(it.attributes));
+            let Some(spec) = it.spec().filter(|_| is_meant) else { continue };
+            let Ok(nodes) = nodes_on(operation, tree, &spec).map_err(|error| errors.push(error)) else { continue };
+            let mut target = Target {
+                root: it.record.and_then(root_uid).unwrap_or_default().into(),
+                steps: nodes.into_iter().map(|nodes| StepRun { nodes, ..StepRun::default() }).collect(),
+                ..Target::default()
+            };
+            if it.record.is_some_and(|record| record.operations.contains_key(id)) {
+                (target.state, target.message) =
+                    (Phase::Skipped, "it has run here before, and its record was deleted".into());
+            }
+            targets.push((it.name.to_owned(), target));
+        }
+        errors.sort();
+        errors.dedup();
+        if errors.is_empty() { Ok(targets) } else { Err(errors) }
+    }
+
+    /// The cluster's record holds the intent, so this gives the same operation after any crash.
+    fn accept_upgrade(&self, it: &Assessment<'a>) -> Option<(String, OperationRecord)> {
+        let upgrade =
+            it.upgrade().filter(|it| !it.steps.is_empty() && !self.stored.operations.contains_key(&it.operation))?;
+        let target = Target {
+            root: root_uid(it.record?)?.into(),
+            steps: vec![StepRun::default(); upgrade.steps.len()],
+            ..Target::default()
+        };
+        let record = OperationRecord {
+            format: FORMAT,
+            commit: it.record?.released.as_ref()?.commit.clone(),
+            accepted: it.rollout.as_ref()?.started,
+            steps: upgrade.steps.clone(),
+            targets: [(it.name.to_owned(), target)].into(),
+            ..OperationRecord::default()
+        };
+        Some((upgrade.operation.clone(), record))
+    }
+
+    /// A record goes only once the stored ledger makes its operation count as expired.
+    fn retire(&self, out: &mut Ledgered, all: &[Assessment<'a>]) {
+        let is_history = |(id, record): &(&String, &OperationRecord)| {
+            let is_named =
+                |name: &String| find(all, name).and_then(Assessment::upgrade).is_some_and(|it| it.operation == **id);
+            !out.plans.contains_key(*id)
+                && record.expires.is_none_or(|expires| expires < self.now)
+                && matches!(self.source_of(id, record), Source::Gone)
+                && !record.targets.keys().any(is_named)
+        };
+        let records = self.stored.operations.iter().filter_map(|(id, record)| Some((id, record.as_deref().ok()?)));
+        let mut old: Vec<_> = records.filter(|_| self.stored.operations.len() > HISTORY).filter(is_history).collect();
+        old.sort_by_key(|(_, record)| std::cmp::Reverse(record.accepted));
+        for (id, record) in old.into_iter().skip(HISTORY) {
+            out.forget.extend((record.expires <= self.stored.ledger.forgotten_until).then(|| id.clone()));
+            out.ledger.forgotten_until = out.ledger.forgotten_until.max(record.expires);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The typed reasons for which work that may happen does not happen yet.
+
+use std::fmt;
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+
+use crate::model::Scope;
+use crate::model::time::friendly;
+
+/// Where a cluster of an earlier wave is with an edit, from least to most in the way.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Soaking(Timestamp),
+    Waiting,
+    Rolling,
+    Broken,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    /// Another operation is at work on the cluster.
+    Operation(String),
+    /// The cluster's own change comes first.
+    Rollout,
+    Freeze {
+        name: String,
+        until: Timestamp,
+    },
+    Wave {
+        wave: String,
+        cluster: String,
+        standing: Standing,
+    },
+    /// With what to name in `varve approve`.
+    Approval(String),
+    /// Why the back end's executor is not trusted with an upgrade.
+    Executor(String),
+    Window(Option<ZonedDateTime>),
+    Slot {
+        wave: String,
+        holder: String,
+        has_failed: bool,
+    },
+    Backup(String),
+    Stage(Scope),
+    Upgrade(String),
+}
+
+impl Wait {
+    /// The `reason` of the `Synced` condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Operation(_) | Self::Rollout => "Busy",
+            Self::Freeze { .. } => "Frozen",
+            Self::Wave { standing: Standing::Soaking(_), .. } => "WaitingForSoak",
+            Self::Wave { .. } => "WaitingForWave",
+            Self::Approval(_) => "WaitingForApproval",
+            Self::Executor(_) => "ExecutorUnfit",
+            Self::Window(_) => "WaitingForWindow",
+            Self::Slot { .. } => "WaitingForSlot",
+            Self::Backup(_) | Self::Stage(_) | Self::Upgrade(_) => "Upgrading",
+        }
+    }
+
+    /// When it ends with nothing else happening.
+    pub fn until(&self) -> Option<Timestamp> {
+        match self {
+            Self::Freeze { until, .. } | Self::Wave { standing: Standing::Soaking(until), .. } => Some(*until),
+            Self::Window(opens) => opens.as_ref().map(ZonedDateTime::timestamp),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let utc = |time: &Timestamp| friendly(&time.to_zoned_datetime(TimeZone::UTC));
+        match self {
+            Self::Operation(id) => write!(f, "waiting for operation {id}"),
+            Self::Rollout => f.write_str("waiting for the cluster's own change to finish"),
+            Self::Freeze { name, until } => write!(f, "waiting for freeze `{name}` to end, {}", utc(until)),
+            Self::Wave { wave, cluster, standing } => match standing {
+                Standing::Soaking(until) => write!(f, "waiting for wave {wave} to soak, until {}", utc(until)),
+                Standing::Waiting => write!(f, "waiting for wave {wave}, where {cluster} has not started"),
+                Standing::Rolling => write!(f, "waiting for wave {wave}, where {cluster} is not healthy yet"),
+                Standing::Broken => write!(f, "held by wave {wave}, where {cluster} cannot take the change"),
+                Standing::Failed => write!(f, "held by wave {wave}, where {cluster} failed"),
+            },
+            Self::Approval(name) => write!(f, "waiting for `varve approve {name}`"),
+            Self::Executor(why) | Self::Upgrade(why) => f.write_str(why),
+            Self::Window(Some(opens)) => write!(f, "waiting for its window, {}", friendly(opens)),
+            Self::Window(None) => f.write_str("waiting for a window, and none will open"),
+            Self::Slot { wave, holder, has_failed: true } => {
+                write!(f, "held by {holder}, which failed in a slot of wave {wave}")
+            }
+            Self::Slot { wave, holder, .. } => write!(f, "waiting for a slot in wave {wave}, such as that of {holder}"),
+            Self::Backup(why) => write!(f, "the upgrade waits for its etcd backup: {why}"),
+            Self::Stage(scope) => write!(f, "upgrading {scope}; the rest follows once that is healthy"),
+        }
+    }
+}

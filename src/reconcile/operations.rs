@@ -1,0 +1,98 @@
+//! Carrying out operations: store the record, and only then act.
+
+use futures::StreamExt;
+
+use super::cluster::failure;
+use super::{CONCURRENT_CLUSTERS, Reconciler, now, require};
+use crate::backend::Act;
+use crate::kube::{ApiError, Lease, Patch};
+use crate::model::config::FORMAT;
+use crate::model::record::{FleetRecord, Stored};
+use crate::model::run::{OperationRecord, Phase};
+use crate::plan::{Failure, Ledgered, OperationPlan};
+
+const MANAGER: &str = "varve-operation";
+
+/// What a pass did about one operation.
+pub struct OperationOutcome {
+    pub id: String,
+    pub record: OperationRecord,
+    pub failure: Option<Failure>,
+}
+
+impl Reconciler {
+    pub(super) async fn operate(
+        &self,
+        planned: &Ledgered,
+        stored: &Stored,
+        lease: &Lease,
+    ) -> Result<Vec<OperationOutcome>, ApiError> {
+        let work: Vec<_> = planned.plans.iter().map(|(id, plan)| self.operation(id, plan, stored, lease)).collect();
+        let outcomes: Vec<OperationOutcome> = futures::stream::iter(work).buffered(CONCURRENT_CLUSTERS).collect().await;
+        if planned.ledger != stored.ledger && outcomes.iter().all(|outcome| outcome.failure.is_none()) {
+            require(lease)?;
+            let fleet = self.records.fleet().await?.unwrap_or_default();
+            self.records.save_fleet(&FleetRecord { format: FORMAT, ledger: planned.ledger, ..fleet }).await?;
+        }
+        for id in &planned.forget {
+            require(lease)?;
+            self.records.delete_operation(id).await?;
+        }
+        Ok(outcomes)
+    }
+
+    async fn operation(&self, id: &str, plan: &OperationPlan, stored: &Stored, lease: &Lease) -> OperationOutcome {
+        let mut outcome = OperationOutcome { id: id.into(), record: plan.record.clone(), failure: None };
+        let save = async |record: &OperationRecord| {
+            let saved = async { require(lease).map(|()| self.records.save_operation(id, record))?.await }.await;
+            saved.err().map(|error| Failure { is_refusal: false, ..failure("cannot write its record", &error) })
+        };
+        outcome.failure = save(&plan.record).await;
+        if outcome.failure.is_some() {
+            return outcome;
+        }
+        let acts: Vec<_> =
+            plan.acts.iter().map(|(cluster, act)| async move { (cluster, self.act(act, lease).await) }).collect();
+        for (cluster, result) in futures::stream::iter(acts).buffered(CONCURRENT_CLUSTERS).collect::<Vec<_>>().await {
+            match result {
+                // Whatever got in between, the next pass sees it.
+                Err(error) if error.is(409) => {}
+                Err(error) if error.is(400) || error.is(404) || error.is(422) => {
+                    outcome.record.refuse(cluster, error.to_string(), now())
+                }
+                Err(error) => outcome.failure = Some(Failure { is_refusal: false, ..failure(cluster, &error) }),
+                Ok(()) => {}
+            }
+        }
+        if outcome.record != plan.record {
+            outcome.failure = save(&outcome.record).await.or(outcome.failure);
+        }
+        let before = stored.operations.get(id).and_then(|record| record.as_ref().ok());
+        for (cluster, target) in &outcome.record.targets {
+            let was =
+                before.and_then(|record| record.targets.get(cluster)).map_or(Phase::Pending, |target| target.state);
+            if was != target.state {
+                let message = format!("operation {id} is {}. {}", target.state, target.message);
+                tracing::debug!(cluster, "{message}");
+                self.records.event(Some(cluster), target.state < Phase::Running, "Operation", message.trim_end()).await;
+            }
+        }
+        outcome
+    }
+
+    async fn act(&self, act: &Act, lease: &Lease) -> Result<(), ApiError> {
+        require(lease)?;
+        match act {
+            Act::Create(object) => self.observer.note(&self.api.create(object).await?),
+            Act::Merge(patch) => match self.api.patch(Patch::Merge(MANAGER), patch).await {
+                // What its absence means is for the next pass to say.
+                Err(error) if error.is(404) => {}
+                result => self.observer.note(&result?),
+            },
+            Act::Delete(owned) => {
+                self.api.delete(&owned.kind(), &owned.id, owned.uid.as_deref().unwrap_or_default()).await?
+            }
+        }
+        Ok(())
+    }
+}

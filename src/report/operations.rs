@@ -1,0 +1,125 @@
+//! Operations as their records show them, and plans that wait for a person.
+
+use std::collections::BTreeMap;
+
+use anstyle::Style;
+use jiff::Timestamp;
+use serde_json::{Value as Json, json};
+
+use super::status::{age, causes};
+use super::text::{BOLD, DIM, GREEN, RED, YELLOW, cell, clean, header, impact_style, paint, say, short_commit, table};
+use crate::model::Effect;
+use crate::model::operation::describe;
+use crate::model::rollout::{Approval, Plan, Signature};
+use crate::model::run::{OperationRecord, Operations, Phase};
+
+fn style(phase: Phase) -> Style {
+    match phase {
+        Phase::Unknown | Phase::Failed => RED,
+        Phase::Running | Phase::Pending => YELLOW,
+        Phase::Succeeded => GREEN,
+        _ => DIM,
+    }
+}
+
+fn tally(record: &OperationRecord) -> String {
+    let mut counts = BTreeMap::<Phase, usize>::new();
+    record.targets.values().for_each(|target| *counts.entry(target.state).or_default() += 1);
+    counts.iter().map(|(phase, number)| format!("{number} {phase}")).collect::<Vec<_>>().join(", ")
+}
+
+/// One line, with the message of the target that most needs attention.
+pub fn brief(id: &str, record: &OperationRecord) -> String {
+    let worst = record.targets.iter().find(|(_, target)| target.state == record.state && !target.message.is_empty());
+    let note = worst.map(|(name, target)| format!("; {name}: {}", target.message)).unwrap_or_default();
+    format!(
+        "operation {}  {}  {}\n",
+        paint(BOLD, id),
+        paint(style(record.state), record.state),
+        clean(tally(record) + &note)
+    )
+}
+
+pub fn list(operations: &Operations, now: Timestamp) -> String {
+    let mut sorted: Vec<_> = operations.iter().collect();
+    sorted.sort_by_key(|(_, record)| record.as_ref().ok().map(|record| record.accepted));
+    let rows = sorted.into_iter().map(|(id, record)| match record {
+        Err(why) => vec![cell(id), (RED, "unknown".into()), cell(why)],
+        Ok(record) => vec![
+            cell(id),
+            (style(record.state), record.state.to_string()),
+            cell(crate::diagnostic::excerpt(&record.summary, 60)),
+            cell(tally(record)),
+            cell(age(record.accepted, now)),
+            cell(&record.author),
+        ],
+    });
+    table(
+        "",
+        &[header(&["id", "state", "steps", "clusters", "accepted", "author"])]
+            .into_iter()
+            .chain(rows)
+            .collect::<Vec<_>>(),
+    )
+}
+
+fn signed(Signature { by, time, reason }: &Signature) -> String {
+    format!("by {by} at {time}{}{reason}", if reason.is_empty() { "" } else { ": " })
+}
+
+pub fn approval(approval: &Approval) -> String {
+    let gates: Vec<String> = approval.waive.iter().map(|gate| format!("{gate:?}").to_lowercase()).collect();
+    let waiver = if gates.is_empty() { String::new() } else { format!(", waiving {},", gates.join(" and ")) };
+    clean(format!("approved{waiver} {}", signed(&approval.signature)))
+}
+
+pub fn detail(id: &str, record: &OperationRecord) -> String {
+    let mut out = String::new();
+    say!(out, "{}  {}  {}", paint(BOLD, id), paint(style(record.state), record.state), clean(&record.description));
+    let time = |time: Option<Timestamp>| time.map(|time| time.to_string()).unwrap_or_default();
+    let facts = [
+        ("steps", describe(&record.steps)),
+        ("file", record.file.clone()),
+        ("commit", short_commit(&record.commit).to_owned()),
+        ("author", record.author.clone()),
+        ("accepted", record.accepted.to_string()),
+        ("expires", time(record.expires)),
+    ];
+    let facts = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    out += &table("  ", &facts.map(|(name, value)| vec![(DIM, name.into()), cell(value)]).collect::<Vec<_>>());
+    for (name, target) in &record.targets {
+        say!(out, "\n{}  {}  {}", paint(BOLD, name), paint(style(target.state), target.state), clean(&target.message));
+        target.approval.iter().for_each(|it| say!(out, "  {}", approval(it)));
+        target.decisions.iter().for_each(|it| say!(out, "  {} {}", it.verdict.name(), clean(signed(&it.signature))));
+        let runs = record.steps.iter().zip(&target.steps).filter(|_| target.has_acted()).map(|(step, run)| {
+            let (state, times) =
+                ((style(run.state), run.state.to_string()), format!("{} – {}", time(run.started), time(run.finished)));
+            vec![cell(step.action), state, (DIM, times), cell(run.nodes.join(" ")), cell(&run.message)]
+        });
+        out += &table("  ", &runs.collect::<Vec<_>>());
+    }
+    out
+}
+
+pub fn json(id: &str, record: &Result<std::sync::Arc<OperationRecord>, String>) -> Json {
+    let mut described =
+        record.as_ref().map_or_else(|why| json!({"state": Phase::Unknown, "message": why}), |record| json!(record));
+    described["id"] = json!(id);
+    described
+}
+
+pub fn plan(name: &str, plan: &Plan) -> String {
+    let mut out = String::new();
+    let impact = Some(super::effects::impact(&plan.effects)).filter(|_| !plan.effects.is_empty()).unwrap_or_default();
+    let impact = paint(impact_style(Effect::total(&plan.effects).0), impact);
+    say!(
+        out,
+        "{}  {}  {impact}  {}",
+        paint(BOLD, name),
+        clean(&plan.summary),
+        paint(DIM, format!("plan {}", plan.digest))
+    );
+    out += &causes(&plan.causes);
+    plan.warnings.iter().for_each(|warning| say!(out, "  {} {}", paint(YELLOW, "warning:"), clean(warning)));
+    out
+}
