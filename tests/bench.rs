@@ -28,7 +28,7 @@ fn main() {
     let repo = Repo::generated("bench", clusters);
     repo.commit();
     let time =
-        |job: &str, arguments: &[&str]| println!("{job:<34} {:>8.0?}", median(|| drop(repo.varve(arguments).ok())));
+        |job: &str, arguments: &[&str]| println!("{job:<34} {:>8.2?}", median(|| drop(repo.varve(arguments).ok())));
     println!("{clusters} clusters, median of {RUNS} runs");
     time("validate", &["validate"]);
     time("render", &["render"]);

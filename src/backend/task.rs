@@ -44,6 +44,8 @@ pub enum Move {
     Start(Act),
     Continue(Act),
     Working(String),
+    /// Controllers have been asked, and all that is left is to see them succeed. It can be cancelled.
+    Settling(String),
     Done(String),
     Failed(String),
     Unknown(String),

@@ -213,5 +213,8 @@ async fn decide(shared: &Shared, Choice { id, clusters, reason }: &Choice, verdi
         Format::Json => report::json(&json!({"id": id, "verdict": verdict, "clusters": names})),
         _ => format!("recorded for {}; the next pass acts on it\n", count(names.len(), "cluster")),
     })?;
+    if record(&operations, id)?.is_upgrade() && matches!(verdict, Verdict::Failed | Verdict::Cancel) {
+        tell("an unfinished upgrade keeps its slot until `varve op retry` finishes it, or git reverts it\n");
+    }
     Ok(Answer::Fine)
 }

@@ -74,9 +74,14 @@ fn fill_node(node: &Node, values: &Values) -> Result<Node, String> {
     })
 }
 
-fn fill_value(value: &mut Json, is_embedded: bool, values: &Values) -> Result<(), String> {
+fn is_outdated(text: &str, values: &Values) -> bool {
+    in_text(text).any(|placeholder| !values.contains_key(placeholder))
+}
+
+fn fill_value(value: &mut Json, live: &Json, is_embedded: bool, values: &Values) -> Result<(), String> {
     match value {
         Json::String(text) if in_text(text).next().is_none() => {}
+        Json::String(text) if live.is_string() && is_outdated(text, values) => *value = live.clone(),
         Json::String(text) if is_embedded => {
             let documents = yaml::parse("", text).map_err(|_| "a patch with a secret in it is not valid YAML")?;
             let filled: Result<Vec<String>, String> =
@@ -84,10 +89,13 @@ fn fill_value(value: &mut Json, is_embedded: bool, values: &Values) -> Result<()
             *text = filled?.join("---\n");
         }
         Json::String(text) => *text = fill_text(text, values)?,
-        Json::Array(items) => items.iter_mut().try_for_each(|item| fill_value(item, is_embedded, values))?,
-        Json::Object(map) => {
-            map.iter_mut().try_for_each(|(key, child)| fill_value(child, EMBEDDING.contains(&key.as_str()), values))?
-        }
+        Json::Array(items) => items
+            .iter_mut()
+            .enumerate()
+            .try_for_each(|(index, item)| fill_value(item, &live[index], is_embedded, values))?,
+        Json::Object(map) => map
+            .iter_mut()
+            .try_for_each(|(key, child)| fill_value(child, &live[key], EMBEDDING.contains(&key.as_str()), values))?,
         _ => {}
     }
     Ok(())
@@ -103,12 +111,18 @@ pub fn take_string_data(manifest: &mut Json) -> serde_json::Map<String, Json> {
 }
 
 /// The manifest as the server must get it. The result goes into a request and nowhere else.
-pub fn fill(manifest: &Json, values: &Values) -> Result<Json, String> {
+///
+/// Only the latest revision of a secret can be read, so a field with an earlier one stays as it is in `live`.
+pub fn fill(manifest: &Json, live: &Json, values: &Values) -> Result<Json, String> {
     let mut filled = manifest.clone();
     let entries = take_string_data(&mut filled);
-    fill_value(&mut filled, false, values)?;
+    fill_value(&mut filled, live, false, values)?;
     for (key, text) in entries {
-        filled["data"][key] = BASE64_STANDARD.encode(fill_bytes(text.as_str().unwrap_or_default(), values)?).into();
+        let text = text.as_str().unwrap_or_default();
+        filled["data"][&key] = match &live["data"][&key] {
+            held @ Json::String(_) if is_outdated(text, values) => held.clone(),
+            _ => BASE64_STANDARD.encode(fill_bytes(text, values)?).into(),
+        };
     }
     Ok(filled)
 }
@@ -160,7 +174,7 @@ mod tests {
         for value in [hostile, "0644", "true", ""] {
             let values = Values::from([(placeholder("a", "1"), Plaintext::new(value))]);
             let manifest = json!({"strategicPatches": ["mode: 0644\npassword: \"<secret:a:1>\"\n"]});
-            let filled = fill(&manifest, &values).unwrap();
+            let filled = fill(&manifest, &Json::Null, &values).unwrap();
             let patch = filled["strategicPatches"][0].as_str().unwrap();
             assert!(patch.starts_with("mode: 0644\n"));
             assert_eq!(

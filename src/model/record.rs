@@ -62,6 +62,9 @@ pub struct ClusterRecord {
     pub plan: Option<Plan>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
+    /// The digest of an approval whose plan stopped waiting. If that plan comes back, it needs a new one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spent_approval: Option<String>,
     /// Operations that have acted on it, until they expire, in case their own records are deleted.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub operations: BTreeMap<String, Timestamp>,
@@ -87,6 +90,10 @@ impl ClusterRecord {
         self.released.as_ref().map(|released| &released.release)
     }
 
+    pub fn approval(&self) -> Option<&Approval> {
+        self.requests.approve.as_ref().filter(|approval| self.spent_approval != Some(super::digest(approval, 16)))
+    }
+
     pub fn owned(&self, id: &ObjectId) -> Option<&Owned> {
         self.owned.iter().find(|owned| owned.id == *id)
     }
@@ -107,6 +114,9 @@ pub struct Released {
     /// A digest of the inventory's own templates that it used.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub templates: String,
+    /// For each file, a digest of what it gave to `spec`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sources: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub causes: Vec<Cause>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -78,6 +78,12 @@ impl Release {
         super::digest(&self.objects.iter().map(Object::digest).collect::<Vec<_>>(), 16)
     }
 
+    /// A controller's complaint about such an object can quote the secret.
+    pub fn has_secrets_in_plain_objects(&self) -> bool {
+        let mut plain = self.objects.iter().filter(|object| !object.id().is_secret());
+        !self.facts.secrets.is_empty() && plain.any(|object| !super::placeholder::in_json(object.manifest()).is_empty())
+    }
+
     pub fn all_objects(&self) -> impl Iterator<Item = &Object> {
         self.objects.iter().chain(&self.kept)
     }

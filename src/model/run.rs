@@ -120,6 +120,10 @@ impl Target {
         self.steps.iter().position(|step| step.state != Phase::Succeeded)
     }
 
+    pub fn is_settling(&self) -> bool {
+        self.steps.iter().any(|step| step.state == Phase::Running && step.settling)
+    }
+
     /// Whether a step may be at work on the cluster.
     pub fn is_at_work(&self) -> bool {
         self.open && self.steps.iter().any(|step| matches!(step.state, Phase::Running | Phase::Unknown))
@@ -139,6 +143,9 @@ pub struct StepRun {
     pub finished: Option<Timestamp>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// It only waits for machines' health, which a change or a removal may be needed to mend.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub settling: bool,
     /// How often a person has had it tried again.
     pub retries: u32,
     /// Raised and stored before every act, so that a writer with an old record can do nothing.

@@ -39,6 +39,7 @@ pub enum Ability {
     StackUpgrade,
     EtcdRestore,
     ScaleUp,
+    Rollback,
     Patch,
     PkiRotation,
     CredentialRotation,

@@ -38,7 +38,25 @@ pub(super) fn route(running: &Facts, released: &Facts, rendered: &Rendered, conf
 
 impl<'a> Assessment<'a> {
     pub(super) fn approval_of(&self, digest: &str) -> Option<&'a Approval> {
-        self.record?.requests.approve.as_ref().filter(|approval| approval.plan == digest)
+        self.record?.approval().filter(|approval| approval.plan == digest)
+    }
+
+    /// Its approval's digest, once that plan has started or has left git.
+    pub(super) fn spent_approval(&self) -> Option<String> {
+        let approval = self.record?.approval()?;
+        let is_spent = match (&self.plan, &self.hold) {
+            (Some(plan), _) => plan.digest != approval.plan,
+            (None, None) => self.change.is_none() || self.wait.is_none(),
+            (None, Some(hold)) => self.change.is_none() && *hold == Hold::Paused,
+        };
+        is_spent.then(|| digest(approval, 16))
+    }
+
+    /// Git asks for an older Kubernetes than was released. Though that is refused, it means "stop".
+    pub(super) fn is_upgrade_withdrawn(&self) -> bool {
+        let versions = self.rendered().zip(self.released.as_ref());
+        matches!(self.hold, Some(Hold::Refused(_)))
+            && versions.is_some_and(|(new, old)| new.release.facts.kubernetes.minor < old.facts.kubernetes.minor)
     }
 
     fn next_serial(&self) -> u32 {
@@ -72,7 +90,7 @@ impl<'a> Planner<'a> {
         if it.hold.is_none() {
             match self.admit_change(it, rendered, board, busy, live) {
                 Ok(()) => it.releasing = it.change.clone(),
-                Err(wait) => (it.wait, it.releasing) = (Some(wait), scaled_up(it, rendered)),
+                Err(wait) => (it.wait, it.releasing) = (Some(wait), ahead_of_the_gates(it, rendered)),
             }
         }
         let has_new_slot =
@@ -91,7 +109,10 @@ impl<'a> Planner<'a> {
     fn upgrade_for(&self, it: &Assessment<'_>, rendered: &Rendered, live: &Live) -> (Option<Upgrade>, Vec<Diagnostic>) {
         let new = &rendered.release.facts;
         let routed = it.running_facts(new, live).zip(it.released.as_ref()).and_then(|(from, released)| {
-            Some((route(&from, &released.facts, rendered, &self.fleet.settings.config)?, from))
+            let (running, doubt) = self.with_attempts(it, &from, rendered);
+            let mut route = route(&running, &released.facts, rendered, &self.fleet.settings.config)?;
+            route.doubts.extend(doubt);
+            Some((route, from))
         });
         let (mut upgrade, doubts) = match routed {
             None => (it.upgrade().cloned(), Vec::new()),
@@ -205,6 +226,8 @@ impl<'a> Planner<'a> {
         } else if it.wait.is_some() && it.is_unfinished {
             // Git has moved on, so what has not started of the last release stays unstarted.
             it.wait.clone()
+        } else if it.is_unfinished && it.is_upgrade_withdrawn() {
+            return it.deferred.extend(it.due.iter().map(|(id, _)| id.clone()));
         } else if let Some(rollout) = it.rollout.as_mut().filter(|rollout| rollout.finished.is_none()) {
             rollout.approval = approval.cloned().or(rollout.approval.take());
             closed(maintenance, impact, rollout.approval.as_ref(), self.now)
@@ -226,9 +249,14 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// More machines need not wait behind the rest of a change.
-fn scaled_up(it: &Assessment<'_>, rendered: &Rendered) -> Option<Change> {
+/// More machines and new credentials need not wait behind the rest of a change.
+fn ahead_of_the_gates(it: &Assessment<'_>, rendered: &Rendered) -> Option<Change> {
     let old = it.released.as_ref()?;
-    let release = backend::of(old.facts.backend).scaled_up(old, &rendered.release);
-    Change::only_sizes(old, release)
+    let mut release = backend::of(old.facts.backend).scaled_up(old, &rendered.release);
+    for secret in release.objects.iter_mut().filter(|object| object.id().is_secret()) {
+        if let Some(new) = rendered.release.objects.iter().find(|new| new.id() == secret.id()) {
+            *secret = new.clone();
+        }
+    }
+    Change::only_updates(old, release)
 }

@@ -1,13 +1,14 @@
 //! How far a cluster's latest rollout has got, and which of its writes must wait their turn.
 
 use super::{Assessment, Hold, Planner, Pruning, SYNCED, Wait};
-use crate::backend::{self, Health};
+use crate::backend::{self, Health, Rendered};
+use crate::diagnostic::Diagnostic;
 use crate::model::operation::Action;
 use crate::model::record::condition;
 use crate::model::rollout::{Rollout, Upgrade};
 use crate::model::run::{Phase, Target};
 use crate::model::spec::DriftAction;
-use crate::model::{Effect, Impact, Live, Object, ObjectId, Release, Scope};
+use crate::model::{Effect, Facts, Impact, Live, Object, ObjectId, Release, Scope};
 
 /// Writing it may set machines moving, as writing a template does not.
 fn moves_machines(object: &Object) -> bool {
@@ -65,6 +66,39 @@ impl<'a> Planner<'a> {
             }
         }
         rollout
+    }
+
+    /// A step that failed may have upgraded some nodes, so going back from it is an upgrade too.
+    pub(super) fn with_attempts(
+        &self,
+        it: &Assessment<'_>,
+        from: &Facts,
+        rendered: &Rendered,
+    ) -> (Facts, Option<Diagnostic>) {
+        let (mut running, mut doubt, spec) = (from.clone(), None, &rendered.cluster.spec);
+        let runs =
+            it.upgrade().and_then(|upgrade| Some(upgrade.steps.iter().zip(&self.upgrade_run(it.name, upgrade)?.steps)));
+        let attempts = runs
+            .into_iter()
+            .flatten()
+            .filter(|(_, run)| run.state != Phase::Succeeded && (run.started.is_some() || run.retries > 0));
+        for (step, _) in attempts {
+            for group in running.groups.values_mut().filter(|group| group.talos == spec.talos.version) {
+                group.talos = step.with.talos.clone().unwrap_or(group.talos.clone());
+            }
+            if let Some(tried) = step.with.kubernetes.as_ref().filter(|_| from.kubernetes == spec.kubernetes.version) {
+                running.kubernetes = tried.clone();
+                doubt = (tried.minor > from.kubernetes.minor).then(|| {
+                    let at = rendered.cluster.tree.nearest(&["kubernetes", "version"]).at();
+                    Diagnostic::warning(
+                        at,
+                        format!("some nodes may run Kubernetes {tried} already, and it cannot go back a minor version"),
+                    )
+                    .help("if the control plane never ran it, `varve approve` the way back")
+                });
+            }
+        }
+        (running, doubt)
     }
 
     /// What is left of the upgrade's steps, and whether they are stuck.

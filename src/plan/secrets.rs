@@ -16,14 +16,23 @@ impl Assessment<'_> {
             })
     }
 
+    /// Whether the live object still has varve's values where this one has placeholders.
+    pub(super) fn has_secrets_as_written(&self, object: &Object) -> bool {
+        let touches_one = |pointer: String| {
+            // An item that is added to a list may move the others.
+            let list = || object.manifest().pointer(pointer.rsplit_once('/')?.0).filter(|parent| parent.is_array());
+            list().or(object.manifest().pointer(&pointer)).is_some_and(|part| !placeholder::in_json(part).is_empty())
+        };
+        let mut findings = self.findings.iter().filter(|finding| finding.object == *object.id());
+        self.is_applied(object) && !findings.any(|finding| touches_one(finding.path.pointer()))
+    }
+
     /// A value in machine configuration changes only with its revision. Without that, the next rotation or
     /// new pool would carry it along unannounced.
     fn changed_without_revision(&self, live: &Live, values: &Values) -> Option<Hold> {
         let rendered = self.rendered().filter(|_| !values.is_empty())?;
-        let is_as_written = |object: &&Object| {
-            self.is_applied(object) && self.findings.iter().all(|finding| finding.object != *object.id())
-        };
-        let released = self.released.iter().flat_map(|release| &release.objects).filter(is_as_written);
+        let released = self.released.iter().flat_map(|release| &release.objects);
+        let released = released.filter(|object| self.has_secrets_as_written(object));
         let is_new_to_varve = |object: &&Object| {
             self.record.and_then(|record| record.owned(object.id())).is_none_or(|owned| owned.take_over)
         };

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::Assessment;
 use crate::backend::{self, Health};
 use crate::model::record::{ClusterRecord, State, set_condition};
-use crate::model::{Live, Object, Scope, placeholder};
+use crate::model::{Live, Scope};
 
 /// Live objects are what git asks for.
 pub const SYNCED: &str = "Synced";
@@ -58,9 +58,7 @@ impl Assessment<'_> {
             return record.conditions.retain(|condition| condition.name == SYNCED);
         };
         let is_visible = release.objects.iter().all(|object| object.id().is_secret() || live.is_listed(&object.kind()));
-        let is_secret_bearing =
-            |object: &Object| object.id().configures_machines() && !placeholder::in_json(object.manifest()).is_empty();
-        let has_secrets = !release.facts.secrets.is_empty() && release.objects.iter().any(is_secret_bearing);
+        let has_secrets = release.has_secrets_in_plain_objects();
         let (healthy, reason, message) = match backend::of(release.facts.backend).health(release, live) {
             _ if !is_visible => (None, "Unobservable", String::new()),
             Health::Healthy => (Some(true), "Healthy", String::new()),

@@ -26,6 +26,8 @@ pub struct Write {
     pub body: Json,
     /// The live object that this must hit, so that a deleted one is never recreated by accident.
     pub existing: Option<LiveObject>,
+    /// `existing` holds the values that varve wrote for these very placeholders.
+    pub has_same_secrets: bool,
     /// The pool goes to an autoscaler, and its size would be lost if varve merely stopped sending it.
     /// This is the size to leave it at.
     pub hand_over: Option<u64>,
@@ -50,6 +52,7 @@ impl Planner<'_> {
         if requested.is_some() {
             (it.hold, it.releasing) = (None, it.change.clone());
         }
+        record.spent_approval = it.spent_approval().or(record.spent_approval);
         recreate_if_approved(it, &mut record, live);
         self.note_operations(it, &mut record);
         (record.wave, record.rollout, record.plan) = (it.wave.name.clone(), it.rollout.clone(), it.plan.clone());
@@ -67,6 +70,7 @@ impl Planner<'_> {
                     release: change.release.clone(),
                     spec: rendered.plain_spec(),
                     templates: rendered.templates.clone(),
+                    sources: super::cause::sources(rendered),
                     causes: it.causes.clone(),
                     effects: change.effects.clone(),
                 });
@@ -130,14 +134,24 @@ impl Planner<'_> {
                 && it.findings.iter().any(|finding| finding.healable && finding.object == *id)
         };
         let has_no_findings = it.findings.iter().all(|finding| finding.object != *id);
+        let has_same_secrets = was_released.is_some_and(|old| {
+            it.has_secrets_as_written(old)
+                && placeholder::in_json(old.manifest()) == placeholder::in_json(object.manifest())
+        });
+        // Git's values go with git's manifest: a new password does not fit the old user name.
+        let takes_new_values = || {
+            let mut in_git = it.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
+            !id.configures_machines()
+                && in_git.find(|new| new.id() == id).is_none_or(|new| new == object)
+                && it.findings.iter().all(|finding| finding.object != *id || !finding.healable)
+        };
         // An object that comes back, as a template does on a revert, was not compared and may be gone.
         let action = match existing {
             Some(_) if owned[index].take_over => Action::Adopt,
             Some(found)
                 if !values.is_empty()
-                    && has_no_findings
-                    && !id.configures_machines()
-                    && placeholder::first_stale(object.manifest(), found, values).is_some() =>
+                    && placeholder::first_stale(object.manifest(), found, values).is_some()
+                    && takes_new_values() =>
             {
                 Action::Update
             }
@@ -164,7 +178,7 @@ impl Planner<'_> {
             .and_then(|found| found["spec"]["replicas"].as_u64())
             .filter(|_| lets_go)
             .map(|size| size.max(least));
-        Some(Write { action, object: object.clone(), body, existing: existing.cloned(), hand_over })
+        Some(Write { action, object: object.clone(), body, existing: existing.cloned(), has_same_secrets, hand_over })
     }
 }
 

@@ -167,7 +167,7 @@ impl Reconciler {
             if created().any(|new| new.is_namespace() && new.name == id.namespace) {
                 body["metadata"]["namespace"] = json!("default");
             }
-            match apply(&api, &body, values).await {
+            match apply(&api, write, &body, values).await {
                 Err(ApiError::NotServed(_)) if created().any(ObjectId::is_crd) => {}
                 Err(error) => return outcome.failure = Some(failure(format_args!("cannot apply {id}"), &error)),
                 Ok(_) => {}
@@ -204,11 +204,12 @@ impl Reconciler {
 }
 
 /// The one place where secrets' values meet objects.
-async fn apply(api: &Api, body: &Json, values: &Values) -> Result<LiveObject, ApiError> {
+async fn apply(api: &Api, write: &Write, body: &Json, values: &Values) -> Result<LiveObject, ApiError> {
     if placeholder::in_json(body).is_empty() {
         return api.patch(Patch::Apply(MANAGER), body).await;
     }
-    let filled = placeholder::fill(body, values).map_err(|message| ApiError::Refused { code: 400, message })?;
+    let live = write.existing.as_deref().filter(|_| write.has_same_secrets).unwrap_or(&Json::Null);
+    let filled = placeholder::fill(body, live, values).map_err(|message| ApiError::Refused { code: 400, message })?;
     api.patch(Patch::Apply(MANAGER), &filled).await.map_err(ApiError::withheld)
 }
 
@@ -227,7 +228,7 @@ async fn send(api: &Api, write: &Write, values: &Values, record: &ClusterRecord)
             .await?;
         }
     }
-    let mut stored = apply(api, &body, values).await?;
+    let mut stored = apply(api, write, &body, values).await?;
     let Some(released) = record.released.as_ref().filter(|_| write.action == Action::Adopt) else { return Ok(stored) };
     for _ in 0..TAKEOVER_ATTEMPTS {
         let Some(operations) = takeover(&write.object, &stored, &released.release, &released.drift().ignore) else {
@@ -235,7 +236,7 @@ async fn send(api: &Api, write: &Write, values: &Values, record: &ClusterRecord)
         };
         match api.patch(Patch::Operations(MANAGER, &operations), &body).await {
             // Its controller wrote to it in between, as it is likely to just after a change.
-            Err(error) if error.is(409) => stored = apply(api, &body, values).await?,
+            Err(error) if error.is(409) => stored = apply(api, write, &body, values).await?,
             result => return result.map_err(|error| if values.is_empty() { error } else { error.withheld() }),
         }
     }

@@ -11,8 +11,7 @@ backups: {s3: {bucket: b}, etcd: {every: 6h}}
 hardening: {sysctls: {a: b}}
 nodes: {a: {address: 127.0.0.2, role: controlplane}, b: {address: 127.0.0.3, role: worker, pool: general}}
 ";
-const ALL: &str =
-    "[targetNodes, schematics, kubernetesUpgrade, etcdRestore, scaleUp, patch, pkiRotation, credentialRotation]";
+const ALL: &str = "[targetNodes, schematics, kubernetesUpgrade, etcdRestore, scaleUp, rollback, patch, pkiRotation, credentialRotation]";
 
 /// Seam cluster `PREFIX-0`, applied once.
 fn seam(server: &'static Server, prefix: &str, honours: &str) -> Site {
@@ -297,6 +296,65 @@ fn cluster_api_replaces_and_removes_machines_and_never_risks_quorum() {
 }
 
 #[test]
+fn a_stalled_replacement_holds_up_neither_its_fix_nor_a_cancel() {
+    let site = Site::applied("mire", 1);
+    request(&site.repo, "new", "action: replace-machines\nclusters: [mire-0]\nwith: {pool: general}");
+    site.varve(&["apply"]).ok().says("is not yet healthy");
+    let template = || site.pool("mire-0", "general")["spec"]["template"].take();
+    let before = template();
+    site.repo.append("clusters/mire-0.yaml", "machine: {cores: 3}\n");
+    site.apply().ok();
+    assert_ne!(template(), before);
+    site.varve(&["op", "cancel", "new"]).ok();
+    site.apply().ok();
+    assert_eq!(site.operation("new")["state"], "cancelled");
+}
+
+/// Fails the one object of this kind, as Seam would.
+fn fail(site: &Site, cluster: &str, kind: &str, message: &str) {
+    let namespace = format!("seam-tenant-{cluster}");
+    let degraded = json!({"type": "Degraded", "status": "True", "reason": "PermanentFailure", "message": message,
+        "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let name = format!("{}/status", site.server.names(kind, &namespace)[0]);
+    site.server.patch(kind, &namespace, &name, json!({"status": {"conditions": [degraded]}}));
+}
+
+#[test]
+fn seams_words_about_a_secret_patch_are_not_copied() {
+    let site = seam(Server::bare(), "quote", ALL);
+    request(&site.repo, "x", "action: patch\nclusters: [quote-0]\nwith: {secret: p}");
+    site.apply().ok();
+    fail(&site, "quote-0", "NodeMaintenance", "cannot parse CANARY");
+    site.apply().says("PermanentFailure").omits("CANARY");
+    assert!(!json!([site.operation("x"), site.server.list("Event", &site.system)]).to_string().contains("CANARY"));
+}
+
+#[test]
+fn reverting_a_failed_seam_upgrade_takes_its_nodes_back() {
+    for (prefix, change, reason, back) in [
+        ("backt", "talos: {version: v1.12.6}", "Upgrading", "v1.11.6"),
+        ("backk", "kubernetes: {version: v1.34.3}", "ExecutorUnfit", "1.33.7"),
+    ] {
+        let (site, name) = (Site::new(Server::bare(), prefix, 1), format!("{prefix}-0"));
+        let (file, own) = (format!("clusters/{name}.yaml"), SEAM.replace("[]", ALL).replace("backups:", "# backups:"));
+        site.repo.write(&file, &own);
+        site.apply().ok();
+        site.repo.append(&file, change);
+        site.apply().ok();
+        fail(&site, &name, "UpgradePolicy", "the second node did not come back");
+        site.apply().says("did not come back");
+        site.repo.write(&file, &own);
+        assert_eq!(site.apply().cluster(&name)["reason"], reason);
+        if reason == "ExecutorUnfit" {
+            site.varve(&["approve", &name]).ok().says("may run Kubernetes v1.34.3 already");
+            site.apply();
+        }
+        let policies = site.server.list("UpgradePolicy", &format!("seam-tenant-{name}"));
+        assert!(policies.len() == 1 && policies[0]["spec"].to_string().contains(back), "{policies:?}");
+    }
+}
+
+#[test]
 fn destroy_takes_the_cluster_first_and_shared_credentials_last() {
     let site = Site::new(Server::bare(), "end", 2);
     for name in ["end-0", "end-1"] {
@@ -361,6 +419,7 @@ fn what_cannot_run_fails_validation_at_its_line() {
         ("action: upgrade\nclusters: [c-1]", 3, "`action` must be one of"),
         ("action: reboot\nclusters: [c-0]", 3, "the capi back end cannot do `reboot`"),
         ("action: reboot\nclusters: [c-1]", 3, "add targetNodes to `seam.executor.honours`"),
+        ("action: rollback\nclusters: [c-1]", 3, "has no handler"),
         ("action: rotate-pki\nclusters: [c-1]", 3, "rotates nothing"),
         ("action: harden\nselect: {site: s9}", 4, "matches no cluster"),
         ("action: harden\nselect: {}", 4, "would match every cluster"),

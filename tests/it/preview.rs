@@ -59,7 +59,7 @@ fn applying_a_change_writes_exactly_the_previewed_objects() {
             ["changed", "none", 0],
             ["orphaned", "none", 0],
             ["changed", "replace", null],
-            ["held", "none", 0],
+            ["changed", "replace", 5],
             ["changed", "remove", null]
         ])
     );

@@ -89,6 +89,64 @@ fn a_failure_holds_later_waves_and_a_revert_repairs_it_and_cancels_the_rest() {
 }
 
 #[test]
+fn an_edit_is_known_by_the_file_that_was_edited_even_where_another_wins() {
+    let site = Site::new(Server::bare(), "same", 2);
+    site.repo.write("varve.yaml", WAVES).write("environments/dev.yaml", "machine: {cores: 3}\n");
+    site.repo.write("environments/staging.yaml", "talos: {schematic: {extraKernelArgs: {$append: [b]}}}\n");
+    site.repo
+        .write("shared/all.yaml", "talos: {schematic: {extraKernelArgs: [a]}}\n")
+        .write("pins/all.yaml", "machine: {cores: 9}\n");
+    let layers = "layers: [shared/all, 'environments/{environment}', 'customers/{customer}', 'sites/{site}', 'providers/{provider}', pins/all]\n";
+    site.repo.append("varve.yaml", layers);
+    site.apply().ok();
+    for (file, old, new) in [("shared/all.yaml", "[a]", "[a, c]"), ("pins/all.yaml", "{cores: 9}", "{}")] {
+        site.repo.replace(file, old, new);
+        assert_eq!(reasons(&site), ["InSync", "Wave"], "{file}");
+        for name in ["same-0", "same-1"] {
+            site.make_healthy(name);
+            assert_eq!(reasons(&site), ["InSync"; 2]);
+        }
+    }
+}
+
+#[test]
+fn an_approval_does_not_outlive_a_revert() {
+    let site = in_waves("lapse", 2);
+    site.repo.append("clusters/lapse-1.yaml", CLOSED);
+    bigger(&site);
+    site.apply().ok();
+    site.varve(&["approve", "lapse-1", "--waive", "window", "--reason", "tonight"]).ok();
+    site.repo.replace("defaults.yaml", "disk: 50Gi", "disk: 40Gi");
+    site.apply().ok();
+    bigger(&site);
+    site.apply().ok();
+    site.make_healthy("lapse-0");
+    assert_eq!(reasons(&site), ["InSync", "Window"]);
+    site.varve(&["approve", "lapse-1", "--waive", "window", "--reason", "again"]).ok();
+    assert_eq!(reasons(&site), ["InSync"; 2]);
+}
+
+#[test]
+fn a_refused_revert_still_stops_the_pools_that_have_not_started() {
+    let site = Site::applied("halt", 1);
+    let version = || site.pool("halt-0", "general")["spec"]["template"]["spec"]["version"].take();
+    site.repo.replace("defaults.yaml", "v1.33.7", "v1.34.3");
+    site.apply().ok();
+    site.make_healthy("halt-0");
+    site.server.patch(
+        "TalosControlPlane",
+        "halt-0",
+        "halt-0-control-plane/status",
+        json!({"status": {"version": "v1.34.3"}}),
+    );
+    site.repo.replace("defaults.yaml", "v1.34.3", "v1.33.7");
+    assert_eq!((reasons(&site), version()), (vec!["Refused".into()], json!("v1.33.7")));
+    site.repo.replace("defaults.yaml", "v1.33.7", "v1.34.3");
+    site.apply().ok();
+    assert_eq!(version(), "v1.34.3");
+}
+
+#[test]
 fn broken_clusters_block_their_edit_and_paused_or_frozen_ones_do_not() {
     let site = in_waves("count", 2);
     bigger(&site);

@@ -139,10 +139,46 @@ fn a_value_reaches_machines_only_with_its_revision() {
     assert_eq!(site.apply().exits(1).says("raise its `revision`").cluster("rev-0")["reason"], "SecretChanged");
     assert_eq!(site.versions(), before);
 
+    // Healing another field would carry the value in.
+    let resize = |replicas: u32| {
+        site.server.patch("TalosControlPlane", "rev-0", "rev-0-control-plane", json!({"spec": {"replicas": replicas}}))
+    };
+    resize(0);
+    assert_eq!(site.apply().exits(1).cluster("rev-0")["reason"], "SecretChanged");
+    assert!(!config().contains("password: two"));
+    resize(1);
+
     site.repo.replace(file, "revision: 1", "revision: 2");
     assert_eq!([&preview().cluster("rev-0")["impact"], &preview().json()["secrets"][0]["impact"]], ["replace"; 2]);
     assert_eq!(site.apply().ok().cluster("rev-0")["impact"], "replace");
-    assert!(config().contains("two"));
+    assert!(config().contains("password: two"));
+}
+
+#[test]
+fn while_a_change_waits_a_cluster_still_grows_and_takes_new_credentials() {
+    let (site, key) = with_key("wait", 1);
+    let file = "clusters/wait-0.yaml";
+    key.sops(&site.repo, FILE, "a: one\nb: first\n", "");
+    site.repo.append(file, &format!(
+        "{PATCH}secrets: {{a: {{sops: {FILE}, key: a, allowInObjects: true, revision: 1}}, b: {{sops: {FILE}, key: b}}}}\n\
+         infrastructure: {{credentials: {{url: u, token: t1, secret: '${{secrets.b}}'}}}}\n\
+         maintenance: {{windows: {{rare: {{start: '0 2 29 2 *', duration: 1m}}}}}}\n"
+    ));
+    site.apply().ok();
+    key.sops(&site.repo, FILE, "a: two\nb: second\n", "");
+    site.repo
+        .replace(file, "revision: 1", "revision: 2")
+        .replace(file, "t1", "t2")
+        .append(file, "controlPlane: {replicas: 3}\n");
+    assert_eq!(site.apply().ok().cluster("wait-0")["reason"], "WaitingForWindow");
+    let spec = site.server.get("TalosControlPlane", "wait-0", "wait-0-control-plane")["spec"].take();
+    assert!(spec["replicas"] == 3 && spec.to_string().contains("password: one"), "{spec}");
+    assert_eq!(site.secret("wait-0", "proxmox-credentials"), json!({"url": "u", "token": "t2", "secret": "second"}));
+
+    site.server.patch("Secret", "wait-0", "proxmox-credentials", json!({"stringData": {"note": "theirs"}}));
+    key.sops(&site.repo, FILE, "a: two\nb: third\n", "");
+    site.apply().ok();
+    assert_eq!(site.secret("wait-0", "proxmox-credentials")["secret"], "third");
 }
 
 #[test]

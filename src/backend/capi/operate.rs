@@ -75,7 +75,7 @@ fn remove_node(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]) -> 
         Some(machine) => {
             run.notes.insert("machine".into(), machine.uid().into());
             match () {
-                () if machine.is_terminating() => Move::Working(format!("{} is being deleted", machine.id())),
+                () if machine.is_terminating() => Move::Settling(format!("{} is being deleted", machine.id())),
                 () if can_lose(machine, machines) => Move::Start(Act::Delete(Owned::of(machine))),
                 () => Move::Failed(format!("without {name}, etcd would not have a healthy majority")),
             }
@@ -127,7 +127,7 @@ fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]
             _ if run.state == Phase::Pending => {
                 return Move::Blocked(format!("{id} is not healthy enough to lose a machine"));
             }
-            _ => return Move::Working(format!("{id} has {} old machines left, and is not yet healthy", old.len())),
+            _ => return Move::Settling(format!("{id} has {} old machines left, and is not yet healthy", old.len())),
         }
     }
     Move::Done("every machine is new".into())

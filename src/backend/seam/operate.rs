@@ -37,7 +37,8 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
     run.object = Some(Owned::of(found));
     let finalizers = found["metadata"]["finalizers"].as_array().map_or(&[][..], Vec::as_slice);
     if !finalizers.contains(&json!(FINALIZER)) {
-        return outcome(found);
+        let sends_secrets = matches!(task.step.action, Action::Patch | Action::ConfigRestore);
+        return outcome(found, sends_secrets || task.release.has_secrets_in_plain_objects());
     }
     let (id, others) = (found.id(), finalizers.iter().filter(|name| **name != FINALIZER).collect::<Vec<_>>());
     let version = &found["metadata"]["resourceVersion"];
@@ -100,9 +101,15 @@ fn executor_lacks(task: &Task<'_>) -> Option<String> {
     Some(format!("the executor image {image} does not match Talos {target}; change `runnerImage` in {place}"))
 }
 
-fn outcome(object: &LiveObject) -> Move {
-    let message =
-        |name: &str| object.condition(name).and_then(|it| it["message"].as_str()).unwrap_or_default().to_owned();
+fn outcome(object: &LiveObject, may_quote_secrets: bool) -> Move {
+    let message = |name: &str| {
+        let field = |key: &str| object.condition(name).and_then(|it| it[key].as_str()).unwrap_or_default();
+        if may_quote_secrets {
+            format!("{}; Seam's own words are withheld, as they may quote a secret", field("reason"))
+        } else {
+            field("message").to_owned()
+        }
+    };
     let will_retry =
         has_retries(&Kind::of(object)) && object.condition("Degraded").is_some_and(|it| it["reason"] == "JobFailed");
     let place = object["spec"]["s3Destination"]["key"].as_str().filter(|_| object["kind"] == "EtcdMaintenance");

@@ -73,6 +73,7 @@ pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
     let shortfall = match action {
         Action::EtcdRestore => Some((Ability::EtcdRestore, "uploads the snapshot, and never starts etcd from it")),
         Action::ScaleUp => Some((Ability::ScaleUp, "only writes a request, and adds no node")),
+        Action::Rollback => Some((Ability::Rollback, "has no handler")),
         Action::Patch => Some((Ability::Patch, "sends the patch as if it were a whole machine config")),
         Action::RotatePki => Some((Ability::PkiRotation, "stages the same configuration again, and rotates nothing")),
         Action::RotateCredentials => Some((Ability::CredentialRotation, "only deletes the Secrets that hold keys")),

@@ -78,10 +78,11 @@ pub(super) fn make(target: &mut Target, mut run: StepRun, next: Move, now: Times
     let index = target.current()?;
     run.started.get_or_insert(now);
     target.begun |= !matches!(next, Move::Start(_));
+    run.settling = matches!(next, Move::Settling(_));
     let (state, message, act) = match next {
         Move::Start(act) => (Phase::Running, "starting".into(), Some(act)),
         Move::Continue(act) => (Phase::Running, run.message.clone(), Some(act)),
-        Move::Working(why) | Move::Blocked(why) => (Phase::Running, why, None),
+        Move::Working(why) | Move::Settling(why) | Move::Blocked(why) => (Phase::Running, why, None),
         Move::Done(how) => (Phase::Succeeded, how, None),
         Move::Failed(why) => (Phase::Failed, why, None),
         Move::Unknown(why) => (Phase::Unknown, format!("{why}; say what happened with `varve op resolve`"), None),
@@ -221,7 +222,8 @@ impl<'a> Planner<'a> {
             Some(next) => next,
         };
         let is_under_way = run.state == Phase::Running || run.object.is_some();
-        if is_under_way && !matches!(next, Move::Start(_) | Move::Blocked(_)) {
+        let is_given_up = target.stopping && matches!(next, Move::Settling(_));
+        if is_under_way && !is_given_up && !matches!(next, Move::Start(_) | Move::Blocked(_)) {
             return (make(target, run, next, self.now), None);
         }
         // Nothing is at work, whatever an earlier pass set out to do.

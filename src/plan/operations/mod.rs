@@ -51,7 +51,8 @@ impl Ledgered {
             let targets = record.targets.iter().filter(|(_, target)| {
                 target.is_at_work() || (target.state == Phase::Running && target.begun && !record.is_upgrade())
             });
-            let targets = targets.filter(|_| worst_impact(&record.steps) > Impact::None);
+            let targets =
+                targets.filter(|(_, target)| !target.is_settling() && worst_impact(&record.steps) > Impact::None);
             self.at_work.extend(targets.map(|(name, _)| (name.clone(), id.clone())));
         }
     }

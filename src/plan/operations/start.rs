@@ -57,11 +57,13 @@ impl<'a> Planner<'a> {
         board: &mut Board<'a>,
         live: &Live,
     ) -> Vec<Timestamp> {
-        let mut open = HashMap::<String, Vec<(String, Phase)>>::new();
+        let mut open = HashMap::<String, Vec<(String, Phase, bool)>>::new();
         for (id, plan) in &out.plans {
             for (name, target) in plan.record.targets.iter().filter(|(_, target)| target.open) {
                 let is_idle = plan.record.is_upgrade() && target.state == Phase::Running && !target.is_at_work();
-                open.entry(name.clone()).or_default().extend((!is_idle).then(|| (id.clone(), target.state)));
+                open.entry(name.clone())
+                    .or_default()
+                    .extend((!is_idle).then(|| (id.clone(), target.state, target.is_settling())));
             }
         }
         wishes.sort_by_key(|wish| out.plans[&wish.id].record.accepted);
@@ -71,18 +73,19 @@ impl<'a> Planner<'a> {
             let Some(mut target) = plan.record.targets.remove(&cluster) else { continue };
             let record = &plan.record;
             let others = open.entry(cluster.clone()).or_default();
-            let in_the_way = others.iter().filter(|(other, _)| *other != id).find(|(_, state)| match state {
-                Phase::Running => true,
-                Phase::Failed | Phase::Pending => false,
-                _ => !record.has(Action::is_last_resort) && worst_impact(&record.steps) > Impact::None,
-            });
+            let in_the_way =
+                others.iter().filter(|(other, ..)| *other != id).find(|(_, state, is_settling)| match state {
+                    Phase::Running => !(*is_settling && record.has(Action::is_destructive)),
+                    Phase::Failed | Phase::Pending => false,
+                    _ => !record.has(Action::is_last_resort) && worst_impact(&record.steps) > Impact::None,
+                });
             let unready = match &next {
                 Move::Blocked(why) => Some(why),
                 Move::Failed(why) if !target.open => Some(why),
                 _ => None,
             };
             let stop = (self.cluster_forbids(&id, record, &target, it, live))
-                .or(in_the_way.map(|(other, _)| Stop::Gate(Wait::Operation(other.clone()))))
+                .or(in_the_way.map(|(other, ..)| Stop::Gate(Wait::Operation(other.clone()))))
                 .or(unready.cloned().map(Stop::Other));
             match self.gate(&id, record, &mut target, it, stop, board) {
                 Some(Stop::Other(why)) => target.message = why,
@@ -91,7 +94,7 @@ impl<'a> Planner<'a> {
                     target.message = wait.to_string();
                 }
                 None => {
-                    others.push((id.clone(), Phase::Running));
+                    others.push((id.clone(), Phase::Running, false));
                     plan.acts.extend(make(&mut target, run, next, self.now).map(|act| (cluster.clone(), act)));
                 }
             }
@@ -123,7 +126,7 @@ impl<'a> Planner<'a> {
                 Some(Stop::Other(if is_paused { "the cluster is paused".into() } else { hold?.to_string() }))
             }
             () if record.is_upgrade() => {
-                let is_superseded = it.change.is_some() && it.hold.is_none();
+                let is_superseded = (it.change.is_some() && it.hold.is_none()) || it.is_upgrade_withdrawn();
                 let is_unwritten = it.is_unfinished && step.action != Action::EtcdBackup;
                 (is_superseded || is_unwritten).then_some(Stop::Gate(Wait::Rollout))
             }

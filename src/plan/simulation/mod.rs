@@ -13,7 +13,7 @@ use crate::backend::Fleet;
 use crate::inventory::fixture::snapshot;
 use crate::model::Selector;
 use crate::model::record::State;
-use crate::model::rollout::Approval;
+use crate::model::rollout::{Approval, Signature};
 use crate::model::run::{Decision, Phase, Verdict};
 use world::World;
 
@@ -101,7 +101,8 @@ fn pass(fleet: &Fleet, world: &mut World) -> Option<bool> {
 
 /// People approve what they are shown, and deal with what has failed.
 fn attend(world: &mut World) {
-    let approval = |plan: &String| Approval { plan: plan.clone(), ..Approval::default() };
+    let signature = Signature { time: world.now, ..Signature::default() };
+    let approval = |plan: &String| Approval { plan: plan.clone(), signature: signature.clone(), ..Approval::default() };
     for (name, record) in world.stored.records.iter_mut() {
         let Ok(record) = record else { continue };
         if let Some(plan) = record.plan.clone() {

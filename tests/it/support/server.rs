@@ -43,6 +43,7 @@ fn api_version(kind: &str) -> &'static str {
         | "MachineConfig"
         | "EtcdMaintenance"
         | "NodeOperation"
+        | "NodeMaintenance"
         | "UpgradePolicy"
         | "ClusterMaintenance"
         | "TalosEtcdBackupSchedule" => "platform.ontai.dev/v1alpha1",
