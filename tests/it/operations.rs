@@ -325,7 +325,7 @@ fn seams_words_about_a_secret_patch_are_not_copied() {
     request(&site.repo, "x", "action: patch\nclusters: [quote-0]\nwith: {secret: p}");
     site.apply().ok();
     fail(&site, "quote-0", "NodeMaintenance", "cannot parse CANARY");
-    site.apply().says("PermanentFailure").omits("CANARY");
+    site.varve(&["apply"]).says("PermanentFailure").omits("CANARY");
     assert!(!json!([site.operation("x"), site.server.list("Event", &site.system)]).to_string().contains("CANARY"));
 }
 
