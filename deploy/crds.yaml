@@ -4,6 +4,168 @@ kind: CustomResourceDefinition
 metadata:
   annotations:
     varve.dev/revision: "1"
+  name: metalclusters.talos.varve.dev
+spec:
+  group: talos.varve.dev
+  names:
+    categories:
+      - varve
+    kind: MetalCluster
+    plural: metalclusters
+    shortNames:
+      - vmetal
+  scope: Namespaced
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: ".status.ready"
+          name: Ready
+          priority: 0
+          type: boolean
+        - jsonPath: ".status.kubernetesVersion"
+          name: Kubernetes
+          priority: 0
+          type: string
+        - jsonPath: ".status.certificatesExpire"
+          name: "CAs expire"
+          priority: 0
+          type: string
+        - jsonPath: ".status.message"
+          name: Message
+          priority: 0
+          type: string
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: "A bare-metal Talos cluster. Deleting this touches no node."
+          properties:
+            spec:
+              description: "Written through varve's commands, or from the inventory."
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+            status:
+              description: "Written by varve alone."
+              type: object
+              x-kubernetes-map-type: atomic
+              x-kubernetes-preserve-unknown-fields: true
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    varve.dev/revision: "1"
+  name: metalmachines.talos.varve.dev
+spec:
+  group: talos.varve.dev
+  names:
+    categories:
+      - varve
+    kind: MetalMachine
+    plural: metalmachines
+    shortNames:
+      - vnode
+  scope: Namespaced
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: ".spec.address"
+          name: Address
+          priority: 0
+          type: string
+        - jsonPath: ".spec.role"
+          name: Role
+          priority: 0
+          type: string
+        - jsonPath: ".status.version"
+          name: Talos
+          priority: 0
+          type: string
+        - jsonPath: ".status.ready"
+          name: Ready
+          priority: 0
+          type: boolean
+        - jsonPath: ".status.message"
+          name: Message
+          priority: 0
+          type: string
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: "A Talos node and its config. Deleting this does not touch the node."
+          properties:
+            spec:
+              description: "Written through varve's commands, or from the inventory."
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+            status:
+              description: "Written by varve alone."
+              type: object
+              x-kubernetes-map-type: atomic
+              x-kubernetes-preserve-unknown-fields: true
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    varve.dev/revision: "1"
+  name: talosjobs.talos.varve.dev
+spec:
+  group: talos.varve.dev
+  names:
+    categories:
+      - varve
+    kind: TalosJob
+    plural: talosjobs
+    shortNames:
+      - vjob
+  scope: Namespaced
+  versions:
+    - additionalPrinterColumns:
+        - jsonPath: ".spec.action"
+          name: Action
+          priority: 0
+          type: string
+        - jsonPath: ".status.state"
+          name: State
+          priority: 0
+          type: string
+        - jsonPath: ".status.message"
+          name: Message
+          priority: 0
+          type: string
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: "One action for varve's Talos executor."
+          properties:
+            spec:
+              description: "Written through varve's commands, or from the inventory."
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+            status:
+              description: "Written by varve alone."
+              type: object
+              x-kubernetes-map-type: atomic
+              x-kubernetes-preserve-unknown-fields: true
+          type: object
+      served: true
+      storage: true
+      subresources:
+        status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    varve.dev/revision: "1"
   name: operations.varve.dev
 spec:
   group: varve.dev
@@ -43,7 +205,7 @@ spec:
           description: "A day-2 operation as it was accepted, and how far it got."
           properties:
             spec:
-              description: "Written by people, through varve's commands."
+              description: "Written through varve's commands, or from the inventory."
               type: object
               x-kubernetes-preserve-unknown-fields: true
             status:
@@ -113,7 +275,7 @@ spec:
           description: "How far the inventory in git has been applied."
           properties:
             spec:
-              description: "Written by people, through varve's commands."
+              description: "Written through varve's commands, or from the inventory."
               type: object
               x-kubernetes-preserve-unknown-fields: true
             status:
@@ -191,7 +353,7 @@ spec:
           description: "What varve last released for one cluster. Deleting this deletes nothing else."
           properties:
             spec:
-              description: "Written by people, through varve's commands."
+              description: "Written through varve's commands, or from the inventory."
               type: object
               x-kubernetes-preserve-unknown-fields: true
             status:

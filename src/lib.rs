@@ -28,7 +28,11 @@ mod kube;
 
 mod secret;
 
+mod talos;
+
 mod forge;
+
+mod executor;
 
 mod reconcile;
 

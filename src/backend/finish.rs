@@ -74,7 +74,10 @@ fn add_extras(job: &mut Job<'_>) {
     for entry in job.cluster.tree.get("objects").into_iter().flat_map(Node::children) {
         for written in entry.as_list().unwrap_or(std::slice::from_ref(entry)) {
             let tidied = manifest::tidy(with_text_fields(written).to_json(), &job.spec().namespace, written.at());
-            if let Some(manifest) = job.keep(tidied) {
+            if tidied.as_ref().is_ok_and(|manifest| ObjectId::of(manifest).keeps_placeholders()) {
+                job.diagnostics
+                    .push(Diagnostic::error(written.at(), "only varve's back ends and operations write this kind"));
+            } else if let Some(manifest) = job.keep(tidied) {
                 job.drafts.push(Draft { manifest, at: written.at().clone(), scope: None });
             }
         }

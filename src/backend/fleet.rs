@@ -42,6 +42,8 @@ pub struct Rendered {
     /// Where each object was written.
     pub places: Vec<Span>,
     pub secrets: BTreeMap<String, Secret>,
+    /// Where `talos.secretsBundle` is: by its keys, or for an age file, as a whole under the empty key.
+    pub bundle: BTreeMap<String, Secret>,
     /// A digest of the inventory's own templates that it uses.
     pub templates: String,
     patches: Vec<(Span, bool)>,
@@ -155,6 +157,7 @@ impl Member {
         };
         let secrets =
             context.secrets(finished.as_ref().map_or(&[], |finished| &finished.objects), &mut job.diagnostics);
+        let bundle = context.bundle().map_err(|error| job.diagnostics.push(error)).unwrap_or_default();
         let Job { diagnostics, reads, typed, template_digests: templates, .. } = job;
         entry.reads.extend(reads);
         entry.diagnostics.extend(diagnostics);
@@ -170,6 +173,7 @@ impl Member {
             cluster,
             release,
             secrets,
+            bundle,
             templates,
             places: finished.places,
             patches: finished.patches,
@@ -190,13 +194,13 @@ impl Member {
 }
 
 fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>) -> Facts {
-    let mut fixed = vec![
+    let fixed = [
         ("backend", spec.backend.to_string()),
         ("namespace", spec.namespace.clone()),
         ("network.podSubnets", spec.network.pod_subnets().join(", ")),
         ("network.serviceSubnets", spec.network.service_subnets().join(", ")),
     ];
-    fixed.extend(super::of(spec.backend).fixed_settings(spec));
+
     let group = |scope: Scope| {
         let size = match &scope {
             Scope::ControlPlane => {
@@ -213,7 +217,11 @@ fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>) -> Facts {
     Facts {
         backend: spec.backend,
         namespace: spec.namespace.clone(),
-        fixed: fixed.into_iter().map(|(path, value)| (path.to_owned(), value)).collect(),
+        fixed: fixed
+            .into_iter()
+            .map(|(path, value)| (path.to_owned(), value))
+            .chain(super::of(spec.backend).fixed_settings(spec))
+            .collect(),
         endpoint: spec.network.endpoint.clone(),
         kubernetes: spec.kubernetes.version.clone(),
         secrets: secrets

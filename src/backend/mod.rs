@@ -6,12 +6,15 @@ mod fleet;
 mod job;
 mod manifest;
 mod naming;
+pub mod native;
+mod oneshot;
 mod origin;
 mod reading;
 mod reuse;
 mod schemas;
 mod seam;
 mod secrets;
+mod talos;
 mod task;
 
 #[cfg(test)]
@@ -20,12 +23,14 @@ mod tests;
 pub use fleet::{Fleet, Member, Rendered};
 pub use manifest::drop_nulls;
 pub use naming::{adoption_key, inputs_hash};
-pub use reading::{Counterpart, Reading};
+pub use reading::{Counterpart, Reading, secret_in};
 pub use schemas::{Schemas, find_definitions, trimmed_definition};
 pub use secrets::{AGE_ARMOR, SOPS_MARK, Secret};
 pub use task::{Act, Move, Objection, Route, Task};
 
+use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
+use crate::model::metal::Host;
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
 use crate::model::spec::{BackendKind, Spec};
@@ -37,7 +42,7 @@ pub trait Backend: Sync {
     fn render(&self, job: &mut Job<'_>) -> Option<()>;
 
     /// Its own settings that cannot change once released, by path.
-    fn fixed_settings(&self, spec: &Spec) -> Vec<(&'static str, String)>;
+    fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)>;
 
     /// Why it cannot apply the setting at `keys` in `scope`, if it cannot.
     fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str>;
@@ -72,6 +77,24 @@ pub trait Backend: Sync {
 
     /// How to upgrade. `running` is what some machines may still run, and `released` what they were last asked to.
     fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route;
+
+    /// What applying the spec would take from running machines. A person must accept it.
+    fn losses(&self, _rendered: &Rendered, _live: &Live) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    /// Why part of the cluster cannot be compared, though its objects can.
+    fn unseen(&self, _release: &Release, _live: &Live) -> Option<String> {
+        None
+    }
+
+    /// The cluster's machines, if varve's own Talos executor serves it.
+    fn hosts(&self, spec: &Spec, release: &Release, live: &Live) -> Option<Vec<Host>>;
+
+    /// The Secret with the talosconfig by which that executor reaches them, unless varve has the cluster's secrets.
+    fn talosconfig_secret(&self, _cluster: &str) -> Option<String> {
+        None
+    }
 
     /// The nodes that a step means on this cluster, if the back end can honour it.
     fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection>;
@@ -112,6 +135,7 @@ pub fn of(kind: BackendKind) -> &'static dyn Backend {
     match kind {
         BackendKind::Capi => &capi::Capi,
         BackendKind::Seam => &seam::Seam,
+        BackendKind::Talos => &talos::Talos,
     }
 }
 

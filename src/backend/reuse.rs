@@ -20,7 +20,9 @@ pub fn unchanged<'a>(fleet: &'a Fleet, was: &Snapshot, is: &Snapshot) -> HashMap
     let inputs = |member: &'a Member| {
         let secrets = member.rendered.iter().flat_map(|rendered| rendered.cluster.spec.secrets.values());
         let secret_files = secrets.filter_map(|secret| secret.sops.as_deref().or(secret.age.as_deref()));
-        member.entry.reads.iter().map(|file| &**file).chain(secret_files)
+        let bundle = member.rendered.iter().filter_map(|rendered| rendered.cluster.spec.talos.secrets_bundle.as_ref());
+        let bundle_file = bundle.filter_map(|bundle| bundle.sops.as_deref().or(bundle.age.as_deref()));
+        member.entry.reads.iter().map(|file| &**file).chain(secret_files).chain(bundle_file)
     };
     let valid = || fleet.members.iter().filter(|member| member.rendered.is_some());
     let mut edited: BTreeSet<&str> = valid().flat_map(inputs).collect();

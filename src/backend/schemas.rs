@@ -59,7 +59,11 @@ pub struct Schemas(BTreeMap<Kind, Result<jsonschema::Validator, Diagnostic>>);
 impl Schemas {
     pub fn load(snapshot: &Snapshot, folder: &str, mut kinds: BTreeSet<Kind>) -> Result<Self, Diagnostic> {
         // Kubernetes's own kinds have no CRD.
-        kinds.retain(|kind| kind.group().contains('.') && !kind.group().ends_with(".k8s.io"));
+        kinds.retain(|kind| {
+            kind.group().contains('.')
+                && !kind.group().ends_with(".k8s.io")
+                && kind.group() != crate::model::metal::GROUP
+        });
         let definitions = find_definitions(snapshot, folder, &kinds)?;
         let compile = |kind: Kind| {
             let validator = match definitions.get(&kind) {

@@ -7,6 +7,7 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::inventory::{Cluster, Entry, Files};
 use crate::model::format::{is_dns_label, is_dns_name};
 use crate::model::secret::{Declaration, Grant, Locator, Policy};
+use crate::model::spec::BackendKind;
 use crate::model::{Object, digest, placeholder};
 use crate::yaml::{Node, Path, Value};
 
@@ -67,8 +68,8 @@ impl Context<'_> {
                 secret.is_used = true;
                 secret.reaches_machines |= object.id().configures_machines();
                 // Even a Secret's metadata shows in listings that hide its data.
-                let is_hidden =
-                    object.id().is_secret() && !placeholder::in_json(&object.manifest()["metadata"]).contains(&found);
+                let is_hidden = (object.id().is_secret() || object.id().keeps_placeholders())
+                    && !placeholder::in_json(&object.manifest()["metadata"]).contains(&found);
                 if !is_hidden && !self.cluster.spec.secrets[name].allow_in_objects {
                     let message = format!("secret `{name}` would stand in plain text in a {}", object.id().kind);
                     let help = format!(
@@ -80,6 +81,30 @@ impl Context<'_> {
             }
         }
         secrets
+    }
+
+    pub fn bundle(&self) -> Result<BTreeMap<String, Secret>, Diagnostic> {
+        let spec = &self.cluster.spec;
+        let Some(file) = spec.talos.secrets_bundle.as_ref().filter(|_| spec.backend == BackendKind::Talos) else {
+            return Ok(BTreeMap::new());
+        };
+        let tree = self.cluster.tree.nearest(&["talos", "secretsBundle"]);
+        let keys = if file.sops.is_some() { &crate::machineconfig::bundle::KEYS[..] } else { &[""] };
+        let locate = |key: &&str| {
+            let declared = Declaration {
+                sops: file.sops.clone(),
+                age: file.age.clone(),
+                key: Some(key.to_string()),
+                ..Declaration::default()
+            };
+            let (locator, fingerprint) = self.locate(&declared, tree)?;
+            let (placeholder, at) = (key.to_string(), tree.at().clone());
+            Ok((
+                key.to_string(),
+                Secret { placeholder, locator, fingerprint, at, is_used: true, reaches_machines: true },
+            ))
+        };
+        keys.iter().map(locate).collect()
     }
 
     /// The first setting that has this text in it, preferring a patch to anything else.

@@ -82,6 +82,25 @@ pub enum Command {
     /// Write, follow and steer day-2 operations
     #[command(subcommand)]
     Op(super::op::OpCommand),
+    /// Print a bare-metal node's machine config, with placeholders for its secrets
+    Machineconfig {
+        cluster: String,
+        node: String,
+        /// Fill in the secrets
+        #[arg(long)]
+        reveal: bool,
+    },
+    /// Print a short-lived talosconfig for a bare-metal cluster
+    Talosconfig(super::access::CredentialArgs),
+    /// Print a short-lived kubeconfig for a bare-metal cluster
+    Kubeconfig(super::access::CredentialArgs),
+    /// Bring up the management cluster itself, and move its records into it
+    Bootstrap {
+        cluster: String,
+        /// Where to keep them meanwhile [default: ~/.local/state/varve]
+        #[arg(long, value_name = "DIR")]
+        dir: Option<PathBuf>,
+    },
     /// Write inventory files for clusters that already exist
     Import(ImportArgs),
     /// Take on clusters that varve did not create, if that disrupts no machine
@@ -138,6 +157,8 @@ pub enum SecretCommand {
     },
     /// Encrypt every age file and inline value anew, to the recipients in varve.yaml
     Rekey,
+    /// Print a bare-metal cluster's Talos secrets, encrypted to the recipients in varve.yaml
+    Export { cluster: String },
     /// Read every declared secret, and show none
     Check,
 }
@@ -208,6 +229,18 @@ pub struct ImportArgs {
     /// Read manifests from this folder or file instead of the management cluster
     #[arg(long, value_name = "PATH")]
     pub from: Option<PathBuf>,
+    /// Read a bare-metal cluster from this talconfig.yaml, and the files beside it
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["from", "talosconfig"])]
+    pub talhelper: Option<PathBuf>,
+    /// Read a bare-metal cluster from its running nodes
+    #[arg(long, value_name = "FILE", conflicts_with = "from")]
+    pub talosconfig: Option<PathBuf>,
+    /// Each node's address [default: the talosconfig's `nodes`]
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',', requires = "talosconfig")]
+    pub node: Vec<String>,
+    /// An age public key to encrypt its secrets to, beside those in varve.yaml
+    #[arg(long, value_name = "KEY", requires = "talosconfig")]
+    pub recipient: Vec<String>,
     /// The label that names a layer [default: a label called like the layer]
     #[arg(long, value_name = "LAYER=LABEL")]
     pub layer: Vec<String>,

@@ -16,6 +16,7 @@ use crate::sandbox::{Options, Process, Sandbox};
 
 static EXAMPLE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/inventory-example");
 
+const METAL: &str = include_str!("demo-metal.yaml");
 const EDITED_FILE: &str = "sites/fra1.yaml";
 const EDIT: (&str, &str) = ("version: v1.11.6", "version: v1.12.6");
 const OPERATION: &str = "demo-backup";
@@ -109,6 +110,15 @@ async fn perform(folder: &Path, options: &Options, once: bool) -> Result<()> {
     })
     .await?;
     run(&["op", "show", OPERATION])?;
+
+    step("Adding a bare-metal cluster, whose simulated nodes wait in maintenance mode")?;
+    std::fs::write(clone.join("clusters/acme/acme-metal.yaml"), METAL)?;
+    let third = push(&clone, "Add a bare-metal cluster")?;
+    until(&store, &mut daemon, |fleet, stored| {
+        stored.records.contains_key("acme-metal") && has_arrived(fleet, stored, &third)
+    })
+    .await?;
+    run(&["status", "acme-metal"])?;
     if once {
         return Ok(());
     }

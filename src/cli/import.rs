@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use super::args::ImportArgs;
 use super::inspect::tell_errors;
 use super::shared::{Format, Shared};
-use super::{Answer, files, print, show, tell};
+use super::{Answer, files, import_metal, print, show, tell};
 use crate::backend;
 use crate::diagnostic::{Diagnostic, Problems};
 use crate::import::Options;
@@ -38,7 +38,24 @@ pub async fn import(shared: &Shared, args: &ImportArgs) -> Result<Answer> {
         allow_secrets: args.allow_plaintext_secrets,
     };
     let mut left_out = Vec::new();
+    let metal = match (&args.talhelper, &args.talosconfig) {
+        (Some(path), _) => match import_metal::from_talhelper(path)? {
+            None => return Ok(Answer::No),
+            cluster => cluster,
+        },
+        (_, Some(path)) => {
+            let inventory = shared.source().and_then(|source| source.snapshot(None)).ok();
+            Some(import_metal::from_nodes(path, args, inventory.as_ref()).await?)
+        }
+        _ => None,
+    };
+    let next = if metal.is_some() {
+        "`varve machineconfig` to read each node's config, and commit"
+    } else {
+        "`varve drift` until it shows no findings, commit, and `varve adopt`"
+    };
     let objects = match &args.from {
+        _ if metal.is_some() => Vec::new(),
         Some(path) => match manifests(path, &mut left_out)? {
             Some(objects) => objects,
             None => return Ok(Answer::No),
@@ -50,7 +67,11 @@ pub async fn import(shared: &Shared, args: &ImportArgs) -> Result<Answer> {
     }
     let source = shared.source()?;
     let (folder, snapshot) = (source.folder()?, source.snapshot(None)?);
-    let import = match crate::import::import(&objects, &snapshot, &options) {
+    let import = match metal {
+        Some(cluster) => crate::import::metal::import(cluster, &snapshot, &options),
+        None => crate::import::import(&objects, &snapshot, &options),
+    };
+    let import = match import {
         Ok(import) => import,
         Err(problems) => return Ok(Answer::no_if(tell_errors(&problems, &snapshot))),
     };
@@ -70,7 +91,7 @@ pub async fn import(shared: &Shared, args: &ImportArgs) -> Result<Answer> {
         _ => show(&report::adopt::import_text(&import, &left_out, args.dry_run))?,
     }
     if !args.dry_run && !import.files.is_empty() {
-        tell("next: `varve drift` until it shows no findings, commit, and `varve adopt`\n");
+        tell(&format!("next: {next}\n"));
     }
     Ok(Answer::no_if(import.clusters.iter().any(|cluster| cluster.error.is_some())))
 }

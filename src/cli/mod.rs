@@ -1,14 +1,17 @@
 //! Arguments, output streams and exit codes.
 
+mod access;
 mod adopt;
 mod approve;
 mod args;
+mod bootstrap;
 mod crds;
 mod demo;
 mod drift;
 mod explain;
 mod files;
 mod import;
+mod import_metal;
 mod inspect;
 mod live;
 mod op;
@@ -28,6 +31,7 @@ use clap::{CommandFactory, Parser};
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
+use access::Wanted;
 use args::{Cli, Command, CrdsCommand, SecretCommand};
 
 /// A command that could not do its job returns an error instead, and exits with 2.
@@ -77,6 +81,13 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
         Command::Secret(SecretCommand::Encrypt { out }) => secret::encrypt(&shared, out.as_deref()),
         Command::Secret(SecretCommand::Rekey) => secret::rekey(&shared),
         Command::Secret(SecretCommand::Check) => block_on(secret::check(&shared)),
+        Command::Secret(SecretCommand::Export { cluster }) => block_on(access::show(&shared, &cluster, Wanted::Bundle)),
+        Command::Machineconfig { cluster, node, reveal } => {
+            block_on(access::show(&shared, &cluster, Wanted::MachineConfig { node: &node, reveal }))
+        }
+        Command::Talosconfig(args) => block_on(access::show(&shared, args.cluster(), Wanted::Talosconfig(&args))),
+        Command::Kubeconfig(args) => block_on(access::show(&shared, args.cluster(), Wanted::Kubeconfig(&args))),
+        Command::Bootstrap { cluster, dir } => block_on(bootstrap::bootstrap(&shared, &cluster, dir.as_deref())),
         Command::Schemas { out } => scaffold::schemas(&out),
         Command::Drift => block_on(drift::drift(&shared)),
         Command::Import(args) => block_on(import::import(&shared, &args)),

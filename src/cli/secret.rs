@@ -58,7 +58,11 @@ fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
 }
 
 fn declared(fleet: &Fleet) -> impl Iterator<Item = &Secret> {
-    fleet.members.iter().filter_map(|member| member.rendered.as_deref()).flat_map(|rendered| rendered.secrets.values())
+    fleet
+        .members
+        .iter()
+        .filter_map(|member| member.rendered.as_deref())
+        .flat_map(|rendered| rendered.secrets.values().chain(rendered.bundle.values()))
 }
 
 pub fn rekey(shared: &Shared) -> Result<Answer> {
@@ -160,8 +164,10 @@ pub async fn check(shared: &Shared) -> Result<Answer> {
     let members = selected(&fleet, &selector)?;
     let mut answer = Answer::no_if(tell_errors(&fleet.problems(members.iter().copied()), &snapshot));
     let mut distinct = BTreeMap::new();
-    for (name, secret) in
-        members.iter().filter_map(|member| member.rendered.as_deref()).flat_map(|rendered| &rendered.secrets)
+    for (name, secret) in members
+        .iter()
+        .filter_map(|member| member.rendered.as_deref())
+        .flat_map(|rendered| rendered.secrets.iter().chain(&rendered.bundle))
     {
         distinct.insert((&secret.at, name, &secret.fingerprint), secret);
     }

@@ -101,6 +101,9 @@ struct SecretArgs {
     /// age keys, besides those that sops would find
     #[arg(long, global = true, hide_short_help = true, env = "VARVE_AGE_KEY_FILE", value_name = "FILE")]
     age_key_file: Option<PathBuf>,
+    /// The folder that each `backups.folder` is in
+    #[arg(long, global = true, hide_short_help = true, env = "VARVE_BACKUP_DIR", value_name = "DIR")]
+    backup_dir: Option<PathBuf>,
     /// Vault's address
     #[arg(long, global = true, hide_short_help = true, env = "VAULT_ADDR", value_name = "URL")]
     vault_addr: Option<String>,
@@ -187,7 +190,12 @@ impl Shared {
             auth_mount: given.vault_auth_mount.clone(),
         };
         // Longer than any one command takes.
-        secret::Options { age_key_file: given.age_key_file.clone(), vault, max_age: Duration::from_secs(3600) }
+        secret::Options {
+            age_key_file: given.age_key_file.clone(),
+            vault,
+            backup_folder: given.backup_dir.clone(),
+            max_age: Duration::from_secs(3600),
+        }
     }
 
     pub fn selector(&self) -> Result<Selector> {

@@ -65,7 +65,7 @@ impl Daemon {
         let origin = source.describe();
         tracing::info!(source = origin, read_only, "started");
         let mut passes = Passes {
-            reconciler,
+            reconciler: &reconciler,
             origin,
             latest: inventory::follow(source, trust, rev, interval),
             changed,
@@ -86,7 +86,13 @@ impl Daemon {
                 Ok(lease) => {
                     has_led = true;
                     // A pass may be dropped at any point: its intent is on record before it acts.
-                    let stopped = tokio::select! { () = passes.run(Some(&lease)) => false, () = &mut stop => true };
+                    let tenure = lease.tenure();
+                    let stopped = tokio::select! {
+                        () = passes.run(Some(&lease)) => false,
+                        () = reconciler.executor.serve(&tenure, interval) => false,
+                        () = &mut stop => true,
+                    };
+                    reconciler.executor.assign([]);
                     lease.release().await;
                     if stopped {
                         return Ok(());
@@ -103,8 +109,8 @@ impl Daemon {
     }
 }
 
-struct Passes {
-    reconciler: Reconciler,
+struct Passes<'a> {
+    reconciler: &'a Reconciler,
     origin: String,
     latest: watch::Receiver<Latest>,
     changed: Arc<Notify>,
@@ -112,7 +118,7 @@ struct Passes {
     log: log::Log,
 }
 
-impl Passes {
+impl Passes<'_> {
     /// Returns when the Lease is lost.
     async fn run(&mut self, lease: Option<&Lease>) {
         let mut failures: u32 = 0;

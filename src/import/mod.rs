@@ -1,7 +1,9 @@
 //! Existing clusters to inventory files that render them as they are.
 
 mod layers;
+pub mod metal;
 mod residue;
+pub mod talhelper;
 mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -93,6 +93,12 @@ fn times(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
         let at = cluster.tree.nearest(&["maintenance", "freezes", name, "until"]).at();
         found.push(Diagnostic::error(at, "a freeze must end after it begins"));
     }
+    if cluster.spec.backups.as_ref().is_some_and(|backups| backups.s3.is_some() == backups.folder.is_some()) {
+        found.push(Diagnostic::error(
+            cluster.tree.nearest(&["backups"]).at(),
+            "`backups` needs either `s3` or `folder`",
+        ));
+    }
     let windows = maintenance.windows.keys().map(|name| vec!["maintenance", "windows", name, "duration"]);
     let intervals = ["etcd", "machineConfigs"].map(|kind| vec!["backups", kind, "every"]);
     for length in windows.chain(intervals).filter_map(|keys| cluster.tree.dig(&keys)) {

@@ -81,7 +81,7 @@ impl Api {
     /// Without a file: `$KUBECONFIG` or `~/.kube/config`, and failing those the pod's service account.
     pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
         let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
-        let mut config = match kubeconfig {
+        let config = match kubeconfig {
             Some(path) => {
                 let file = Kubeconfig::read_from(path).map_err(|error| {
                     anyhow::anyhow!("cannot read the kubeconfig {}: {}", path.display(), first_line(&error))
@@ -98,6 +98,31 @@ impl Api {
                 anyhow::anyhow!("found no usable kubeconfig; pass --kubeconfig ({})", first_line(&error))
             })?,
         };
+        Self::open(config).await
+    }
+
+    /// A workload cluster. Its node wrote the kubeconfig, so only an address and credentials are taken from it.
+    pub async fn of_workload(kubeconfig: &[u8]) -> anyhow::Result<Self> {
+        let given: Json = serde_yaml::from_slice(kubeconfig).ok().context("the node's kubeconfig is not YAML")?;
+        let only = |from: &Json, keys: &[&str]| {
+            keys.iter().filter_map(|key| Some((*key, from.get(key)?.clone()))).collect::<Json>()
+        };
+        let cluster = only(&given["clusters"][0]["cluster"], &["server", "certificate-authority-data"]);
+        let user = only(&given["users"][0]["user"], &["client-certificate-data", "client-key-data", "token"]);
+        let file = json!({
+            "clusters": [{"name": "a", "cluster": cluster}],
+            "users": [{"name": "a", "user": user}],
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "current-context": "a",
+        });
+        let file = serde_json::from_value(file).ok().context("the node's kubeconfig is incomplete")?;
+        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        // Otherwise an eviction that a budget refuses would be retried until it timed out.
+        config.default_retry = false;
+        Self::open(config).await
+    }
+
+    async fn open(mut config: kube::Config) -> anyhow::Result<Self> {
         config.connect_timeout = Some(Duration::from_secs(10));
         let server = config.cluster_url.to_string();
         let api = Self { client: config.try_into()?, resources: Arc::default(), dry_run: false };
@@ -189,10 +214,22 @@ impl Api {
 
     /// Every object of a kind, in pages, and the version to watch from. An empty namespace means all.
     pub async fn list(&self, kind: &Kind, namespace: &str) -> Result<(Vec<LiveObject>, String), ApiError> {
+        self.list_where(kind, namespace, "").await
+    }
+
+    /// `fields` is a field selector, such as `spec.nodeName=a`.
+    pub async fn list_where(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        fields: &str,
+    ) -> Result<(Vec<LiveObject>, String), ApiError> {
         let collection = self.collection(kind, namespace).await?;
+        let fields = if fields.is_empty() { String::new() } else { format!("&fieldSelector={fields}") };
         let (mut objects, mut next) = (Vec::new(), String::new());
         loop {
-            let mut page = self.send(Method::GET, &format!("{collection}?limit={PAGE_SIZE}{next}"), None).await?;
+            let mut page =
+                self.send(Method::GET, &format!("{collection}?limit={PAGE_SIZE}{fields}{next}"), None).await?;
             if let Json::Array(items) = page["items"].take() {
                 objects.extend(items.into_iter().map(|mut item| {
                     // Lists of built-in kinds leave these out of their items.
@@ -265,6 +302,13 @@ impl Api {
             Patch::Operations(manager, operations) => ("", manager.into(), ("application/json-patch+json", operations)),
         };
         self.write(Method::PATCH, suffix, &format!("fieldManager={manager}"), body, payload).await
+    }
+
+    /// Asks for a pod to go. A disruption budget refuses with status 429.
+    pub async fn evict(&self, pod: &ObjectId) -> Result<(), ApiError> {
+        let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", pod.namespace, pod.name);
+        let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name, "namespace": pod.namespace}});
+        absent_as_none(self.send(Method::POST, &path, Some(("application/json", &body))).await).map(drop)
     }
 
     /// Deletes the object only if it is still the one with this UID. One that is already gone is fine.

@@ -4,14 +4,19 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value as Json, json};
 
 use super::{Api, ApiError, Patch};
-use crate::model::record::API_VERSION;
-use crate::model::{Kind, MANAGER};
+use crate::model::{Kind, MANAGER, metal};
 
 /// Raised with every change to the definitions, so that an older varve never writes over newer ones.
 const REVISION: u32 = 1;
 const REVISION_KEY: &str = "varve.dev/revision";
 
-fn definition(kind: &str, short_name: &str, description: &str, columns: &[(&str, &str, &str, u8)]) -> Json {
+fn definition(
+    group: &str,
+    kind: &str,
+    short_name: &str,
+    description: &str,
+    columns: &[(&str, &str, &str, u8)],
+) -> Json {
     let plural = format!("{}s", kind.to_lowercase());
     let columns = columns.iter().map(
         |(name, kind, path, priority)| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority}),
@@ -23,9 +28,9 @@ fn definition(kind: &str, short_name: &str, description: &str, columns: &[(&str,
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.varve.dev"), "annotations": {REVISION_KEY: REVISION.to_string()}},
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": {REVISION_KEY: REVISION.to_string()}},
         "spec": {
-            "group": "varve.dev",
+            "group": group,
             "scope": "Namespaced",
             "names": {"kind": kind, "plural": plural, "shortNames": [short_name], "categories": ["varve"]},
             "versions": [{
@@ -37,7 +42,7 @@ fn definition(kind: &str, short_name: &str, description: &str, columns: &[(&str,
                 "schema": {"openAPIV3Schema": {
                     "type": "object",
                     "description": description,
-                    "properties": {"spec": open("Written by people, through varve's commands."), "status": status},
+                    "properties": {"spec": open("Written through varve's commands, or from the inventory."), "status": status},
                 }},
             }],
         },
@@ -74,10 +79,47 @@ pub fn definitions() -> Vec<Json> {
         ("Author", "string", ".status.author", 1),
         ("Commit", "string", ".status.commit", 1),
     ];
+    let message = ("Message", "string", ".status.message", 0);
+    let metal_cluster = [
+        ("Ready", "boolean", ".status.ready", 0),
+        ("Kubernetes", "string", ".status.kubernetesVersion", 0),
+        ("CAs expire", "string", ".status.certificatesExpire", 0),
+        message,
+    ];
+    let machine = [
+        ("Address", "string", ".spec.address", 0),
+        ("Role", "string", ".spec.role", 0),
+        ("Talos", "string", ".status.version", 0),
+        ("Ready", "boolean", ".status.ready", 0),
+        message,
+    ];
+    let job = [("Action", "string", ".spec.action", 0), ("State", "string", ".status.state", 0), message];
     vec![
-        definition("Operation", "vop", "A day-2 operation as it was accepted, and how far it got.", &operation),
-        definition("Fleet", "vfleet", "How far the inventory in git has been applied.", &fleet),
         definition(
+            metal::GROUP,
+            metal::CLUSTER,
+            "vmetal",
+            "A bare-metal Talos cluster. Deleting this touches no node.",
+            &metal_cluster,
+        ),
+        definition(
+            metal::GROUP,
+            metal::MACHINE,
+            "vnode",
+            "A Talos node and its config. Deleting this does not touch the node.",
+            &machine,
+        ),
+        definition(metal::GROUP, metal::JOB, "vjob", "One action for varve's Talos executor.", &job),
+        definition(
+            "varve.dev",
+            "Operation",
+            "vop",
+            "A day-2 operation as it was accepted, and how far it got.",
+            &operation,
+        ),
+        definition("varve.dev", "Fleet", "vfleet", "How far the inventory in git has been applied.", &fleet),
+        definition(
+            "varve.dev",
             "ManagedCluster",
             "vmc",
             "What varve last released for one cluster. Deleting this deletes nothing else.",
@@ -107,7 +149,8 @@ pub async fn install(api: &Api, namespace: &str) -> Result<()> {
         }
     }
     for definition in definitions() {
-        let kind = Kind::new(API_VERSION, definition["spec"]["names"]["kind"].as_str().unwrap_or_default());
+        let text = |pointer: &str| definition.pointer(pointer).and_then(Json::as_str).unwrap_or_default();
+        let kind = Kind::new(&format!("{}/v1alpha1", text("/spec/group")), text("/spec/names/kind"));
         if denied && matches!(api.resource(&kind).await, Err(ApiError::NotServed(_))) {
             bail!(
                 "varve's CRDs are not installed, and this identity may not install them; run `varve crds | kubectl apply -f -`"

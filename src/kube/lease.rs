@@ -34,6 +34,16 @@ pub struct Lease {
     renewal: tokio::task::JoinHandle<()>,
 }
 
+/// For work in the background, which must stop when the Lease is lost.
+#[derive(Clone)]
+pub struct Tenure(Arc<Mutex<Held>>);
+
+impl Tenure {
+    pub fn is_held(&self) -> bool {
+        Instant::now() < self.0.lock().expect("never held across a panic").until
+    }
+}
+
 struct Held {
     object: LiveObject,
     until: Instant,
@@ -116,13 +126,21 @@ impl Lease {
 
     /// Checked before every write.
     pub fn is_held(&self) -> bool {
-        Instant::now() < self.state.lock().expect("never held across a panic").until
+        self.tenure().is_held()
+    }
+
+    pub fn tenure(&self) -> Tenure {
+        Tenure(self.state.clone())
     }
 
     /// Lets the next writer start at once.
     pub async fn release(self) {
         self.renewal.abort();
-        let mine = self.state.lock().expect("never held across a panic").object.clone();
+        let mine = {
+            let mut held = self.state.lock().expect("never held across a panic");
+            held.until = Instant::now();
+            held.object.clone()
+        };
         let release = async {
             match current_if_held(&self.api, &mine).await? {
                 Some(current) => self.api.replace(&held_by(&current, ""), "").await.map(drop),

@@ -1,13 +1,15 @@
 //! Folding patches into the `machine` and `cluster` sections, by Talos's strategic-merge rules.
 
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
-use super::Patch;
+use super::{Config, Patch};
 use crate::diagnostic::Diagnostic;
+use crate::model::Minor;
 use crate::yaml::Node;
 
 /// For a back end that holds just those two sections, and has no base config to delete from.
-pub fn merge_sections(mut config: Json, patches: &[Patch<'_>]) -> Result<Json, Diagnostic> {
+pub fn merge_sections(base: Json, patches: &[Patch<'_>]) -> Result<Json, Diagnostic> {
+    let mut config = Config::of(&[base]);
     for patch in patches {
         for document in patch.parts {
             let foreign = document.entries().find(|(key, _)| !matches!(&***key, "machine" | "cluster" | "version"));
@@ -18,51 +20,14 @@ pub fn merge_sections(mut config: Json, patches: &[Patch<'_>]) -> Result<Json, D
                 );
                 return Err(error.help(format!("for its clusters, set the patch at {} to null", patch.node.key_span())));
             }
-            merge(&mut config, document.to_json(), "");
+            config.merge(document, Minor::v1(12))?;
         }
     }
-    Ok(config)
+    Ok(config.document(""))
 }
 
 fn deletion(node: &Node) -> Option<&Node> {
     node.get("$patch").or_else(|| node.children().find_map(deletion))
-}
-
-fn merge(base: &mut Json, patch: Json, path: &str) {
-    let replaces = matches!(
-        path,
-        ".cluster.network.podSubnets" | ".cluster.network.serviceSubnets" | ".cluster.apiServer.auditPolicy"
-    );
-    match (base, patch) {
-        (_, Json::Null) => {}
-        (base, patch) if replaces || base.is_null() => *base = patch,
-        (Json::Object(base), Json::Object(patch)) => {
-            for (key, value) in patch {
-                let path = format!("{path}.{key}");
-                merge(base.entry(key).or_insert(Json::Null), value, &path);
-            }
-        }
-        (Json::Array(base), Json::Array(patch)) => {
-            for item in patch {
-                let identity = identity_keys(path).iter().find(|key| !item[key].is_null());
-                match identity.and_then(|key| base.iter_mut().find(|old| old[key] == item[key])) {
-                    Some(old) => merge(old, item, path),
-                    None => base.push(item),
-                }
-            }
-        }
-        (_, patch) if patch == json!("") || patch == json!(0) => {}
-        (base, patch) => *base = patch,
-    }
-}
-
-fn identity_keys(path: &str) -> &'static [&'static str] {
-    match path {
-        ".machine.network.interfaces" => &["interface", "deviceSelector"],
-        ".machine.network.interfaces.vlans" => &["vlanId"],
-        ".cluster.apiServer.admissionControl" => &["name"],
-        _ => &[],
-    }
 }
 
 /// Whether Talos must reboot to go from one `machine` section to another.
@@ -81,6 +46,7 @@ pub fn needs_reboot(old: &Json, new: &Json) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use serde_json::json;
 
     #[test]
     fn lists_append_replace_or_merge_by_key() {

@@ -61,6 +61,12 @@ fn unwritable(tree: &Node, key: &str, item: &str) -> Diagnostic {
     )
 }
 
+/// A node that reports no schematic runs the stock image, which is the same as an empty one.
+pub fn is_same_schematic(running: Option<&str>, wanted: &str) -> bool {
+    running
+        .map_or_else(|| wanted == format!("{:x}", Sha256::digest("customization: {}\n")), |running| running == wanted)
+}
+
 pub fn installer_image(talos: &Talos, schematic: &str, platform: &str) -> String {
     let factory = talos.factory.as_deref().unwrap_or("factory.talos.dev");
     let variant = if talos.secure_boot { "-secureboot" } else { "" };

@@ -4,25 +4,34 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Where backups go, and how often. With this set, an etcd backup also comes before each upgrade.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Backups {
-    pub s3: Bucket,
+    pub s3: Option<Bucket>,
+    /// In place of `s3`: a folder within the daemon's --backup-dir.
+    #[schemars(extend("format" = "dns-label"))]
+    pub folder: Option<String>,
+    /// The age public keys to encrypt to. Machine configs are saved only encrypted.
+    #[serde(default)]
+    pub recipients: Vec<String>,
     pub etcd: Option<Recurring>,
     pub machine_configs: Option<Recurring>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Bucket {
     pub bucket: String,
-    /// A Secret in the cluster's namespace. On Seam it defaults to seam-system/seam-etcd-backup-config.
+    /// A Secret in the cluster's namespace, with accessKeyID, secretAccessKey, region and perhaps endpoint. On Seam it defaults to seam-system/seam-etcd-backup-config.
     #[schemars(extend("format" = "dns-name"))]
     pub credentials_secret: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Recurring {
-    pub every: super::time::Period,
+    pub every: Option<super::time::Period>,
+    /// How many to keep, whether scheduled or not. Left out, all.
+    #[schemars(range(min = 1))]
+    pub keep: Option<u32>,
 }

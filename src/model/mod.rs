@@ -3,6 +3,7 @@
 pub mod config;
 pub mod format;
 pub mod maintenance;
+pub mod metal;
 pub mod operation;
 pub mod placeholder;
 pub mod record;

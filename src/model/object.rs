@@ -72,6 +72,11 @@ impl ObjectId {
         self.is_template() || self.is_anchor() || self.holds_machines() || self.kind == "HardeningProfile"
     }
 
+    /// Its placeholders are filled in only on the way to a node.
+    pub fn keeps_placeholders(&self) -> bool {
+        self.group == super::metal::GROUP
+    }
+
     pub fn is_never_pruned(&self) -> bool {
         self.is_anchor() || self.is_namespace() || self.is_crd() || self.is_secret() || self.kind.ends_with("Identity")
     }

@@ -112,7 +112,7 @@ impl Action {
     /// The keys that its `with` must have, and the others that it may.
     pub fn parameters(self) -> (&'static [&'static str], &'static [&'static str]) {
         match self {
-            Self::EtcdRestore => (&["snapshot"], &[]),
+            Self::EtcdRestore => (&["snapshot"], &["node", "nodes"]),
             Self::ConfigRestore => (&["snapshot"], &["node", "nodes", "pool"]),
             Self::Reboot | Self::Rollback | Self::Drain | Self::Harden => (&[], &["node", "nodes", "pool"]),
             Self::Patch => (&["secret"], &["node", "nodes", "pool"]),

@@ -57,7 +57,7 @@ fn fill_text(text: &str, values: &Values) -> Result<String, String> {
         .map_err(|_| format!("{} is not text, so only a Secret can hold it", in_text(text).next().unwrap_or_default()))
 }
 
-fn fill_node(node: &Node, values: &Values) -> Result<Node, String> {
+pub fn fill_node(node: &Node, values: &Values) -> Result<Node, String> {
     Ok(match node.value() {
         Value::Scalar(scalar) if in_text(&scalar.text).next().is_some() => {
             node.with_text(&fill_text(&scalar.text, values)?, false)

@@ -80,7 +80,8 @@ impl Release {
 
     /// A controller's complaint about such an object can quote the secret.
     pub fn has_secrets_in_plain_objects(&self) -> bool {
-        let mut plain = self.objects.iter().filter(|object| !object.id().is_secret());
+        let mut plain =
+            self.objects.iter().filter(|object| !object.id().is_secret() && !object.id().keeps_placeholders());
         !self.facts.secrets.is_empty() && plain.any(|object| !super::placeholder::in_json(object.manifest()).is_empty())
     }
 

@@ -28,6 +28,9 @@ pub struct Seam {
 pub struct Executor {
     #[serde(default)]
     pub honours: Vec<Ability>,
+    /// varve itself runs the operations that it can, through the Talos API.
+    #[serde(default)]
+    pub native: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

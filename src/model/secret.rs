@@ -11,7 +11,7 @@ use super::Selector;
 use crate::yaml::{Node, Path};
 
 /// Where a secret's value is: exactly one of `sops`, `age`, `inline`, `vault` and `kubernetes`.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Declaration {
     /// A SOPS file with age recipients.

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-pub use super::backups::Backups;
+pub use super::backups::{Backups, Recurring};
 use super::format::Taint;
 pub use super::seam::{Ability, Seam, SeamMode};
 use super::{Endpoint, Minor, Quantity, Scope, Selector, Size, Version};
@@ -105,21 +105,23 @@ impl JsonSchema for Opaque {
 pub enum BackendKind {
     Capi,
     Seam,
+    Talos,
 }
 
 impl BackendKind {
-    pub const ALL: [Self; 2] = [Self::Capi, Self::Seam];
+    pub const ALL: [Self; 3] = [Self::Capi, Self::Seam, Self::Talos];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Capi => "capi",
             Self::Seam => "seam",
+            Self::Talos => "talos",
         }
     }
 
     /// Whether its machines are the `nodes`, rather than replicas of the control plane and pools.
     pub fn has_named_nodes(self) -> bool {
-        self == Self::Seam
+        self != Self::Capi
     }
 
     pub fn required_namespace(self, cluster: &str) -> Option<String> {
@@ -146,9 +148,19 @@ pub struct Talos {
     pub secure_boot: bool,
     /// The Image Factory that serves installers. Defaults to factory.talos.dev.
     pub factory: Option<String>,
+    /// For the `talos` back end: the cluster's existing secrets. Without it, varve generates them once.
+    pub secrets_bundle: Option<BundleFile>,
     /// Named machine-config patches: a document, a list of documents, or RFC 6902 operations.
     #[serde(default)]
     pub patches: BTreeMap<String, Opaque>,
+}
+
+/// A file in the format of `talosctl gen secrets`, encrypted with one of these.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BundleFile {
+    pub sops: Option<String>,
+    pub age: Option<String>,
 }
 
 /// An Image Factory schematic: its contents, or its `id`.

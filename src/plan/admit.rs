@@ -9,11 +9,12 @@ use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::operation::{Action, Step, worst_impact};
 use crate::model::rollout::{Approval, Plan, Rollout, Upgrade};
-use crate::model::{Effect, Facts, Impact, Live, ObjectId, Release, digest};
+use crate::model::spec::BackendKind;
+use crate::model::{Effect, Facts, Impact, Live, ObjectId, Release, Scope, digest};
 
 fn same_talos(old: &Facts, new: &Facts) -> bool {
     new.groups.iter().all(|(scope, group)| {
-        let unnamed = || old.groups.values().next().filter(|_| new.backend.has_named_nodes());
+        let unnamed = || old.groups.values().next().filter(|_| new.backend == BackendKind::Seam);
         old.groups.get(scope).or_else(unnamed).is_none_or(|old| old.talos == group.talos)
     })
 }
@@ -96,7 +97,8 @@ impl<'a> Planner<'a> {
         let has_new_slot =
             it.rollout.as_ref().map(|it| it.serial) != it.record.and_then(|it| Some(it.rollout.as_ref()?.serial));
         if !has_new_slot {
-            self.admit_due(it, rendered, board, busy, contested);
+            let losses = backend::of(rendered.release.facts.backend).losses(rendered, live);
+            self.admit_due(it, rendered, board, busy, contested, &losses);
         }
         if let Some(release) = it.releasing.as_ref().map(|change| &change.release).or(it.released.as_ref()) {
             let (held, wait) = self.staged(it, release, live);
@@ -126,8 +128,12 @@ impl<'a> Planner<'a> {
         };
         // A new pool's kubelets must not get ahead of the control plane either.
         if let Some(upgrade) = upgrade.as_mut().filter(|upgrade| !upgrade.stages.is_empty()) {
-            let moves = |scope: &&_| upgrade.stages.contains(scope) || !upgrade.from.groups.contains_key(scope);
-            upgrade.stages = new.groups.keys().filter(moves).cloned().collect();
+            let mut seen = BTreeSet::new();
+            upgrade.stages.extend(new.groups.keys().filter(|scope| !upgrade.from.groups.contains_key(scope)).cloned());
+            upgrade.stages.retain(|scope| {
+                (*scope == Scope::Cluster || new.groups.contains_key(scope)) && seen.insert(scope.clone())
+            });
+            upgrade.stages.sort_by_key(|scope| *scope != Scope::ControlPlane);
         }
         (upgrade.filter(|upgrade| !(upgrade.stages.is_empty() && upgrade.steps.is_empty())), doubts)
     }
@@ -153,14 +159,15 @@ impl<'a> Planner<'a> {
             it.rollout.iter_mut().filter(|it| it.finished.is_none()).for_each(|it| it.upgrade = upgrade.clone());
             return Ok(());
         }
+        let losses = backend::of(old.release.facts.backend).losses(rendered, live);
         let (before, after) = (old.release.digest(), change.release.digest());
         let plan = Plan {
             digest: digest(&(it.next_serial(), &before, &after, &change.effects, new_steps), 16),
             summary: format!("change {} objects", change.objects.len()),
-            needs_approval: it.wave.approval || !doubts.is_empty(),
+            needs_approval: it.wave.approval || !doubts.is_empty() || !losses.is_empty(),
             effects: change.effects.clone(),
             causes: it.causes.clone(),
-            warnings: doubts.iter().chain(&change.warnings).map(Diagnostic::to_string).collect(),
+            warnings: doubts.iter().chain(&losses).chain(&change.warnings).map(Diagnostic::to_string).collect(),
         };
         // Taking back a rollout that has not finished is a repair, and earlier waves have nothing to prove about it.
         let (is_revert, none) = (it.in_flight().is_some_and(|rollout| rollout.undo == after), BTreeSet::new());
@@ -206,6 +213,7 @@ impl<'a> Planner<'a> {
         board: &mut Board<'a>,
         busy: Option<&str>,
         contested: &BTreeSet<ObjectId>,
+        losses: &[Diagnostic],
     ) {
         let due = it.due.iter().filter(|(id, _)| !contested.contains(id));
         let effects: Vec<Effect> = due.flat_map(|(_, effects)| effects.clone()).collect();
@@ -216,7 +224,8 @@ impl<'a> Planner<'a> {
         let plan = Plan {
             digest: digest(&(it.next_serial(), it.released.as_ref().map(Release::digest), &it.due), 16),
             summary: format!("bring {} back to what was released", it.due[0].0),
-            needs_approval: it.wave.approval && it.in_flight().is_none(),
+            needs_approval: (it.wave.approval || !losses.is_empty()) && it.in_flight().is_none(),
+            warnings: losses.iter().map(Diagnostic::to_string).collect(),
             effects,
             ..Plan::default()
         };

@@ -34,6 +34,8 @@ pub struct Assessment<'a> {
     pub is_selected: bool,
     pub(super) attributes: &'a Attributes,
     pub wave: &'a Wave,
+    /// Why part of it cannot be compared.
+    pub(super) unseen: Option<String>,
     pub(super) causes: Vec<Cause>,
     /// The keys of the edits behind `change`.
     pub(super) edits: BTreeSet<String>,
@@ -64,6 +66,7 @@ impl<'a> Planner<'a> {
             is_selected: true,
             attributes,
             wave: self.fleet.settings.config.rollout.wave_of(attributes).1,
+            unseen: None,
             causes: Vec::new(),
             edits: BTreeSet::new(),
             due: Vec::new(),
@@ -93,6 +96,8 @@ impl<'a> Planner<'a> {
         if !matches!(it.hold, Some(Hold::Unobservable(_) | Hold::Orphaned | Hold::Destroying(_) | Hold::Destroyed(_))) {
             it.compare(live);
             it.due = it.find_due(live);
+            it.unseen =
+                it.released.as_ref().and_then(|release| backend::of(release.facts.backend).unseen(release, live));
         }
         let was_upgrading = it.upgrade().is_some();
         self.observe_rollout(&mut it, live);
@@ -126,7 +131,7 @@ impl<'a> Assessment<'a> {
     }
 
     /// From git, or else as it was last released.
-    pub(super) fn spec(&self) -> Option<Cow<'a, Spec>> {
+    pub fn spec(&self) -> Option<Cow<'a, Spec>> {
         let recorded = || Spec::deserialize(&*self.record?.released.as_ref()?.spec).ok().map(Cow::Owned);
         self.rendered().map(|rendered| Cow::Borrowed(&rendered.cluster.spec)).or_else(recorded)
     }
@@ -219,6 +224,7 @@ impl<'a> Assessment<'a> {
             Some(Hold::Invalid(_) | Hold::SecretUnavailable { .. }) => State::Unknown,
             Some(Hold::Terminating(_) | Hold::SecretChanged { .. }) => State::Pending,
             _ if self.change.is_some() || self.is_unfinished || self.wait.is_some() => State::Pending,
+            _ if self.unseen.is_some() => State::Unknown,
             _ => State::InSync,
         }
     }

@@ -76,7 +76,7 @@ pub fn compare(desired: &Object, live: Option<&LiveObject>, rules: &Rules<'_>) -
         findings.retain(|finding| !finding.path.starts_with(&ignored));
     }
     // An edit may have moved the value anywhere in the object.
-    if !findings.is_empty() && !placeholder::in_json(desired.manifest()).is_empty() {
+    if !findings.is_empty() && !id.keeps_placeholders() && !placeholder::in_json(desired.manifest()).is_empty() {
         let texts =
             findings.iter_mut().filter(|finding| !matches!(finding.live, Json::Null | Json::Bool(_) | Json::Number(_)));
         texts.for_each(|finding| finding.live = HIDDEN.into());
@@ -186,7 +186,10 @@ impl<'a> Walk<'a> {
         let is_mark =
             !self.rules.applied && matches!(self.path.keys()[..], ["metadata", _, key] if key.contains("varve.dev/"));
         // Without decrypting, only losing the field to someone else shows that a secret's value was edited.
-        let is_unknowable = !self.rules.applied && live.is_string() && !placeholder::in_json(desired).is_empty();
+        let is_unknowable = !self.rules.applied
+            && !self.id.keeps_placeholders()
+            && live.is_string()
+            && !placeholder::in_json(desired).is_empty();
         if !rewritten && !is_mark && !is_unknowable {
             self.report(desired, live, owners.latest_other(), true);
         }

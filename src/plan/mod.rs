@@ -40,7 +40,7 @@ pub use planner::Planner;
 pub use preview::{ClusterPreview, Commit, OperationPreview, Preview, Timing, Verdict, wants_history};
 pub use prune::Pruning;
 pub use review::review;
-pub use status::{HEALTHY, KEPT, SYNCED};
+pub use status::{HEALTHY, KEPT, NOTICE, SYNCED};
 pub use steps::{Steps, Write};
 pub use survey::{Survey, root_kinds};
 pub use usage::{Usage, places_on_line, usage};

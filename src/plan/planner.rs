@@ -85,6 +85,8 @@ impl<'a> Planner<'a> {
             let rendered = self.fleet.get(name).and_then(|member| member.rendered.as_deref());
             kinds.extend(rendered.iter().flat_map(|rendered| &rendered.release.objects).map(Object::kind));
             kinds.extend(self.record(name).iter().flat_map(|record| &record.owned).map(|owned| owned.kind()));
+            actions
+                .extend(rendered.and_then(|it| it.cluster.spec.backups.as_ref()).map(|_| (name, Action::EtcdBackup)));
             let upgrade = self.record(name).and_then(|record| record.rollout.as_ref()?.upgrade.as_ref());
             actions.extend(upgrade.iter().flat_map(|upgrade| &upgrade.steps).map(|step| (name, step.action)));
         }

@@ -32,7 +32,8 @@ fn fixed_settings(old: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
         let after = new.facts.fixed.get(path).map_or("nothing", String::as_str);
         let keys: Vec<&str> = path.split('.').collect();
         // A new back end changes much else, which would only be noise.
-        if after != before && (path == "backend" || old.facts.backend == new.facts.backend) {
+        let has_left = keys[0] == "nodes" && !new.facts.fixed.contains_key(path);
+        if after != before && !has_left && (path == "backend" || old.facts.backend == new.facts.backend) {
             let place =
                 rendered.cluster.tree.dig(&keys).unwrap_or_else(|| rendered.cluster.tree.nearest(&["name"])).at();
             let error = Diagnostic::error(

@@ -14,6 +14,8 @@ pub const HEALTHY: &str = "Healthy";
 /// Objects have left the inventory and are still there.
 pub const KEPT: &str = "Kept";
 
+/// Something will need a person, such as a certificate that expires.
+pub const NOTICE: &str = "Notice";
 const WITHHELD: &str = "see the conditions of its objects; they are not copied here, as they may quote a secret";
 
 impl Assessment<'_> {
@@ -39,7 +41,7 @@ impl Assessment<'_> {
             (None, None) if self.state() == State::Pending => {
                 ("Pending", "waiting for `varve apply` or the daemon's next pass".into())
             }
-            (None, None) => ("InSync", String::new()),
+            (None, None) => self.unseen.clone().map_or(("InSync", String::new()), |why| ("Unobservable", why)),
         }
     }
 
@@ -70,6 +72,12 @@ impl Assessment<'_> {
         };
         set_condition(&mut record.conditions, HEALTHY, healthy, reason, &message, now);
 
+        match &backend::native::notices(self.name, release, live, now)[..] {
+            [] => record.conditions.retain(|condition| condition.name != NOTICE),
+            notices => {
+                set_condition(&mut record.conditions, NOTICE, Some(true), "NeedsAttention", &notices.join("; "), now)
+            }
+        }
         match kept(release) {
             kept if kept.is_empty() => record.conditions.retain(|condition| condition.name != KEPT),
             kept => set_condition(

@@ -9,7 +9,7 @@ use crate::kube::{Api, ApiError, Lease, Patch};
 use crate::model::format::is_dns_label;
 use crate::model::record::{ClusterRecord, State, condition};
 use crate::model::secret::Values;
-use crate::model::{Effect, Live, LiveObject, MANAGER, ObjectId, placeholder};
+use crate::model::{Effect, Live, LiveObject, MANAGER, ObjectId, metal, placeholder};
 use crate::plan::{Action, Assessment, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write, takeover};
 
 /// Holds a pool's size between varve letting go of it and an autoscaler first setting it.
@@ -89,6 +89,9 @@ impl Reconciler {
             self.write_all(&writes, values, &mut record, &mut after, &mut outcome, lease).await;
         }
 
+        for job in live.in_namespace(&metal::kind(metal::JOB), record.release().map_or("", |it| &it.facts.namespace)) {
+            after.insert(job.clone());
+        }
         let mut described = record.clone();
         let mut again = (is_release || !writes.is_empty()).then(|| planner.assess(name, Some(&record), &after));
         let may_prune = it.deferred.is_empty();
@@ -99,6 +102,7 @@ impl Reconciler {
                 old.owned.iter().any(|it| it.uid.is_some() && record.owned(&it.id).is_some_and(|it| it.uid.is_none()));
             is_reset || (is_release && (!may_prune || old.rollout != record.rollout))
         });
+        let has_more = has_more || outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
         let it = again.as_ref().unwrap_or(&it);
         outcome.update(it, contested);
         it.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
@@ -205,7 +209,7 @@ impl Reconciler {
 
 /// The one place where secrets' values meet objects.
 async fn apply(api: &Api, write: &Write, body: &Json, values: &Values) -> Result<LiveObject, ApiError> {
-    if placeholder::in_json(body).is_empty() {
+    if ObjectId::of(body).keeps_placeholders() || placeholder::in_json(body).is_empty() {
         return api.patch(Patch::Apply(MANAGER), body).await;
     }
     let live = write.existing.as_deref().filter(|_| write.has_same_secrets).unwrap_or(&Json::Null);

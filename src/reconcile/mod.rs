@@ -1,5 +1,6 @@
 //! Observe, plan, and carry out one pass. Safe to kill and run again at any point.
 
+mod assign;
 mod backoff;
 mod cluster;
 mod fleet;
@@ -15,6 +16,7 @@ use tokio::sync::Notify;
 
 use crate::backend::Fleet;
 use crate::diagnostic::Diagnostic;
+use crate::executor::{self, Executor};
 use crate::kube::{Api, ApiError, Lease, Observer, RecordStore};
 use crate::model::record::Stored;
 use crate::model::rollout::WaveProgress;
@@ -28,7 +30,7 @@ pub use fleet::Progress;
 pub use operations::OperationOutcome;
 
 const CONCURRENT_CLUSTERS: usize = 16;
-const MAX_FOLLOW_UPS: usize = 20;
+const MAX_FOLLOW_UPS: usize = 100;
 
 /// What a pass may do.
 #[derive(Clone, Copy)]
@@ -66,6 +68,7 @@ pub struct Reconciler {
     selector: Selector,
     secrets: Sources,
     backoff: Backoff,
+    pub executor: Executor,
 }
 
 impl Reconciler {
@@ -79,12 +82,17 @@ impl Reconciler {
             selector,
             secrets: Sources::new(secret::Options::default(), None),
             backoff: Backoff::default(),
+            executor: Executor::new(api, Default::default()),
         }
     }
 
     /// Where a pass gets secrets' values. A survey never asks for one.
     pub fn with_secrets(self, options: secret::Options) -> Self {
-        Self { secrets: Sources::new(options, Some(self.api.clone())), ..self }
+        let own = executor::Options {
+            backup_folder: options.backup_folder.clone(),
+            age_key_file: options.age_key_file.clone(),
+        };
+        Self { executor: Executor::new(&self.api, own), secrets: Sources::new(options, Some(self.api.clone())), ..self }
     }
 
     /// Only gets and lists.
@@ -160,6 +168,11 @@ impl Reconciler {
         let mut pass =
             Pass { operations, errors, waves: schedule.waves, wake: schedule.wake, has_more, ..Pass::default() };
 
+        let assignments =
+            futures::future::join_all(all.iter().zip(&values).map(|(it, values)| self.assignment(it, values, &live)))
+                .await;
+        self.executor.assign(assignments.into_iter().flatten());
+
         let selected = all.into_iter().zip(&values).filter(|(it, _)| it.is_selected);
         let work: Vec<_> =
             selected.map(|(it, values)| self.cluster(&planner, it, values, &live, &contested, mode)).collect();
@@ -181,10 +194,15 @@ impl Reconciler {
     /// Passes until all that is left is to wait.
     pub async fn settle(&self, fleet: &Fleet, lease: &Lease) -> Result<Pass, ApiError> {
         let mut pass = self.pass(fleet, Mode::Write(lease)).await?;
+        let mut has_executed = false;
         for _ in 0..MAX_FOLLOW_UPS {
-            if !pass.has_more {
+            // The executor's work may end a stage or a step, and so let more start.
+            if !pass.has_more
+                && (std::mem::replace(&mut has_executed, true) || !self.executor.run_once(&lease.tenure()).await)
+            {
                 break;
             }
+            has_executed &= !pass.has_more;
             let earlier = std::mem::replace(&mut pass, self.pass(fleet, Mode::Write(lease)).await?);
             for old in earlier.clusters {
                 if let Ok(index) = pass.clusters.binary_search_by(|new| new.name.cmp(&old.name)) {

@@ -12,7 +12,7 @@ use super::text::{
 use crate::model::record::{ClusterRecord, FleetRecord, Mark, Records, State, condition};
 use crate::model::run::Operations;
 use crate::model::{Cause, Effect};
-use crate::plan::{HEALTHY, KEPT, SYNCED};
+use crate::plan::{HEALTHY, KEPT, NOTICE, SYNCED};
 
 pub fn tally(states: impl Iterator<Item = State>) -> String {
     state_counts(states, |state, words| paint(state_style(state), words))
@@ -49,7 +49,7 @@ fn health(record: &ClusterRecord) -> Cell {
 
 /// The one thing most worth knowing about a cluster.
 fn note(record: &ClusterRecord) -> &str {
-    let messages = [SYNCED, KEPT, HEALTHY].into_iter().filter_map(|name| condition(&record.conditions, name));
+    let messages = [SYNCED, KEPT, HEALTHY, NOTICE].into_iter().filter_map(|name| condition(&record.conditions, name));
     messages.map(|condition| condition.message.as_str()).find(|message| !message.is_empty()).unwrap_or_default()
 }
 
@@ -169,7 +169,7 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
         let remark = match () {
             () if holds(&released.release.kept) => "kept",
             () if !holds(&released.release.objects) => "to be deleted once unused",
-            () if owned.applied.is_none() => "not applied yet",
+            () if owned.applied.is_none() && !owned.id.is_namespace() => "not applied yet",
             () => "",
         };
         vec![cell(&owned.id), (YELLOW, remark.into())]

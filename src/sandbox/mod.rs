@@ -1,6 +1,7 @@
 //! A local management cluster: real etcd and kube-apiserver on loopback, with simulated controllers.
 
 mod crds;
+mod nodes;
 mod process;
 mod servers;
 mod simulated;
@@ -17,7 +18,7 @@ use crate::kube::Api;
 pub struct Sandbox {
     pub api: Api,
     pub kubeconfig: PathBuf,
-    controllers: Option<tokio::task::JoinHandle<()>>,
+    _simulations: tokio::task::JoinSet<()>,
     _servers: servers::Servers,
 }
 
@@ -36,14 +37,15 @@ impl Sandbox {
         let kubeconfig = folder.join("kubeconfig");
         let (servers, api) = servers::Servers::start(folder, &kubeconfig).await?;
         crds::install(&api, &definitions).await.context("cannot install the sandbox's CRDs")?;
+        for own in crate::kube::definitions().iter().filter(|it| it["spec"]["group"] == crate::model::metal::GROUP) {
+            api.patch(crate::kube::Patch::Apply(crate::model::MANAGER), own).await?;
+        }
         simulated::prepare(&api, options.pace.is_some()).await?;
-        let controllers = options.pace.map(|pace| tokio::spawn(simulated::run(api.clone(), pace)));
-        Ok(Self { api, kubeconfig, controllers, _servers: servers })
-    }
-}
-
-impl Drop for Sandbox {
-    fn drop(&mut self) {
-        self.controllers.iter().for_each(tokio::task::JoinHandle::abort);
+        let mut simulations = tokio::task::JoinSet::new();
+        if let Some(pace) = options.pace {
+            simulations.spawn(simulated::run(api.clone(), pace));
+            simulations.spawn(nodes::run(api.clone(), pace, std::fs::read(&kubeconfig)?));
+        }
+        Ok(Self { api, kubeconfig, _simulations: simulations, _servers: servers })
     }
 }

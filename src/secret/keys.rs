@@ -47,6 +47,12 @@ impl Keys {
         }
     }
 
+    pub fn reader<R: Read>(&self, ciphertext: R) -> Result<impl Read + use<R>, String> {
+        let identities = || self.0.iter().map(|identity| identity as &dyn age::Identity);
+        let opened = age::Decryptor::new(ciphertext).and_then(|decryptor| decryptor.decrypt(identities()));
+        opened.map_err(|_| "none of the age keys opens it".into())
+    }
+
     /// Armored or binary.
     pub fn decrypt(&self, ciphertext: &[u8]) -> Result<Plaintext, String> {
         let opened = age::Decryptor::new_buffered(ArmoredReader::new(ciphertext.trim_ascii_start()))
@@ -61,16 +67,20 @@ impl Keys {
     }
 }
 
-pub fn encrypt(value: &Plaintext, recipients: &[String], armored: bool) -> Result<Vec<u8>, String> {
+pub fn encryptor(recipients: &[String]) -> Result<age::Encryptor, String> {
     // The text is not repeated, in case someone pasted a private key there.
     let parse = |(index, text): (usize, &String)| {
-        text.parse().map_err(|_| format!("recipient {} in varve.yaml is not an age public key (age1…)", index + 1))
+        text.parse().map_err(|_| format!("recipient {} is not an age public key (age1…)", index + 1))
     };
     #[expect(deprecated, reason = "these are the keys that age-keygen makes and sops takes")]
     let recipients: Vec<x25519::Recipient> = recipients.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
     let encryptor =
         age::Encryptor::with_recipients(recipients.iter().map(|recipient| recipient as &dyn age::Recipient));
-    let encryptor = encryptor.map_err(|_| "varve.yaml has no `secrets.recipients`; `age-keygen` makes a key")?;
+    encryptor.map_err(|_| "varve.yaml has no `secrets.recipients`; `age-keygen` makes a key".into())
+}
+
+pub fn encrypt(value: &Plaintext, recipients: &[String], armored: bool) -> Result<Vec<u8>, String> {
+    let encryptor = encryptor(recipients)?;
     let write = || -> std::io::Result<Vec<u8>> {
         let mut writer = encryptor.wrap_output(ArmoredWriter::wrap_output(
             Vec::new(),

@@ -12,11 +12,12 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-pub use keys::{Keys, encrypt};
+pub use keys::{Keys, encrypt, encryptor};
 pub use vault::VaultOptions;
 
 use crate::backend::Secret;
 use crate::kube::Api;
+use crate::machineconfig::bundle::Bundle;
 use crate::model::Kind;
 use crate::model::secret::{Locator, Plaintext, Values};
 use vault::Vault;
@@ -41,6 +42,8 @@ impl From<String> for Unavailable {
 pub struct Options {
     pub age_key_file: Option<PathBuf>,
     pub vault: VaultOptions,
+    /// Where `backups.folder` is.
+    pub backup_folder: Option<PathBuf>,
     /// How long a value from Vault or Kubernetes is used before it is read again.
     pub max_age: Duration,
 }
@@ -72,6 +75,21 @@ impl Sources {
             values.insert(secret.placeholder.clone(), value);
         }
         Ok(values)
+    }
+
+    /// The Talos secrets that the inventory gives a cluster, if it gives any.
+    pub async fn bundle(
+        &self,
+        parts: &std::collections::BTreeMap<String, Secret>,
+    ) -> Result<Option<Bundle>, Unavailable> {
+        let mut bundle = Bundle::default();
+        for (key, value) in self.values(parts).await? {
+            match &*key {
+                "" => bundle = Bundle::parse(value.expose())?,
+                key => bundle.set(key, &String::from_utf8_lossy(value.expose())),
+            }
+        }
+        Ok((!parts.is_empty()).then_some(bundle))
     }
 
     pub async fn value(&self, secret: &Secret) -> Answer {

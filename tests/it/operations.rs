@@ -417,7 +417,7 @@ fn what_cannot_run_fails_validation_at_its_line() {
     for (text, line, expected) in [
         ("action: rebot\nclusters: [c-1]", 3, "`action` must be one of"),
         ("action: upgrade\nclusters: [c-1]", 3, "`action` must be one of"),
-        ("action: reboot\nclusters: [c-0]", 3, "the capi back end cannot do `reboot`"),
+        ("action: rotate-pki\nclusters: [c-0]", 3, "the capi back end cannot do `rotate-pki`"),
         ("action: reboot\nclusters: [c-1]", 3, "add targetNodes to `seam.executor.honours`"),
         ("action: rollback\nclusters: [c-1]", 3, "has no handler"),
         ("action: rotate-pki\nclusters: [c-1]", 3, "rotates nothing"),

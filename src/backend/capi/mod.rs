@@ -8,8 +8,9 @@ mod render;
 mod status;
 mod upgrade;
 
-use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task};
+use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, native};
 use crate::model::config::Config;
+use crate::model::metal::{self, Host};
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
 use crate::model::spec::Spec;
@@ -26,14 +27,15 @@ impl Backend for Capi {
         render::render(job)
     }
 
-    fn fixed_settings(&self, spec: &Spec) -> Vec<(&'static str, String)> {
-        vec![("infrastructure.template", spec.infrastructure.template.clone().unwrap_or_default())]
+    fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {
+        vec![("infrastructure.template".into(), spec.infrastructure.template.clone().unwrap_or_default())]
     }
 
     fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         match (scope, keys) {
+            (_, ["talos", "secretsBundle", ..]) => Some("the bootstrap provider makes the secrets"),
             (Scope::Node(_), _) => Some("Cluster API names its own machines"),
-            (Scope::Cluster, ["backups", ..]) => Some("Cluster API cannot take backups"),
+
             (Scope::Cluster, ["seam", ..]) => Some("the back end is capi, not seam"),
             (Scope::Pool(name), ["replicas"]) if spec.pools.get(name)?.autoscale.is_some() => {
                 Some("the pool is autoscaled; set `autoscale: null` for a fixed size")
@@ -92,15 +94,23 @@ impl Backend for Capi {
     }
 
     fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
-        operate::accept(step, spec)
+        if native::suits_any(step.action) { native::accept(step, spec) } else { operate::accept(step, spec) }
     }
 
     fn kinds_for(&self, _: Action) -> Vec<Kind> {
-        vec![operate::machine_kind()]
+        vec![operate::machine_kind(), metal::kind(metal::JOB)]
     }
 
     fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
-        operate::drive(task, run)
+        if native::suits_any(task.step.action) { native::drive(task, run) } else { operate::drive(task, run) }
+    }
+
+    fn hosts(&self, spec: &Spec, release: &Release, live: &Live) -> Option<Vec<Host>> {
+        Some(operate::hosts(spec, release, live))
+    }
+
+    fn talosconfig_secret(&self, cluster: &str) -> Option<String> {
+        Some(format!("{cluster}-talosconfig"))
     }
 
     fn imported_kinds(&self) -> Vec<Kind> {

@@ -6,11 +6,12 @@ use serde_json::json;
 use super::status::{control_plane_is_done, deployment_is_done};
 use super::{CONTROL_PLANE, CORE_API, DEPLOYMENT};
 use crate::backend::{self, Act, Move, Objection, Task};
+use crate::model::metal::Host;
 use crate::model::operation::{Action, Step};
 use crate::model::record::Owned;
 use crate::model::run::{Phase, StepRun};
-use crate::model::spec::Spec;
-use crate::model::{Kind, LiveObject, Scope};
+use crate::model::spec::{Role, Spec};
+use crate::model::{Kind, Live, LiveObject, POOL_LABEL, Release, Scope};
 
 const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 
@@ -36,7 +37,7 @@ pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
         (Action::RemoveNode | Action::ReplaceMachines | Action::Destroy, _) => Ok(step.with.named_nodes()),
         (action, _) => Objection::because(
             format!("the capi back end cannot do `{action}`"),
-            "it can do remove-node, replace-machines and destroy",
+            "its machines are replaced, not reconfigured; see `replace-machines`",
         ),
     }
 }
@@ -53,6 +54,28 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
         Action::RemoveNode => remove_node(task, run, &machines),
         _ => replace_machines(task, run, &machines),
     }
+}
+
+pub fn hosts(spec: &Spec, release: &Release, live: &Live) -> Vec<Host> {
+    let machines = live
+        .in_namespace(&machine_kind(), &release.facts.namespace)
+        .filter(|it| it["spec"]["clusterName"] == spec.name && !it.is_terminating());
+    let host = |machine: &LiveObject| {
+        let addresses = machine["status"]["addresses"].as_array()?;
+        let address =
+            ["InternalIP", "ExternalIP"].iter().find_map(|kind| addresses.iter().find(|it| it["type"] == *kind))?;
+        let deployment = release.all_objects().find(|it| {
+            it.id().kind == DEPLOYMENT && machine.label("cluster.x-k8s.io/deployment-name") == Some(&it.id().name)
+        });
+        Some(Host {
+            name: machine["status"]["nodeRef"]["name"].as_str().map_or_else(|| machine.id().name, str::to_owned),
+            address: address["address"].as_str()?.into(),
+            role: if machine.label(CONTROL_PLANE_LABEL).is_some() { Role::ControlPlane } else { Role::Worker },
+            pool: deployment.and_then(|it| it.label(POOL_LABEL)).map(str::to_owned),
+            uuid: None,
+        })
+    };
+    machines.filter_map(host).collect()
 }
 
 /// Whether etcd keeps its quorum without this machine.

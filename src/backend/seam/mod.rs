@@ -7,11 +7,12 @@ mod render;
 mod request;
 mod upgrade;
 
-use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, live_root};
+use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, live_root, native};
 use crate::model::config::Config;
+use crate::model::metal::{self, Host};
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
-use crate::model::spec::Spec;
+use crate::model::spec::{NamedNode, Spec};
 use crate::model::{Effect, Facts, Kind, Live, LiveObject, Release, Scope, Version};
 
 const PLATFORM_API: &str = "platform.ontai.dev/v1alpha1";
@@ -20,24 +21,42 @@ const TROUBLE: [&str; 5] =
 
 pub struct Seam;
 
+fn is_native(spec: &Spec) -> bool {
+    spec.seam.as_ref().is_some_and(|seam| seam.executor.native)
+}
+
+fn runs_natively(action: Action, spec: &Spec) -> bool {
+    is_native(spec) && (native::suits_any(action) || action == Action::Rollback)
+}
+
 impl Backend for Seam {
     fn render(&self, job: &mut Job<'_>) -> Option<()> {
         render::render(job)
     }
 
     /// Seam has no webhook to refuse these itself.
-    fn fixed_settings(&self, spec: &Spec) -> Vec<(&'static str, String)> {
+    fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {
         let settings = spec
             .seam
             .as_ref()
             .map(|seam| [("seam.mode", serde_json::json!(seam.mode)), ("seam.role", serde_json::json!(seam.role))]);
-        settings.into_iter().flatten().filter_map(|(path, value)| Some((path, value.as_str()?.to_owned()))).collect()
+        settings
+            .into_iter()
+            .flatten()
+            .filter_map(|(path, value)| Some((path.to_owned(), value.as_str()?.to_owned())))
+            .collect()
     }
 
     fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         match (scope, keys) {
             (_, ["machine" | "infrastructure", ..]) => Some("Seam does not create machines"),
             (Scope::Cluster, ["talos", "version"]) => None,
+            (_, ["talos", "secretsBundle", ..]) => Some("Seam does not generate machine configs"),
+            (Scope::Cluster, ["backups", "folder"] | ["backups", "recipients"] | ["backups", _, "keep"])
+                if !is_native(spec) =>
+            {
+                Some("Seam's executor only uploads to S3; see `seam.executor.native`")
+            }
             (_, ["talos", "version"]) => Some("Seam runs one Talos version in a cluster"),
             (_, ["talos", "configVersion"]) => Some("Seam does not generate machine configs"),
             (_, ["talos", ..]) if spec.nodes.is_empty() => Some("Seam configures only the machines listed in `nodes`"),
@@ -110,15 +129,35 @@ impl Backend for Seam {
     }
 
     fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
-        operate::accept(step, spec)
+        if runs_natively(step.action, spec) { native::accept(step, spec) } else { operate::accept(step, spec) }
     }
 
     fn kinds_for(&self, action: Action) -> Vec<Kind> {
-        operate::kinds(action)
+        [operate::kinds(action), vec![metal::kind(metal::JOB)]].concat()
     }
 
     fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
-        operate::drive(task, run)
+        // A step stays with the executor that it started with.
+        let started_natively = run.object.as_ref().map(|object| object.id.kind == metal::JOB);
+        match started_natively.unwrap_or_else(|| runs_natively(task.step.action, task.spec)) {
+            true => native::drive(task, run),
+            false => operate::drive(task, run),
+        }
+    }
+
+    fn hosts(&self, spec: &Spec, _: &Release, _: &Live) -> Option<Vec<Host>> {
+        let host = |(name, node): (&String, &NamedNode)| Host {
+            name: name.clone(),
+            address: node.address.clone(),
+            role: node.role,
+            pool: node.pool.clone(),
+            uuid: None,
+        };
+        is_native(spec).then(|| spec.nodes.iter().map(host).collect())
+    }
+
+    fn talosconfig_secret(&self, cluster: &str) -> Option<String> {
+        Some(format!("seam-mc-{cluster}-talosconfig"))
     }
 
     fn imported_kinds(&self) -> Vec<Kind> {

@@ -1,19 +1,14 @@
-//! Running a step through a one-shot Seam object, exactly once.
-//!
-//! Seam deletes finished objects, and creating one again repeats its work. So an object is created with a
-//! finalizer, which stays until its UID is on record. One that is absent before then was never created.
+//! Running a step through one of Seam's one-shot objects.
 
 use serde_json::json;
 
 pub use super::request::accept;
 use super::request::{form, has_retries, spec_for, upgrade_type};
-use crate::backend::{self, Act, Move, Task};
+use crate::backend::oneshot::Found;
+use crate::backend::{self, Move, Task};
 use crate::model::operation::Action;
-use crate::model::record::Owned;
 use crate::model::run::StepRun;
-use crate::model::{CLUSTER_LABEL, Kind, LiveObject, Version};
-
-const FINALIZER: &str = "varve.dev/unrecorded";
+use crate::model::{Kind, LiveObject, Version};
 
 fn own_kind(kind: &str) -> Kind {
     Kind::new("seam.ontai.dev/v1alpha1", kind)
@@ -25,26 +20,15 @@ pub fn kinds(action: Action) -> Vec<Kind> {
 
 pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
     let Some((kind, ..)) = form(task.step.action) else { return Move::Failed("Seam cannot do this".into()) };
-    if !task.live.is_listed(&kind) {
-        return task.cannot_see(&kind, run);
+    match task.find_object(&kind, run) {
+        Found::NeverCreated => start(task, run, &kind, &task.object_name()),
+        Found::Exists(object) => {
+            let sends_secrets = matches!(task.step.action, Action::Patch | Action::ConfigRestore);
+            outcome(object, sends_secrets || task.release.has_secrets_in_plain_objects())
+        }
+        Found::Gone => reconstruct(task, &task.object_name()),
+        Found::Then(next) => next,
     }
-    // The executor reads the first object that it lists, so this sorts before those of schedules.
-    let name = format!("0-varve-{}", task.key);
-    let mut objects = task.live.in_namespace(&kind, &task.release.facts.namespace);
-    let Some(found) = objects.find(|object| object.id().name == name) else {
-        return if run.object.is_some() { reconstruct(task, &name) } else { start(task, run, &kind, &name) };
-    };
-    run.object = Some(Owned::of(found));
-    let finalizers = found["metadata"]["finalizers"].as_array().map_or(&[][..], Vec::as_slice);
-    if !finalizers.contains(&json!(FINALIZER)) {
-        let sends_secrets = matches!(task.step.action, Action::Patch | Action::ConfigRestore);
-        return outcome(found, sends_secrets || task.release.has_secrets_in_plain_objects());
-    }
-    let (id, others) = (found.id(), finalizers.iter().filter(|name| **name != FINALIZER).collect::<Vec<_>>());
-    let version = &found["metadata"]["resourceVersion"];
-    let metadata =
-        json!({"name": id.name, "namespace": id.namespace, "resourceVersion": version, "finalizers": others});
-    Move::Continue(Act::Merge(json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata})))
 }
 
 fn start(task: &Task<'_>, run: &StepRun, kind: &Kind, name: &str) -> Move {
@@ -66,20 +50,7 @@ fn start(task: &Task<'_>, run: &StepRun, kind: &Kind, name: &str) -> Move {
         json!({"name": cluster, "namespace": backend::root(task.release).map(|root| &root.id().namespace)});
     // A reset gets this far only once it is approved.
     let approved = (task.step.action == Action::Reset).then_some("true");
-    let mut object = json!({
-        "apiVersion": kind.api_version,
-        "kind": kind.kind,
-        "metadata": {
-            "name": name,
-            "namespace": namespace,
-            "labels": {CLUSTER_LABEL: cluster},
-            "annotations": {"varve.dev/operation": task.operation, "ontai.dev/reset-approved": approved},
-            "finalizers": [FINALIZER],
-        },
-        "spec": spec,
-    });
-    backend::drop_nulls(&mut object);
-    Move::Start(Act::Create(object))
+    task.create_object(kind, json!({"metadata": {"annotations": {"ontai.dev/reset-approved": approved}}, "spec": spec}))
 }
 
 /// Seam would hold the Job itself, but then start it whenever the capability came, in a window or not.
@@ -143,6 +114,6 @@ fn reconstruct(task: &Task<'_>, name: &str) -> Move {
     } else if results.iter().any(|status| **status == "Failed") {
         Move::Failed("Seam's ClusterLog says that it failed".into())
     } else {
-        Move::Unknown(format!("{name} was deleted before its outcome was seen"))
+        task.outcome_unknown()
     }
 }

@@ -41,7 +41,7 @@ pub fn render(job: &mut Job<'_>) -> Option<()> {
         "windows": spec.maintenance.windows.iter().map(|(name, window)| {
             json!({"name": name, "start": window.start, "durationMinutes": window.duration.0.as_mins(), "timezone": window.timezone})
         }).collect::<Vec<_>>(),
-        "backups": spec.backups.as_ref().map(|backups| {
+        "backups": spec.backups.as_ref().filter(|backups| backups.s3.is_some() && !super::is_native(spec)).map(|backups| {
             let (destination, secret) = super::request::storage(spec, &spec.name);
             json!({"etcd": backups.etcd, "machineConfigs": backups.machine_configs, "destination": destination, "secret": secret})
         }),

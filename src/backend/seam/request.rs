@@ -63,11 +63,19 @@ pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
             return Objection::because("`harden` needs a profile", "set `hardening` for the cluster");
         }
         Action::EtcdBackup | Action::EtcdRestore | Action::ConfigBackup | Action::ConfigRestore
-            if spec.backups.is_none() =>
+            if spec.backups.as_ref().is_none_or(|backups| backups.s3.is_none()) =>
         {
             return Objection::because(format!("`{action}` needs a bucket"), "set `backups.s3` for the cluster");
         }
         _ => {}
+    }
+    if matches!(action, Action::EtcdBackup | Action::ConfigBackup)
+        && spec.backups.as_ref().is_some_and(|it| !it.recipients.is_empty())
+    {
+        return Objection::because(
+            "Seam's executor would upload this unencrypted",
+            "set `seam.executor.native`, or remove `backups.recipients`",
+        );
     }
     let is_targeted = step.with.pool.is_some() || !step.with.named_nodes().is_empty();
     let shortfall = match action {
@@ -101,12 +109,12 @@ pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
 
 /// Where a backup goes, and the Secret that Seam's Job reads the credentials from.
 pub fn storage(spec: &Spec, key: &str) -> (Json, Json) {
-    let Some(backups) = &spec.backups else { return Default::default() };
-    let secret = match &backups.s3.credentials_secret {
+    let Some(s3) = spec.backups.as_ref().and_then(|backups| backups.s3.as_ref()) else { return Default::default() };
+    let secret = match &s3.credentials_secret {
         Some(name) => json!({"name": name, "namespace": spec.namespace}),
         None => json!({"name": "seam-etcd-backup-config", "namespace": "seam-system"}),
     };
-    (json!({"bucket": backups.s3.bucket, "key": key, "credentialsSecretRef": secret}), secret)
+    (json!({"bucket": s3.bucket, "key": key, "credentialsSecretRef": secret}), secret)
 }
 
 pub fn has_retries(kind: &Kind) -> bool {

@@ -27,7 +27,7 @@ fn fault(cluster: &LiveObject) -> &str {
 /// What an installation of the back ends would have set up.
 pub async fn prepare(api: &Api, with_webhook_rules: bool) -> Result<()> {
     let namespace = |name: &str| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-    for object in ["seam-system", "ont-system"]
+    for object in ["seam-system", "ont-system", super::nodes::NAMESPACE]
         .map(namespace)
         .into_iter()
         .chain(capi::webhook_rules().into_iter().filter(|_| with_webhook_rules))

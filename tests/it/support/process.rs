@@ -114,6 +114,11 @@ impl Background {
         eventually(&format!("the log says {text:?}"), || self.log().contains(text));
     }
 
+    pub fn peak_memory_kib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok()).unwrap()
+    }
+
     /// Sends SIGTERM and returns the exit code.
     pub fn terminate(&mut self) -> Option<i32> {
         run(Command::new("sh").args(["-c", &format!("kill {}", self.child.id())])).ok();

@@ -48,6 +48,8 @@ fn api_version(kind: &str) -> &'static str {
         | "ClusterMaintenance"
         | "TalosEtcdBackupSchedule" => "platform.ontai.dev/v1alpha1",
         "Fleet" | "ManagedCluster" | "Operation" => "varve.dev/v1alpha1",
+        "MetalCluster" | "MetalMachine" | "TalosJob" => "talos.varve.dev/v1alpha1",
+        "PodDisruptionBudget" => "policy/v1",
         "Lease" => "coordination.k8s.io/v1",
         "Deployment" => "apps/v1",
         "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",

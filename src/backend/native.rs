@@ -1,0 +1,118 @@
+//! Operations that varve's own Talos executor runs, for any back end whose nodes it can reach.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::oneshot::Found;
+use super::{Move, Objection, Task};
+use crate::model::metal::{self, ClusterStatus, JobSpec, JobStatus, MachineStatus, status_of};
+use crate::model::operation::{Action, Step};
+use crate::model::run::{Phase, StepRun};
+use crate::model::spec::Spec;
+use crate::model::{Live, Release};
+
+const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(365 * 24);
+
+/// What suits a cluster whose machine configs are another system's.
+pub fn suits_any(action: Action) -> bool {
+    matches!(
+        action,
+        Action::EtcdBackup
+            | Action::EtcdRestore
+            | Action::EtcdDefrag
+            | Action::ConfigBackup
+            | Action::Reboot
+            | Action::Drain
+    )
+}
+
+pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+    let (action, named, pool) = (step.action, step.with.named_nodes(), step.with.pool.as_deref());
+    let is_config = matches!(action, Action::ConfigBackup | Action::ConfigRestore);
+    match &spec.backups {
+        _ if !is_config && !matches!(action, Action::EtcdBackup | Action::EtcdRestore) => {}
+        None => {
+            return Objection::because(
+                format!("`{action}` needs a place for backups"),
+                "set `backups` for the cluster",
+            );
+        }
+        Some(backups) if is_config && backups.recipients.is_empty() => {
+            return Objection::because(
+                "machine configs hold the cluster's keys, and are saved only encrypted",
+                "set `backups.recipients`",
+            );
+        }
+        Some(_) => {}
+    }
+    // A node may leave the inventory first, and the cluster afterwards.
+    let is_unknown = |name: &&String| {
+        spec.backend.has_named_nodes() && action != Action::RemoveNode && !spec.nodes.contains_key(*name)
+    };
+    let has_pool = |pool: &str| {
+        if spec.backend.has_named_nodes() {
+            !spec.nodes_in(Some(pool)).is_empty()
+        } else {
+            pool == "controlPlane" || spec.pools.contains_key(pool)
+        }
+    };
+    if let Some(name) = named.iter().find(is_unknown) {
+        Objection::because(format!("there is no node `{name}`"), "name one of the cluster's `nodes`")
+    } else if let Some(pool) = pool.filter(|pool| !has_pool(pool)) {
+        Objection::because(format!("no node is in pool `{pool}`"), "select only clusters that have some")
+    } else if spec.backend.has_named_nodes() && spec.nodes.is_empty() {
+        Objection::because("varve knows no node to talk to", "list the cluster's `nodes`")
+    } else if step.with.wipe_disks.is_some() {
+        Objection::because("varve wipes only Talos's own state and data", "leave out `wipeDisks`")
+    } else if action == Action::Drain && named.is_empty() && pool.is_none() {
+        Objection::because("draining every node would stop every workload", "name some in `with`")
+    } else {
+        Ok(if pool.is_some() && spec.backend.has_named_nodes() { spec.nodes_in(pool) } else { named })
+    }
+}
+
+pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
+    let kind = metal::kind(metal::JOB);
+    match task.find_object(&kind, run) {
+        Found::NeverCreated => {
+            let spec = JobSpec { cluster: task.spec.name.clone(), step: task.step.clone(), nodes: run.nodes.clone() };
+            task.create_object(&kind, json!({"spec": spec}))
+        }
+        Found::Exists(job) => match status_of(job) {
+            JobStatus { state: Phase::Succeeded, message, .. } => Move::Done(message),
+            JobStatus { state: Phase::Failed, message, .. } => Move::Failed(message),
+            JobStatus { message, .. } if message.is_empty() => Move::Working(format!("{} is at work", job.id())),
+            JobStatus { message, .. } => Move::Working(message),
+        },
+        Found::Gone => task.outcome_unknown(),
+        Found::Then(next) => next,
+    }
+}
+
+/// What a person should know of a cluster that may be healthy all the same.
+pub fn notices(name: &str, release: &Release, live: &Live, now: Timestamp) -> Vec<String> {
+    let mut found = Vec::new();
+    for object in release.objects.iter().filter(|object| object.id().group == metal::GROUP) {
+        let Some(seen) = live.find(object) else { continue };
+        let expiry = status_of::<ClusterStatus>(seen)
+            .certificates_expire
+            .filter(|time| time.duration_since(now) < EXPIRY_NOTICE);
+        found.extend(expiry.map(|time| format!("a certificate authority expires on {}", time.strftime("%F"))));
+        let status: MachineStatus = status_of(seen);
+        found.extend(status.removed.then(|| format!("{} was wiped; take it out of the inventory", object.scope())));
+        found.extend(
+            status
+                .version
+                .filter(|_| status.rolled_back)
+                .map(|it| format!("{} was rolled back to {it}", object.scope())),
+        );
+    }
+    for job in live
+        .in_namespace(&metal::kind(metal::JOB), &release.facts.namespace)
+        .filter(|job| job["spec"]["cluster"] == name)
+    {
+        let (status, action) = (status_of::<JobStatus>(job), job["spec"]["action"].as_str().unwrap_or_default());
+        found.extend((status.state == Phase::Failed).then(|| format!("its last {action} failed: {}", status.message)));
+    }
+    found
+}

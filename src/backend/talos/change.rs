@@ -1,0 +1,83 @@
+//! What a change does to bare-metal nodes, and in which order.
+
+use serde_json::Value as Json;
+
+use crate::backend::{self, Rendered, Route};
+use crate::diagnostic::Diagnostic;
+use crate::machineconfig::Config;
+use crate::model::metal::{self, MachineStatus, NEEDS_REBOOT, NO_DRIFT, status_of};
+use crate::model::{Effect, Facts, Impact, Live, Release, Scope};
+
+fn impact_on_node(old: &Json, new: &Json) -> Impact {
+    let configs = || {
+        let parse = |spec: &Json| Config::parse(spec["config"].as_str()?).ok();
+        parse(old).zip(parse(new))
+    };
+    let drift = old["drift"].as_str().filter(|drift| *drift != NO_DRIFT && old["drift"] != new["drift"]);
+    match () {
+        () if old["installer"] != new["installer"] || drift.is_some_and(|drift| drift.starts_with(NEEDS_REBOOT)) => {
+            Impact::Reboot
+        }
+        () if old["version"] != new["version"] || old["schematic"] != new["schematic"] => Impact::Reboot,
+        () if old["config"] == new["config"] => {
+            if drift.is_some() {
+                Impact::InPlace
+            } else {
+                Impact::None
+            }
+        }
+        () if configs().is_none_or(|(old, new)| old.needs_reboot(&new)) => Impact::Reboot,
+        () => Impact::InPlace,
+    }
+}
+
+pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
+    let version =
+        |release: &Release| backend::root(release).map(|root| root.manifest()["spec"]["kubernetesVersion"].clone());
+    let everywhere = if version(old) == version(new) { Impact::None } else { Impact::InPlace };
+    let machines = old.all_objects().filter(|object| object.id().kind == metal::MACHINE);
+    let effects = machines.filter_map(|before| {
+        let after = new.all_objects().find(|after| after.id() == before.id())?;
+        let impact = impact_on_node(&before.manifest()["spec"], &after.manifest()["spec"]).max(everywhere);
+        (impact > Impact::None).then(|| Effect { scope: before.scope(), impact, machines: Some(1) })
+    });
+    effects.collect()
+}
+
+/// Node by node, control planes first. Kubernetes follows, unless the new Talos does not support the old one.
+pub fn route(running: &Facts, released: &Facts, rendered: &Rendered, config: &crate::model::config::Config) -> Route {
+    let (new, olds) = (&rendered.release.facts, [running, released]);
+    let nodes = rendered.cluster.spec.nodes_in(None).into_iter().map(Scope::Node);
+    let moves = |scope: &Scope| {
+        olds.iter().any(|old| old.groups.get(scope).is_some_and(|it| it.talos != new.groups[scope].talos))
+    };
+    let mut stages: Vec<Scope> = nodes.filter(moves).collect();
+    if olds.iter().any(|old| old.kubernetes != new.kubernetes) {
+        let fits =
+            new.groups.values().all(|group| config.unsupported(group.talos.minor, running.kubernetes.minor).is_none());
+        stages.insert(if fits { stages.len() } else { 0 }, Scope::Cluster);
+    }
+    Route { stages, ..Route::default() }
+}
+
+pub fn lost_extensions(rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
+    let mut found = Vec::new();
+    for object in rendered.release.objects.iter().filter(|object| object.id().kind == metal::MACHINE) {
+        let (Some(status), scope) = (live.find(object).map(status_of::<MachineStatus>), object.scope()) else {
+            continue;
+        };
+        let (spec, wanted) = (&object.manifest()["spec"], &rendered.cluster.spec.talos_in(&scope).schematic.extensions);
+        let is_same_schematic = status.schematic.as_deref() == spec["schematic"].as_str();
+        let is_upgraded = status.schematic.is_some() || serde_json::json!(status.version) != spec["version"];
+        let lost = status.extensions.iter().filter(|name| wanted.iter().all(|it| it.rsplit('/').next() != Some(name)));
+        let lost: Vec<&str> = lost.map(String::as_str).collect();
+        if is_upgraded && !is_same_schematic && !lost.is_empty() {
+            let at = rendered.cluster.scope(&scope).nearest(&["talos", "schematic"]).at();
+            found.push(Diagnostic::warning(
+                at,
+                format!("{scope} runs {}, which the schematic does not list", lost.join(", ")),
+            ));
+        }
+    }
+    found
+}

@@ -1,0 +1,161 @@
+//! Bare metal: varve generates the machine configs, and its own executor talks to the nodes.
+
+mod change;
+mod render;
+
+use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, live_root, native};
+use crate::diagnostic::Diagnostic;
+use crate::model::config::Config;
+use crate::model::metal::{self, ClusterStatus, Host, MachineStatus, status_of};
+use crate::model::operation::{Action, Step};
+use crate::model::run::StepRun;
+use crate::model::spec::Spec;
+use crate::model::{CLUSTER_LABEL, Effect, Facts, Kind, Live, LiveObject, NODE_LABEL, Release, Scope, Version};
+
+pub struct Talos;
+
+fn machines<'a>(release: &'a Release, live: &'a Live) -> impl Iterator<Item = (&'a LiveObject, MachineStatus)> {
+    let found = release
+        .all_objects()
+        .filter(|object| object.id().kind == metal::MACHINE)
+        .filter_map(|object| live.find(object));
+    found.map(|machine| (machine, status_of::<MachineStatus>(machine))).filter(|(_, status)| !status.removed)
+}
+
+impl Backend for Talos {
+    fn render(&self, job: &mut Job<'_>) -> Option<()> {
+        render::render(job)
+    }
+
+    fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {
+        let role = |role| serde_json::json!(role).as_str().unwrap_or_default().to_owned();
+        spec.nodes.iter().map(|(name, node)| (format!("nodes.{name}.role"), role(node.role))).collect()
+    }
+
+    fn unapplied(&self, _: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
+        match (scope, keys) {
+            (Scope::Cluster, ["seam", ..]) => Some("the back end is talos, not seam"),
+            (_, ["machine" | "infrastructure", ..])
+            | (Scope::ControlPlane | Scope::Pool(_), ["replicas" | "autoscale" | "healthCheck" | "remove", ..]) => {
+                Some("the talos back end does not create machines")
+            }
+            _ => None,
+        }
+    }
+
+    fn setting_behind(&self, _: &str, keys: &[&str]) -> Option<&'static [&'static str]> {
+        Some(match keys {
+            ["spec", "version" | "installer"] => &["talos", "version"],
+            ["spec", "kubernetesVersion"] => &["kubernetes", "version"],
+            ["spec", "endpoint"] => &["network", "endpoint"],
+            ["spec", "config" | "drift"] => &["talos", "patches"],
+            _ => return None,
+        })
+    }
+
+    fn root_kind(&self) -> Kind {
+        metal::kind(metal::CLUSTER)
+    }
+
+    fn dependent_kinds(&self) -> Vec<Kind> {
+        Vec::new()
+    }
+
+    fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
+        change::effects(old, new)
+    }
+
+    fn health(&self, release: &Release, live: &Live) -> Health {
+        let mut waiting = None;
+        for object in release.objects.iter().filter(|object| object.id().group == metal::GROUP).rev() {
+            let Some(found) = live.find(object) else {
+                return Health::Progressing(format!("{} does not exist yet", object.id()));
+            };
+            let status = &found["status"];
+            let why = || {
+                format!(
+                    "{}: {}",
+                    object.scope(),
+                    status["message"].as_str().filter(|it| !it.is_empty()).unwrap_or("not brought up to date yet")
+                )
+            };
+            if status["failed"] == true && status["removed"] != true {
+                return Health::Failed(why());
+            } else if status["removed"] != true && !(status["ready"] == true && found.is_observed()) {
+                waiting = Some(why());
+            }
+        }
+        waiting.map_or(Health::Healthy, Health::Progressing)
+    }
+
+    fn running(&self, release: &Release, live: &Live) -> Running {
+        let kubernetes = live_root(release, live).and_then(|root| status_of::<ClusterStatus>(root).kubernetes_version);
+        Running { kubernetes, ..Running::default() }
+    }
+
+    fn unseen(&self, release: &Release, live: &Live) -> Option<String> {
+        let (machine, status) = machines(release, live).find(|(_, status)| status.unreachable && status.joined)?;
+        Some(format!("node {} cannot be compared: {}", machine.label(NODE_LABEL)?, status.message))
+    }
+
+    fn is_paused(&self, _: &Release, _: &Live) -> bool {
+        false
+    }
+
+    fn controller_writes(&self, _: &str, _: &[&str]) -> bool {
+        false
+    }
+
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route {
+        change::route(running, released, rendered, config)
+    }
+
+    fn losses(&self, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
+        change::lost_extensions(rendered, live)
+    }
+
+    fn hosts(&self, spec: &Spec, release: &Release, live: &Live) -> Option<Vec<Host>> {
+        let own = machines(release, live).filter(|(machine, _)| machine.label(CLUSTER_LABEL) == Some(&spec.name));
+        let host = |(machine, status): (&LiveObject, MachineStatus)| {
+            let name = machine.label(NODE_LABEL)?;
+            Some(Host {
+                name: name.into(),
+                address: machine["spec"]["address"].as_str()?.into(),
+                role: serde::Deserialize::deserialize(&machine["spec"]["role"]).ok()?,
+                pool: spec.nodes.get(name).and_then(|node| node.pool.clone()),
+                uuid: status.uuid,
+            })
+        };
+        Some(own.filter_map(host).collect())
+    }
+
+    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+        match step.action {
+            Action::ScaleUp | Action::Patch | Action::ReplaceMachines => Objection::because(
+                format!("the talos back end has no `{}`", step.action),
+                "edit `nodes` or `talos.patches` instead",
+            ),
+            Action::Destroy | Action::RotateCredentials => Objection::because(
+                format!("the talos back end has no `{}`", step.action),
+                "it has `reset` and `rotate-pki`",
+            ),
+            _ => native::accept(step, spec),
+        }
+    }
+
+    fn kinds_for(&self, _: Action) -> Vec<Kind> {
+        vec![metal::kind(metal::JOB)]
+    }
+
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
+        native::drive(task, run)
+    }
+
+    fn imported_kinds(&self) -> Vec<Kind> {
+        Vec::new()
+    }
+
+    fn read(&self, _: &LiveObject, _: &[LiveObject], _: Option<&Version>) -> Result<Reading, String> {
+        Err("varve rendered it from an inventory, and cannot read it back".into())
+    }
+}

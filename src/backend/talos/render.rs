@@ -1,0 +1,125 @@
+//! A spec to a `MetalCluster`, and a `MetalMachine` with its whole config for each node.
+
+use serde_json::{Value as Json, json};
+
+use crate::backend::job::{Job, add_labels_and_taints};
+use crate::backend::manifest::Draft;
+use crate::diagnostic::Diagnostic;
+use crate::machineconfig::Config;
+use crate::machineconfig::generate::{CONTRACTS, Inputs, SPLIT, document};
+use crate::model::metal::{self, NO_DRIFT};
+use crate::model::spec::{NamedNode, Role};
+use crate::model::{Endpoint, Scope};
+use crate::yaml::Node;
+
+fn add(job: &mut Job<'_>, scope: Scope, kind: &str, name: &str, spec: Json) {
+    let metadata = json!({"name": name, "namespace": job.spec().namespace});
+    let manifest =
+        json!({"apiVersion": metal::kind(kind).api_version, "kind": kind, "metadata": metadata, "spec": spec});
+    job.drafts.push(Draft { manifest, at: job.at(&scope, &["backend"]).clone(), scope: Some(scope) });
+}
+
+pub fn render(job: &mut Job<'_>) -> Option<()> {
+    let (spec, at) = (job.spec(), job.at(&Scope::Cluster, &["backend"]));
+    let Some(endpoint) = &spec.network.endpoint else {
+        return job.fail(Diagnostic::error(at, "the talos back end needs `network.endpoint`"));
+    };
+    if spec.nodes.values().all(|node| node.role != Role::ControlPlane) {
+        return job.fail(Diagnostic::error(
+            job.at(&Scope::Cluster, &["nodes"]),
+            "the talos back end needs a control-plane node in `nodes`",
+        ));
+    }
+    let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": spec.namespace}});
+    job.drafts.push(Draft { manifest, at: at.clone(), scope: Some(Scope::Cluster) });
+    add(
+        job,
+        Scope::Cluster,
+        metal::CLUSTER,
+        &spec.name,
+        json!({"endpoint": endpoint, "kubernetesVersion": spec.kubernetes.version}),
+    );
+    let nodes: Vec<_> =
+        spec.nodes_in(None).iter().map(|name| render_node(job, name, &spec.nodes[name], endpoint)).collect();
+    nodes.into_iter().collect()
+}
+
+/// A pool's labels and taints.
+fn pool_patch(job: &Job<'_>, node: &NamedNode) -> Option<Json> {
+    let pool = job
+        .spec()
+        .pools
+        .get(node.pool.as_ref()?)
+        .filter(|pool| !pool.labels.0.is_empty() || !pool.taints.is_empty())?;
+    let mut machine = json!({});
+    add_labels_and_taints(&mut machine, pool, |_| true);
+    Some(match node.refined.talos.config_version >= SPLIT {
+        true => document("KubeNodeConfig", json!({"labels": pool.labels, "taints": pool.taints})),
+        false => json!({"machine": machine}),
+    })
+}
+
+fn render_node(job: &mut Job<'_>, name: &str, node: &NamedNode, endpoint: &Endpoint) -> Option<()> {
+    let (spec, scope, talos) = (job.spec(), Scope::Node(name.into()), &node.refined.talos);
+    let contract = talos.config_version;
+    if !CONTRACTS.contains(&contract) {
+        let error = Diagnostic::error(
+            job.at(&scope, &["talos", "configVersion"]),
+            format!("varve cannot generate a {contract} machine config"),
+        );
+        return job.fail(error.help(format!("it knows {} to {}", CONTRACTS.start(), CONTRACTS.end())));
+    }
+    let image = job.talos(&scope, talos, "metal")?;
+    let inputs = Inputs {
+        contract,
+        role: node.role,
+        name: &spec.name,
+        endpoint,
+        installer: image["installer"].as_str()?,
+        pod_subnets: spec.network.pod_subnets(),
+        service_subnets: spec.network.service_subnets(),
+    };
+    let (mut config, at) = (Config::of(&inputs.documents()), job.cluster.scope(&scope).at());
+    let (own, hardening) = (job.patches(job.cluster.patches(&scope)), job.hardening());
+    let (patches, version) = (own?.into_iter().chain(hardening?.0), talos.version.minor);
+    let sysctls =
+        spec.hardening.as_ref().map(|it| &it.sysctls).filter(|it| !it.is_empty()).map(|sysctls| {
+            match contract >= SPLIT {
+                true => document("SysctlConfig", json!({"params": sysctls})),
+                false => json!({"machine": {"sysctls": sysctls}}),
+            }
+        });
+    let merge = |config: &mut Config, patch: Option<Json>| {
+        patch.iter().try_for_each(|patch| config.merge(&Node::from_json(patch, at), version))
+    };
+    let patched = merge(&mut config, pool_patch(job, node))
+        .and_then(|()| patches.into_iter().try_for_each(|patch| config.patch(&patch, version)))
+        .and_then(|()| merge(&mut config, sysctls));
+    job.keep(patched)?;
+    job.diagnostics.extend(config.0.iter().find_map(|document| check_own_fields(document, &inputs)));
+    let machine = json!({
+        "address": node.address,
+        "role": node.role,
+        "version": talos.version,
+        "schematic": image["schematic"],
+        "installer": image["installer"],
+        "config": config.text(),
+        "drift": NO_DRIFT,
+    });
+    add(job, scope, metal::MACHINE, &format!("{}-{name}", spec.name), machine);
+    Some(())
+}
+
+/// With either of these patched, a node would be something other than what varve plans for.
+fn check_own_fields(document: &Node, inputs: &Inputs<'_>) -> Option<Diagnostic> {
+    let image = document.dig(&["machine", "install", "image"]).or(document.dig(&["installer", "image"]));
+    if let Some(image) = image.filter(|image| image.text() != Some(inputs.installer)) {
+        let error = Diagnostic::error(
+            image.at(),
+            "the installer image follows `talos.version` and the schematic, so a patch cannot set it",
+        );
+        return Some(error.help("for another registry, set `talos.factory`"));
+    }
+    let role = document.dig(&["machine", "type"]).filter(|role| role.to_json() != json!(inputs.role))?;
+    Some(Diagnostic::error(role.at(), "a node's type is its `role`, so a patch cannot set it"))
+}

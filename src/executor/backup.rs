@@ -1,0 +1,159 @@
+//! Saving etcd and machine configs, and restoring etcd.
+
+use std::collections::BTreeMap;
+
+use anyhow::Context;
+use futures::{StreamExt, TryStreamExt};
+use tonic::Code;
+
+use super::jobs::{Job, created};
+use super::nodes::BOOT;
+use super::removal::own_volumes;
+use super::secrets::{entry, secret};
+use super::{Cluster, Result, Trouble, patiently};
+use crate::model::metal::Host;
+use crate::model::spec::{Backups, Recurring, Role};
+use crate::secret::Keys;
+use crate::talos::storage::{Checksum, Storage};
+
+/// A kind of backup's folder and file, which stand in its key as `CLUSTER/FOLDER/TIME/FILE`.
+type Place = (&'static str, &'static str);
+const ETCD: Place = ("etcd", "snapshot.db");
+const CONFIGS: Place = ("machineconfigs", "configs.json");
+
+impl Cluster<'_> {
+    async fn storage(&self) -> Result<(Storage, &Backups)> {
+        let backups = self.it.backups.as_ref().context("the cluster has no `backups`")?;
+        let Some(s3) = &backups.s3 else {
+            let root = self.options.backup_folder.as_ref().context("`backups.folder` needs --backup-dir")?;
+            return Ok((Storage::folder(&root.join(backups.folder.as_deref().unwrap_or_default()))?, backups));
+        };
+        let (namespace, name) = match &s3.credentials_secret {
+            None if self.it.namespace.starts_with("seam-tenant-") => ("seam-system", "seam-etcd-backup-config"),
+            name => (&*self.it.namespace, name.as_deref().context("`backups.s3` needs a `credentialsSecret`")?),
+        };
+        let found = secret(self.api, namespace, name)
+            .await?
+            .with_context(|| format!("there is no Secret/{namespace}/{name}"))?;
+        Ok((Storage::s3(&s3.bucket, |key| String::from_utf8(entry(&found, key)?).ok())?, backups))
+    }
+
+    /// The same on every try of one job, so a repeat leaves no second copy.
+    fn key(&self, job: &Job, (folder, file): Place) -> String {
+        format!("{}/{folder}/{}/{file}", self.it.name, created(job).strftime("%Y%m%dt%H%M%Sz"))
+    }
+
+    async fn prune(&self, storage: &Storage, (folder, file): Place, recurring: &Option<Recurring>) -> Result<()> {
+        let Some(keep) = recurring.as_ref().and_then(|recurring| recurring.keep) else { return Ok(()) };
+        self.may_act()?;
+        Ok(storage.retain(&format!("{}/{folder}", self.it.name), file, keep as usize).await?)
+    }
+
+    pub(super) async fn back_up_etcd(&self, job: &Job) -> Result<String> {
+        let ((storage, backups), quorum) = (self.storage().await?, self.quorum().await?);
+        let (_, node) = quorum.healthy.first().context("no etcd member is healthy")?;
+        let content = node.snapshot().await?.map_err(anyhow::Error::from);
+        let key = storage.save(&self.key(job, ETCD), content, &backups.recipients, Some(Checksum::default())).await?;
+        self.prune(&storage, ETCD, &backups.etcd).await?;
+        Ok(format!("saved snapshot {key}"))
+    }
+
+    pub(super) async fn back_up_configs(&self, job: &Job) -> Result<String> {
+        let ((storage, backups), mut configs) = (self.storage().await?, BTreeMap::new());
+        if backups.recipients.is_empty() {
+            return Err(Trouble::Failed("machine configs are saved only encrypted; set `backups.recipients`".into()));
+        }
+        for host in &self.it.hosts {
+            let sight = async { Ok(self.reach(host).await?.sight().await?) }
+                .await
+                .map_err(|trouble: Trouble| trouble.on(host))?;
+            configs.insert(&host.name, String::from_utf8_lossy(sight.config.expose()).into_owned());
+        }
+        let content = futures::stream::iter([serde_json::to_vec(&configs).map_err(anyhow::Error::from)]);
+        let key = storage.save(&self.key(job, CONFIGS), content, &backups.recipients, None).await?;
+        self.prune(&storage, CONFIGS, &backups.machine_configs).await?;
+        Ok(format!("saved snapshot {key}"))
+    }
+
+    async fn fetch(&self, key: &str) -> Result<futures::stream::BoxStream<'static, anyhow::Result<Vec<u8>>>> {
+        if !key.starts_with(&format!("{}/", self.it.name)) {
+            return Err(Trouble::Failed(format!("{key} is not a backup of this cluster")));
+        }
+        let key_file = self.options.age_key_file.clone();
+        Ok(self.storage().await?.0.open(key, move || Keys::load(key_file.as_deref())).await?.boxed())
+    }
+
+    pub(super) async fn saved_configs(&self, key: &str) -> Result<BTreeMap<String, String>> {
+        let bytes = zeroize::Zeroizing::new(self.fetch(key).await?.try_concat().await?);
+        Ok(serde_json::from_slice(&bytes).ok().with_context(|| format!("{key} does not hold machine configs"))?)
+    }
+
+    /// The snapshot is read through and verified before any member is wiped.
+    pub(super) async fn restore_etcd(&self, job: &mut Job, mut hosts: Vec<Host>, key: &str) -> Result<String> {
+        hosts.retain(|host| host.role == Role::ControlPlane);
+        let first = hosts.first().context("no control plane is among its nodes")?;
+        if !job.status.notes.contains_key("verified") {
+            let mut checksum = Checksum::default();
+            self.fetch(key).await?.map_ok(|bytes| checksum.update(&bytes)).try_collect::<()>().await?;
+            checksum.verify()?;
+            for host in self.control_planes() {
+                match (self.contact(host).await, hosts.iter().any(|it| it.name == host.name)) {
+                    (Err(trouble), true) => {
+                        return Err(Trouble::Failed(format!(
+                            "{}; name the control planes to use in `nodes`",
+                            trouble.on(host).message()
+                        )));
+                    }
+                    (Ok((_, uuid)), true) => drop(job.status.notes.insert(format!("uuid.{}", host.name), uuid)),
+                    (Ok((super::nodes::Contact::Configured(_), _)), false) => {
+                        return Err(Trouble::Failed(format!("{} still runs, and would keep the old etcd", host.name)));
+                    }
+                    _ => {}
+                }
+            }
+            self.note(job, "verified".into(), "").await?;
+        }
+        if !job.status.notes.contains_key("uploaded") {
+            for host in &hosts {
+                self.wipe_etcd(job, host).await.map_err(|trouble| trouble.on(host))?;
+            }
+            for host in &hosts {
+                let is_empty = async || match self.reach(host).await?.service("etcd").await?.0 == "Preparing" {
+                    true => Ok(()),
+                    false => Err(Trouble::Wait("its etcd is not waiting for data".into())),
+                };
+                patiently(BOOT, is_empty).await.map_err(|trouble| trouble.on(host))?;
+            }
+            // A read that fails ends the upload early, and the node then refuses the snapshot by its checksum.
+            let content = self
+                .fetch(key)
+                .await?
+                .take_while(|bytes| std::future::ready(bytes.is_ok()))
+                .map(Result::unwrap_or_default);
+            self.may_act().map(|()| self.reach(first))?.await?.recover(content).await?;
+            self.note(job, "uploaded".into(), "").await?;
+        }
+        match self.reach(first).await?.bootstrap(true).await {
+            Err(error) if error.code != Code::AlreadyExists => return Err(Trouble::from(error).on(first)),
+            _ => {}
+        }
+        for host in &hosts {
+            self.until_healthy(host).await.map_err(|trouble| trouble.on(host))?;
+        }
+        Ok(format!("restored {key}"))
+    }
+
+    /// Leaves the node running with its config, and no data. It does not wait for the reboot: a member that came
+    /// back while the others still ran would join them again.
+    async fn wipe_etcd(&self, job: &mut Job, host: &Host) -> Result<()> {
+        let (key, node) = (format!("boot.{}", host.name), self.reach(host).await?);
+        let boot_id = node.boot_id().await?;
+        if job.status.notes.get(&key).is_none_or(|before| *before == boot_id)
+            || node.service("etcd").await?.0 == "Running"
+        {
+            self.note(job, key, &boot_id).await?;
+            node.wipe("EPHEMERAL", &own_volumes(&node, &["ETCD"]).await?).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Upgrading Kubernetes: one component at a time, and each on one node at a time.
+
+use serde_json::Value as Json;
+use tonic::Code;
+
+use super::machine::Machine;
+use super::nodes::SETTLE;
+use super::{Cluster, Result, Trouble, patiently};
+use crate::kube::Patch;
+use crate::machineconfig::generate::{COMPONENTS, image, slot};
+use crate::model::metal::Host;
+use crate::model::spec::Role;
+use crate::model::{Kind, Version};
+use crate::talos::cosi;
+use crate::talos::machine::Images;
+
+impl Cluster<'_> {
+    pub(super) async fn upgrade_kubernetes(
+        &self,
+        machines: &mut [Machine],
+        running: &Version,
+        target: &Version,
+    ) -> Result<()> {
+        if target.minor < running.minor || target.minor > running.minor.next() {
+            return Err(Trouble::Failed(format!("Kubernetes cannot go from {running} to {target}")));
+        }
+        let uses = |machine: &Machine, component: &str| machine.spec.config.contains(&slot(component));
+        for (machine, component) in machines.iter().flat_map(|machine| COMPONENTS.map(|component| (machine, component)))
+        {
+            let is_stock = machine.spec.config.contains(&image(component, &slot(component)));
+            if is_stock && machine.tracked.status.components.get(component) != Some(target) {
+                let (host, namespace) =
+                    (machine.host(), if component == "kubelet" { Images::System } else { Images::Cri });
+                let pulled = self.reach(&host).await?.pull(&image(component, &target.to_string()), namespace).await;
+                pulled.or_else(|error| {
+                    if error.code == Code::Unimplemented { Ok(()) } else { Err(Trouble::from(error).on(&host)) }
+                })?;
+            }
+        }
+        // Going back after a partial upgrade takes the kubelets first, so that none is ever ahead of an API server.
+        let mut order = COMPONENTS;
+        if machines
+            .iter()
+            .flat_map(|machine| machine.tracked.status.components.values())
+            .any(|it| it.minor > target.minor)
+        {
+            order.reverse();
+        }
+        for component in order {
+            for machine in machines.iter_mut() {
+                let host = machine.host();
+                let changes =
+                    machine.tracked.status.components.insert(component.into(), target.clone()).as_ref() != Some(target);
+                if uses(machine, component) {
+                    self.refresh_config(machine).await?;
+                    patiently(SETTLE * 3, async || self.check_runs(&host, component, target).await)
+                        .await
+                        .map_err(|it| it.on(&host))?;
+                } else if changes {
+                    self.save(&mut machine.tracked).await?;
+                }
+            }
+        }
+        self.apply_manifests().await
+    }
+
+    async fn check_runs(&self, host: &Host, component: &str, target: &Version) -> Result<()> {
+        let workload = self.workload().await?;
+        let node = workload.node(host).await?.ok_or(Trouble::Wait("it has no Node".into()))?;
+        let is_there = match cosi::STATIC_PODS.iter().find(|(name, _)| *name == component) {
+            Some((_, kind)) => {
+                let version =
+                    self.reach(host).await?.resource(*kind, component).await?.metadata.unwrap_or_default().version;
+                let pod = workload
+                    .0
+                    .get(&Kind::new("v1", "Pod"), "kube-system", &format!("{component}-{}", node.id().name))
+                    .await?;
+                pod.is_some_and(|pod| {
+                    let has_image = pod["spec"]["containers"][0]["image"]
+                        .as_str()
+                        .is_some_and(|image| image.contains(&format!(":{target}")));
+                    has_image
+                        && pod["metadata"]["annotations"]["talos.dev/config-version"] == version
+                        && pod.condition_is("Ready", "True")
+                })
+            }
+            None if component == "kubelet" => {
+                let lacks_cni = node
+                    .condition("Ready")
+                    .is_some_and(|ready| ready["message"].to_string().contains("NetworkPluginNotReady"));
+                node["status"]["nodeInfo"]["kubeletVersion"] == target.to_string()
+                    && (lacks_cni || node.condition_is("Ready", "True"))
+            }
+            None => true,
+        };
+        if is_there { Ok(()) } else { Err(Trouble::Wait(format!("its {component} is not ready at {target}"))) }
+    }
+
+    /// Talos creates these once and never updates them, so kube-proxy, CoreDNS and Flannel would stay old.
+    async fn apply_manifests(&self) -> Result<()> {
+        let host = self
+            .it
+            .hosts
+            .iter()
+            .find(|host| host.role == Role::ControlPlane)
+            .ok_or(Trouble::Wait("it has no control plane".into()))?;
+        let workload = self.workload().await?;
+        for resource in self.reach(host).await?.resources(cosi::MANIFESTS).await? {
+            let name = resource.metadata.unwrap_or_default().id;
+            let objects: Vec<Json> = serde_yaml::from_str(&resource.spec.unwrap_or_default().yaml_spec)
+                .map_err(|_| Trouble::Failed(format!("manifest {name} is not a list of objects")))?;
+            for mut object in objects {
+                crate::backend::drop_nulls(&mut object);
+                if object["metadata"].is_object() && object["metadata"]["namespace"].is_null() {
+                    object["metadata"]["namespace"] = "default".into();
+                }
+                self.may_act()?;
+                let applied = workload.0.patch(Patch::Apply("talos"), &object).await;
+                applied
+                    .map_err(|error| Trouble::Wait(format!("cannot apply manifest {name}: {}", error.withheld())))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,255 @@
+//! Bringing one node to its `MetalMachine`.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::nodes::BOOT;
+use super::tracked::Tracked;
+use super::{Cluster, Result, Trouble};
+use crate::kube::Patch;
+use crate::machineconfig::{Config, is_installer, is_same_schematic};
+use crate::model::metal::{self, Host, MachineSpec, MachineStatus, NEEDS_REBOOT, NO_DRIFT, Restart};
+use crate::model::secret::Plaintext;
+use crate::model::{Minor, NODE_LABEL, placeholder};
+use crate::talos::machine::apply_request::Mode;
+use crate::talos::{Node, Sight};
+
+/// It writes what it finds on a node into the machine's spec, and drift reports name it.
+const OBSERVER: &str = "talos-node";
+
+pub(super) struct Machine {
+    pub spec: MachineSpec,
+    pub tracked: Tracked<MachineStatus>,
+}
+
+impl Machine {
+    pub fn host(&self) -> Host {
+        let name = self.tracked.object.label(NODE_LABEL).unwrap_or_default().into();
+        Host {
+            name,
+            address: self.spec.address.clone(),
+            role: self.spec.role,
+            pool: None,
+            uuid: self.tracked.status.uuid.clone(),
+        }
+    }
+
+    /// The planner has released something that the node has not been brought to.
+    pub fn is_behind(&self) -> bool {
+        self.tracked.status.observed_generation != self.tracked.generation() && self.spec.drift == NO_DRIFT
+    }
+
+    fn runs_its_image(&self, sight: &Sight) -> bool {
+        sight.version == self.spec.version && is_same_schematic(sight.schematic.as_deref(), &self.spec.schematic)
+    }
+}
+
+pub(super) fn config_of(sight: &Sight) -> Result<Config> {
+    Config::parse(&String::from_utf8_lossy(sight.config.expose())).map_err(Trouble::Failed)
+}
+
+fn listed(paths: &[String]) -> String {
+    let more = if paths.len() > 5 { format!(" and {} more", paths.len() - 5) } else { String::new() };
+    format!("its config differs at {}{more}", paths[..paths.len().min(5)].join(", "))
+}
+
+impl Cluster<'_> {
+    /// Control planes first, and without those that were removed.
+    pub(super) async fn machines(&self) -> Result<Vec<Machine>> {
+        let mut machines = Vec::new();
+        for tracked in self.load::<MachineStatus>(metal::MACHINE).await?.into_iter().filter(|it| !it.status.removed) {
+            let spec = MachineSpec::deserialize(&tracked.object["spec"])
+                .map_err(|error| Trouble::Failed(format!("{}: {error}", tracked.object.id())))?;
+            machines.push(Machine { spec, tracked });
+        }
+        machines.sort_by_key(|machine| (machine.spec.role, machine.host().name));
+        Ok(machines)
+    }
+
+    /// The config that the node should have. A secret in it changes only with its revision.
+    pub(super) fn wanted(&self, machine: &mut Machine) -> Result<Config> {
+        let (bundle, status) = (self.bundle()?, &mut machine.tracked.status);
+        let used = placeholder::in_text(&machine.spec.config)
+            .filter_map(|it| Some((it.to_owned(), bundle.seal(self.it.values.get(it)?.expose()))));
+        let seals: std::collections::BTreeMap<_, _> = used.collect();
+        if let Some((changed, _)) =
+            seals.iter().find(|(name, seal)| status.values.get(*name).is_some_and(|old| old != *seal))
+        {
+            let name = placeholder::name_in(changed);
+            return Err(Trouble::Failed(format!(
+                "secret `{name}` is not the value in its config; raise its `revision` to roll it out"
+            )));
+        }
+        let config = bundle.fill(&machine.spec.config, &status.components, &self.it.values).map_err(Trouble::Wait)?;
+        status.values = seals;
+        Ok(config)
+    }
+
+    pub(super) async fn send(&self, node: &Node, config: &Config, mode: Mode) -> Result<()> {
+        self.may_act()?;
+        Ok(node.apply(&Plaintext::new(config.text()), mode).await?)
+    }
+
+    /// A node that varve did not install is taken on only as it is.
+    pub(super) fn check_first_contact(&self, machine: &mut Machine, sight: &Sight) -> Result<()> {
+        let mut paths = config_of(sight)?.differences(&self.wanted(machine)?);
+        paths.retain(|path| !is_installer(path));
+        let why = match () {
+            () if !machine.runs_its_image(sight) => format!("it runs {} or another schematic", sight.version),
+            () if !paths.is_empty() => listed(&paths),
+            () => return Ok(()),
+        };
+        Err(Trouble::Failed(format!(
+            "it already runs, and {why}; make the inventory say what runs, as `varve import` does"
+        )))
+    }
+
+    /// The reboot to ask for, unless the node has had one for this goal already.
+    async fn owes_restart(&self, machine: &Machine, node: &Node, goal: &str) -> Result<Option<Restart>> {
+        let boot_id = node.boot_id().await?;
+        let has_tried =
+            machine.tracked.status.restart.as_ref().is_some_and(|it| it.goal == goal && it.boot_id != boot_id);
+        Ok((!has_tried).then(|| Restart { goal: goal.into(), boot_id }))
+    }
+
+    async fn upgrade(&self, machine: &mut Machine, node: &Node, sight: &Sight) -> Result<()> {
+        let (host, image) = (machine.host(), machine.spec.installer.clone());
+        let goal = format!("image of generation {}", machine.tracked.generation());
+        let fell_back = || Trouble::Failed(format!("it came back with {}, and not with {image}", sight.version));
+        let restart = self.owes_restart(machine, node, &goal).await?.ok_or_else(fell_back)?;
+        let installs_first = sight.version.minor >= Minor::v1(13);
+        (machine.tracked.status.restart, machine.tracked.status.message) =
+            (Some(restart.clone()), format!("upgrading to {}", machine.spec.version));
+        self.check_can_spare(&host, node).await?;
+        self.save(&mut machine.tracked).await?;
+        if installs_first {
+            node.install(&image).await?;
+        }
+        let is_only_member = self.vacate(&host, node).await?;
+        if installs_first {
+            node.reboot().await?
+        } else {
+            node.upgrade(&image, is_only_member).await?
+        }
+        self.until_rebooted(&host, &restart.boot_id, BOOT).await
+    }
+
+    async fn reconfigure(&self, machine: &mut Machine, node: &Node, current: &Config, wanted: &Config) -> Result<()> {
+        if !current.needs_reboot(wanted) {
+            self.save(&mut machine.tracked).await?;
+            self.send(node, wanted, Mode::NoReboot).await?;
+            return self.until_taken(machine, wanted).await;
+        }
+        let (host, goal) = (machine.host(), format!("config of generation {}", machine.tracked.generation()));
+        let restart = self
+            .owes_restart(machine, node, &goal)
+            .await?
+            .ok_or(Trouble::Failed("it rebooted without its new config".into()))?;
+        (machine.tracked.status.restart, machine.tracked.status.message) =
+            (Some(restart.clone()), "rebooting for its new config".into());
+        self.save(&mut machine.tracked).await?;
+        self.vacate(&host, node).await?;
+        self.send(node, wanted, Mode::Staged).await?;
+        node.reboot().await?;
+        self.until_rebooted(&host, &restart.boot_id, BOOT).await
+    }
+
+    /// Until a fresh connection shows the config in force.
+    async fn until_taken(&self, machine: &mut Machine, wanted: &Config) -> Result<()> {
+        let host = machine.host();
+        let look = async || {
+            let sight = self.reach(&host).await?.sight().await?;
+            match &config_of(&sight)?.differences(wanted)[..] {
+                [] => Ok(self.bundle()?.seal(sight.config.expose())),
+                paths => Err(Trouble::Wait(listed(paths))),
+            }
+        };
+        machine.tracked.status.applied = super::patiently(super::nodes::SETTLE, look).await?;
+        self.save(&mut machine.tracked).await
+    }
+
+    /// Takes one step toward what the planner released. Says whether it took one.
+    pub(super) async fn advance(&self, machine: &mut Machine, node: &Node, sight: &Sight) -> Result<bool> {
+        let (current, wanted) = (config_of(sight)?, self.wanted(machine)?);
+        let mut paths = current.differences(&wanted);
+        // A node that is taken on may name the same image in another way.
+        paths.retain(|path| !is_installer(path) || machine.tracked.status.restart.is_some());
+        // The image comes first, since the config may have fields that only the new Talos knows.
+        if !machine.runs_its_image(sight) {
+            machine.tracked.status.rolled_back = false;
+            self.upgrade(machine, node, sight).await?;
+        } else if !paths.is_empty() {
+            self.reconfigure(machine, node, &current, &wanted).await?;
+        } else {
+            machine.tracked.status.applied = self.bundle()?.seal(sight.config.expose());
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Writes into the spec how the node differs from it, where the planner sees that as drift and may heal it.
+    pub(super) async fn report_drift(&self, machine: &mut Machine, sight: &Sight) -> Result<()> {
+        let seal = self.bundle()?.seal(sight.config.expose());
+        let drift = match () {
+            () if !machine.runs_its_image(sight) && !machine.tracked.status.rolled_back => {
+                format!(
+                    "{NEEDS_REBOOT}it runs {} with schematic {}",
+                    sight.version,
+                    sight.schematic.as_deref().unwrap_or("none")
+                )
+            }
+            () if seal == machine.tracked.status.applied => NO_DRIFT.into(),
+            () => {
+                let (current, wanted) = (config_of(sight)?, self.wanted(machine)?);
+                match &current.differences(&wanted)[..] {
+                    [] => {
+                        machine.tracked.status.applied = seal;
+                        NO_DRIFT.into()
+                    }
+                    paths => {
+                        format!("{}{}", if current.needs_reboot(&wanted) { NEEDS_REBOOT } else { "" }, listed(paths))
+                    }
+                }
+            }
+        };
+        if drift != machine.spec.drift {
+            let (object, id) = (&machine.tracked.object, machine.tracked.object.id());
+            let metadata = json!({"name": id.name, "namespace": id.namespace, "resourceVersion": object["metadata"]["resourceVersion"]});
+            let patch = json!({"apiVersion": object["apiVersion"], "kind": id.kind, "metadata": metadata, "spec": {"drift": drift}});
+            self.may_act()?;
+            (machine.tracked.object, machine.spec.drift) =
+                (self.api.patch(Patch::Merge(OBSERVER), &patch).await?, drift);
+            machine.tracked.status.observed_generation = machine.tracked.generation();
+        }
+        Ok(())
+    }
+
+    /// Gives a node what has changed in its config other than through its spec: a component's version, or an authority.
+    pub(super) async fn refresh_config(&self, machine: &mut Machine) -> Result<()> {
+        let host = machine.host();
+        let refresh = async {
+            let node = self.reach(&host).await?;
+            let (sight, wanted) = (node.sight().await?, self.wanted(machine)?);
+            let paths = config_of(&sight)?.differences(&wanted);
+            if machine.is_behind() {
+                return Err(Trouble::Failed("it has yet to take a change from git".into()));
+            } else if !paths.is_empty() && self.bundle()?.seal(sight.config.expose()) != machine.tracked.status.applied
+            {
+                return Err(Trouble::Failed(format!("it has drifted, and this would undo that: {}", listed(&paths))));
+            } else if !paths.is_empty() {
+                self.save(&mut machine.tracked).await?;
+                self.send(&node, &wanted, Mode::NoReboot).await?;
+            }
+            self.until_taken(machine, &wanted).await?;
+            self.until_healthy(&host).await
+        };
+        refresh.await.map_err(|trouble| trouble.on(&host))
+    }
+
+    pub(super) async fn refresh_configs(&self) -> Result<()> {
+        for machine in &mut self.machines().await? {
+            self.refresh_config(machine).await?;
+        }
+        Ok(())
+    }
+}

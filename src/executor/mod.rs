@@ -1,0 +1,226 @@
+//! varve's own Talos executor. It brings nodes to their `MetalMachine`s and runs `TalosJob`s, one cluster apart from
+//! another. What it is about to do is in those objects' statuses first, so any procedure resumes after a kill.
+
+mod backup;
+mod converge;
+mod jobs;
+mod kubernetes;
+mod machine;
+mod nodes;
+mod removal;
+mod secrets;
+mod tracked;
+mod workload;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::sync::watch;
+use tonic::Code;
+
+pub use secrets::{bundle_name, read_bundle};
+
+use crate::kube::{Api, ApiError, Tenure};
+use crate::machineconfig::bundle::Bundle;
+use crate::model::metal::Host;
+use crate::model::secret::Values;
+use crate::model::spec::Backups;
+use crate::talos::{Credentials, NodeError};
+
+const RETRY: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(500);
+
+/// What the planner lets the executor do for one cluster.
+pub struct Assignment {
+    pub name: String,
+    pub namespace: String,
+    /// Control planes first.
+    pub hosts: Vec<Host>,
+    /// The Secret that has a talosconfig for it, unless varve has its secrets.
+    pub talosconfig: Option<String>,
+    pub backups: Option<Backups>,
+    /// It follows git. Otherwise it only runs jobs.
+    pub is_current: bool,
+    pub values: Values,
+    /// The inventory's secrets bundle, if it has one.
+    pub seed: Result<Option<Bundle>, String>,
+    /// Differs whenever there may be something new to do.
+    pub news: String,
+}
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub backup_folder: Option<PathBuf>,
+    pub age_key_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug)]
+enum Trouble {
+    /// Trying again may help.
+    Wait(String),
+    /// A person must act.
+    Failed(String),
+}
+
+type Result<T, E = Trouble> = std::result::Result<T, E>;
+
+impl Trouble {
+    fn message(&self) -> &str {
+        let (Self::Wait(message) | Self::Failed(message)) = self;
+        message
+    }
+
+    fn on(self, host: &Host) -> Self {
+        match self {
+            Self::Wait(why) => Self::Wait(format!("{}: {why}", host.name)),
+            Self::Failed(why) => Self::Failed(format!("{}: {why}", host.name)),
+        }
+    }
+}
+
+impl From<NodeError> for Trouble {
+    fn from(NodeError { code, message }: NodeError) -> Self {
+        let is_final = matches!(code, Code::InvalidArgument | Code::PermissionDenied | Code::Unimplemented);
+        if is_final { Self::Failed(message) } else { Self::Wait(message) }
+    }
+}
+
+impl From<ApiError> for Trouble {
+    fn from(error: ApiError) -> Self {
+        Self::Wait(error.to_string())
+    }
+}
+
+impl From<anyhow::Error> for Trouble {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(crate::diagnostic::excerpt(&format!("{error:#}"), 400))
+    }
+}
+
+/// Tries until it works, fails for good, or the time is up.
+async fn patiently<T>(limit: Duration, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let deadline = tokio::time::Instant::now() + limit;
+    loop {
+        match attempt().await {
+            Err(Trouble::Wait(_)) if tokio::time::Instant::now() < deadline => tokio::time::sleep(POLL).await,
+            result => return result,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Next {
+    AtOnce,
+    Soon,
+    Idle,
+}
+
+/// One look at one cluster.
+struct Session<'a> {
+    api: &'a Api,
+    tenure: &'a Tenure,
+    options: &'a Options,
+    it: &'a Assignment,
+}
+
+/// A session that has the means to talk to nodes.
+struct Cluster<'a> {
+    session: &'a Session<'a>,
+    credentials: Credentials,
+    bundle: Option<Bundle>,
+}
+
+impl<'a> std::ops::Deref for Cluster<'a> {
+    type Target = Session<'a>;
+
+    fn deref(&self) -> &Session<'a> {
+        self.session
+    }
+}
+
+impl Session<'_> {
+    /// Checked before anything is changed.
+    fn may_act(&self) -> Result<()> {
+        if self.tenure.is_held() { Ok(()) } else { Err(Trouble::Wait("the Lease was lost".into())) }
+    }
+
+    async fn step(&self) -> Next {
+        let step = async {
+            match self.run_job().await? {
+                Next::Idle if self.it.is_current && self.it.talosconfig.is_none() => self.converge().await,
+                next => Ok(next),
+            }
+        };
+        step.await.unwrap_or_else(|trouble| {
+            tracing::debug!(cluster = self.it.name, "{}", trouble.message());
+            Next::Soon
+        })
+    }
+}
+
+type Assignments = BTreeMap<String, Arc<Assignment>>;
+
+pub struct Executor {
+    api: Api,
+    options: Options,
+    assignments: watch::Sender<Assignments>,
+}
+
+impl Executor {
+    pub fn new(api: &Api, options: Options) -> Self {
+        Self { api: api.clone(), options, assignments: watch::Sender::default() }
+    }
+
+    pub fn assign(&self, all: impl IntoIterator<Item = Assignment>) {
+        self.assignments.send_replace(all.into_iter().map(|it| (it.name.clone(), Arc::new(it))).collect());
+    }
+
+    async fn step(&self, it: &Assignment, tenure: &Tenure) -> Next {
+        Session { api: &self.api, tenure, options: &self.options, it }.step().await
+    }
+
+    /// Does all that can be done now. Says whether it had any cluster to look at.
+    pub async fn run_once(&self, tenure: &Tenure) -> bool {
+        let all = self.assignments.borrow().clone();
+        futures::future::join_all(all.values().map(async |it| while self.step(it, tenure).await == Next::AtOnce {}))
+            .await;
+        !all.is_empty()
+    }
+
+    /// Keeps at it, and looks at idle clusters every `interval`.
+    pub async fn serve(&self, tenure: &Tenure, interval: Duration) {
+        let (mut assignments, mut serving, mut work) =
+            (self.assignments.subscribe(), BTreeSet::new(), FuturesUnordered::new());
+        loop {
+            let names: Vec<String> = assignments.borrow_and_update().keys().cloned().collect();
+            work.extend(
+                names
+                    .into_iter()
+                    .filter(|name| serving.insert(name.clone()))
+                    .map(|name| self.serve_one(name, tenure, interval)),
+            );
+            tokio::select! {
+                _ = assignments.changed() => {}
+                Some(name) = work.next() => drop(serving.remove(&name)),
+            }
+        }
+    }
+
+    async fn serve_one(&self, name: String, tenure: &Tenure, interval: Duration) -> String {
+        let mut assignments = self.assignments.subscribe();
+        loop {
+            let Some(it) = assignments.borrow().get(&name).cloned() else { return name };
+            let rest = match self.step(&it, tenure).await {
+                Next::AtOnce => continue,
+                Next::Soon => RETRY.min(interval),
+                Next::Idle => interval,
+            };
+            let news = assignments.wait_for(|all| all.get(&name).is_none_or(|new| new.news != it.news));
+            drop(tokio::time::timeout(rest, news).await);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Taking nodes out of a cluster, and wiping them.
+
+use super::jobs::Job;
+use super::nodes::{BOOT, Contact, is_host};
+use super::{Cluster, Result, Trouble, patiently};
+use crate::model::metal::Host;
+use crate::model::spec::Role;
+use crate::model::{Kind, Minor};
+use crate::talos::Node;
+
+/// From Talos 1.14 these may be volumes of their own, beside EPHEMERAL.
+pub(super) async fn own_volumes<'a>(node: &Node, labels: &[&'a str]) -> Result<Vec<&'a str>> {
+    Ok(if node.sight().await?.version.minor >= Minor::v1(14) { labels.to_vec() } else { Vec::new() })
+}
+
+impl Cluster<'_> {
+    /// Back to maintenance mode.
+    pub(super) async fn wipe(&self, job: &mut Job, host: &Host) -> Result<()> {
+        if let (Contact::Configured(node), uuid) = self.contact(host).await? {
+            let more = [vec!["EPHEMERAL"], own_volumes(&node, &["CRI", "KUBELET", "ETCD", "LOG"]).await?].concat();
+            self.note(job, format!("uuid.{}", host.name), &uuid).await?;
+            node.wipe("STATE", &more).await?;
+        }
+        let is_wiped = async || match self.contact(host).await?.0 {
+            Contact::Maintenance(_) => Ok(()),
+            Contact::Configured(_) => Err(Trouble::Wait("it is being wiped".into())),
+        };
+        patiently(BOOT, is_wiped).await
+    }
+
+    async fn leave_etcd(&self, host: &Host, node: Option<&Node>) -> Result<()> {
+        let quorum = self.quorum().await?;
+        let Some(member) = quorum.members.iter().find(|member| is_host(member, host)) else { return Ok(()) };
+        let (all, others) = (quorum.members.len(), quorum.healthy_without(host));
+        let survivor = quorum.healthy.iter().find(|(other, _)| other.name != host.name);
+        let Some((_, survivor)) = survivor.filter(|_| quorum.healthy.len() > all / 2 && others > (all - 1) / 2) else {
+            return Err(Trouble::Failed(format!(
+                "etcd needs a healthy majority before and after, and {others} of its other {} members are healthy",
+                all - 1
+            )));
+        };
+        self.may_act()?;
+        match node.filter(|_| quorum.healthy.len() > others) {
+            Some(node) => Ok(node.leave_etcd().await?),
+            None => Ok(survivor.remove_member(member.id).await?),
+        }
+    }
+
+    pub(super) async fn remove_node(&self, job: &mut Job, host: &Host) -> Result<()> {
+        let was_reached = job.status.notes.contains_key(&format!("uuid.{}", host.name));
+        let node = match self.contact(host).await {
+            Ok((Contact::Configured(node), _)) => Some(node),
+            Ok((Contact::Maintenance(_), _)) => None,
+            Err(trouble) if was_reached => return Err(trouble),
+            // It is dead, or its address is someone else's now.
+            Err(trouble) => {
+                self.note(job, "remark".into(), &format!("; it was not wiped, as {}", trouble.message())).await?;
+                None
+            }
+        };
+        if let Some(node) = node.as_ref().filter(|_| !was_reached) {
+            if self.control_planes().all(|other| other.name == host.name) {
+                return Err(Trouble::Failed("it is the last control plane; see `reset`".into()));
+            } else if self.check_health(host, node).await.is_ok() {
+                self.may_act()?;
+                self.workload().await?.drain(host, true).await?;
+            }
+        }
+        if host.role == Role::ControlPlane {
+            self.leave_etcd(host, node.as_ref()).await?;
+        }
+        if node.is_some() {
+            self.wipe(job, host).await?;
+        }
+        let workload = self.workload().await?;
+        match workload.node(host).await? {
+            Some(object) => {
+                self.may_act()?;
+                Ok(workload.0.delete(&Kind::new("v1", "Node"), &object.id(), object.uid()).await?)
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! A cluster's secrets: made once, stored before they are used, and rotated.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::json;
+
+use super::jobs::Job;
+use super::tracked::Tracked;
+use super::{Cluster, Result, Session, Trouble};
+use crate::kube::{Api, ApiError};
+use crate::machineconfig::bundle::{Bundle, ROTATED};
+use crate::model::metal::ClusterStatus;
+use crate::model::{Kind, LiveObject};
+use crate::talos::{Credentials, pki};
+
+const KEY: &str = "secrets.yaml";
+/// Set while the `other` authorities are the coming ones, and not those on their way out.
+const COMING: &str = "certs.os.other.coming";
+
+pub fn bundle_name(cluster: &str) -> String {
+    format!("{cluster}-talos-secrets")
+}
+
+pub(super) async fn secret(api: &Api, namespace: &str, name: &str) -> Result<Option<LiveObject>, ApiError> {
+    api.get(&Kind::new("v1", "Secret"), namespace, name).await
+}
+
+pub(super) fn entry(secret: &LiveObject, key: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(secret["data"][key].as_str()?).ok()
+}
+
+pub async fn read_bundle(api: &Api, namespace: &str, cluster: &str) -> anyhow::Result<Option<Bundle>> {
+    let found = secret(api, namespace, &bundle_name(cluster)).await?;
+    found.map(|found| Bundle::parse(&entry(&found, KEY).unwrap_or_default()).map_err(anyhow::Error::msg)).transpose()
+}
+
+impl<'a> Session<'a> {
+    fn with(&'a self, bundle: Bundle) -> Result<Cluster<'a>> {
+        Ok(Cluster { session: self, credentials: Credentials::of(&bundle)?, bundle: Some(bundle) })
+    }
+
+    async fn stored_bundle(&self) -> Result<Option<Bundle>> {
+        let read = read_bundle(self.api, &self.it.namespace, &self.it.name).await;
+        read.map_err(|error| error.downcast::<ApiError>().map_or_else(Trouble::from, Trouble::from))
+    }
+
+    pub(super) async fn open(&'a self) -> Result<Cluster<'a>> {
+        let Some(name) = &self.it.talosconfig else {
+            return self.with(self.stored_bundle().await?.ok_or(Trouble::Wait("it has no secrets yet".into()))?);
+        };
+        let text = secret(self.api, &self.it.namespace, name).await?.and_then(|found| entry(&found, "talosconfig"));
+        let text = text.ok_or_else(|| {
+            Trouble::Failed(format!("there is no talosconfig in Secret/{}/{name}", self.it.namespace))
+        })?;
+        Ok(Cluster { session: self, credentials: Credentials::from_talosconfig(&text)?, bundle: None })
+    }
+
+    pub(super) async fn open_or_create(&'a self, root: &mut Tracked<ClusterStatus>) -> Result<Cluster<'a>> {
+        let name = bundle_name(&self.it.name);
+        let bundle = match (self.stored_bundle().await?, &self.it.seed) {
+            (Some(stored), Ok(Some(seed))) if stored.get("cluster.id") != seed.get("cluster.id") => {
+                return Err(Trouble::Failed(format!("`talos.secretsBundle` is of another cluster than Secret {name}")));
+            }
+            (Some(stored), _) => stored,
+            (None, Err(why)) => return Err(Trouble::Wait(why.clone())),
+            (None, Ok(None)) if root.status.has_secrets => {
+                return Err(Trouble::Failed(format!(
+                    "Secret {name} is gone; restore it, or give its export as `talos.secretsBundle`"
+                )));
+            }
+            (None, Ok(seed)) => {
+                let bundle = match seed {
+                    Some(seed) => seed.clone(),
+                    None => tokio::task::spawn_blocking(pki::new_bundle).await.map_err(anyhow::Error::from)??,
+                };
+                let (metadata, data) = (
+                    json!({"name": name, "namespace": self.it.namespace}),
+                    BASE64_STANDARD.encode(bundle.text().expose()),
+                );
+                self.may_act()?;
+                self.api
+                    .create(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {KEY: data}}))
+                    .await?;
+                bundle
+            }
+        };
+        (root.status.has_secrets, root.status.certificates_expire) = (true, pki::expiry(&bundle));
+        self.save(root).await?;
+        self.with(bundle)
+    }
+
+    async fn store(&self, bundle: &Bundle) -> Result<()> {
+        let stored = secret(self.api, &self.it.namespace, &bundle_name(&self.it.name)).await?;
+        let mut body = (*stored.ok_or(Trouble::Failed("its Secret is gone".into()))?).clone();
+        body["data"][KEY] = json!(BASE64_STANDARD.encode(bundle.text().expose()));
+        self.may_act()?;
+        Ok(self.api.replace(&body, "").await.map(drop)?)
+    }
+
+    /// Every node accepts the new authorities, then issues from them, then forgets the old ones. The Secret moves to
+    /// each stage first, and only once a fresh connection has shown every node to be at the one before.
+    pub(super) async fn rotate_authorities(&'a self, job: &mut Job) -> Result<String> {
+        loop {
+            let cluster = self.open().await?;
+            let mut bundle = cluster.bundle()?.clone();
+            let current = bundle.seal(bundle.get("certs.os.crt").as_bytes());
+            let (was_rotating, original) =
+                (bundle.is_rotating(), job.status.notes.entry("from".into()).or_insert(current.clone()).clone());
+            job.status.notes.extend(was_rotating.then(|| ("from".into(), String::new())));
+            self.save(job).await?;
+            cluster.refresh_configs().await?;
+            for name in ROTATED {
+                let (own, other) = (format!("certs.{name}"), format!("certs.{name}.other"));
+                match (was_rotating, bundle.get(COMING).is_empty()) {
+                    (false, _) if original != current => return Ok("both authorities are new; issue new talosconfigs and kubeconfigs, and export the secrets again".into()),
+                    (false, _) => pki::add_authority(&mut bundle, name, &other)?,
+                    (true, is_leaving) => {
+                        for part in ["crt", "key"] {
+                            let keys = [&own, &other].map(|place| format!("{place}.{part}"));
+                            let [a, b] = keys.each_ref().map(|key| bundle.get(key).to_owned());
+                            let values = if is_leaving { [a, String::new()] } else { [b, a] };
+                            keys.iter().zip(values).for_each(|(key, value)| bundle.set(key, &value));
+                        }
+                    }
+                }
+            }
+            bundle.set(COMING, if was_rotating { "" } else { "true" });
+            self.store(&bundle).await?;
+        }
+    }
+}
+
+impl Cluster<'_> {
+    pub(super) fn bundle(&self) -> Result<&Bundle> {
+        self.bundle.as_ref().ok_or(Trouble::Failed("varve does not have this cluster's secrets".into()))
+    }
+}

@@ -1,0 +1,124 @@
+//! The objects through which varve's planner and its own Talos executor talk. The planner writes their specs, and
+//! the executor their statuses, as it would be with any other back end.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::operation::Step;
+use super::run::Phase;
+use super::spec::Role;
+use super::{Kind, LiveObject, Version};
+
+pub const GROUP: &str = "talos.varve.dev";
+pub const CLUSTER: &str = "MetalCluster";
+pub const MACHINE: &str = "MetalMachine";
+pub const JOB: &str = "TalosJob";
+/// What a machine's `spec.drift` says while its node is as it should be.
+pub const NO_DRIFT: &str = "none";
+/// Begins `spec.drift` where putting the node right takes a reboot.
+pub const NEEDS_REBOOT: &str = "needs a reboot: ";
+
+pub fn kind(name: &str) -> Kind {
+    Kind::new(&format!("{GROUP}/v1alpha1"), name)
+}
+
+pub fn status_of<T: for<'de> Deserialize<'de> + Default>(object: &LiveObject) -> T {
+    T::deserialize(&object["status"]).unwrap_or_default()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterStatus {
+    pub observed_generation: u64,
+    pub ready: bool,
+    pub failed: bool,
+    pub message: String,
+    /// Its secrets have existed, so they are never made again.
+    pub has_secrets: bool,
+    /// The one node on which etcd may be started, chosen before it is.
+    pub bootstrap_node: Option<String>,
+    pub bootstrapped: bool,
+    pub kubernetes_version: Option<Version>,
+    pub certificates_expire: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct MachineSpec {
+    pub address: String,
+    pub role: Role,
+    pub version: Version,
+    pub schematic: String,
+    pub installer: String,
+    /// With placeholders, here too.
+    pub config: String,
+    /// The executor writes here how the node differs, so that healing it goes through the planner's gates.
+    pub drift: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineStatus {
+    /// The generation that the node has been brought to.
+    pub observed_generation: u64,
+    pub ready: bool,
+    pub failed: bool,
+    pub unreachable: bool,
+    pub message: String,
+    /// The hardware that first answered at its address.
+    pub uuid: Option<String>,
+    /// varve found it in maintenance mode, so it was part of no cluster.
+    pub installed: bool,
+    /// It has run as part of the cluster, so finding it wiped is no reason to install it.
+    pub joined: bool,
+    pub removed: bool,
+    pub rolled_back: bool,
+    pub version: Option<Version>,
+    pub schematic: Option<String>,
+    pub extensions: Vec<String>,
+    /// The version of each Kubernetes component in its config.
+    pub components: BTreeMap<String, Version>,
+    /// Keyed hashes of the config last sent, and of each secret's value in it.
+    pub applied: String,
+    pub values: BTreeMap<String, String>,
+    pub restart: Option<Restart>,
+}
+
+/// A reboot that is about to be, or has been, asked for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Restart {
+    /// What it is for. For another goal, it is tried afresh.
+    pub goal: String,
+    pub boot_id: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub cluster: String,
+    #[serde(flatten)]
+    pub step: Step,
+    /// Empty means all.
+    #[serde(default)]
+    pub nodes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobStatus {
+    pub state: Phase,
+    pub message: String,
+    /// What has been done, or is about to be.
+    pub notes: BTreeMap<String, String>,
+}
+
+/// A machine that the Talos API can reach.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Host {
+    pub name: String,
+    pub address: String,
+    pub role: Role,
+    pub pool: Option<String>,
+    pub uuid: Option<String>,
+}

@@ -1,0 +1,65 @@
+//! What the Talos executor may do for a cluster, from the planner's view of it.
+
+use super::Reconciler;
+use crate::backend::{self, Health};
+use crate::executor::Assignment;
+use crate::model::secret::Values;
+use crate::model::spec::BackendKind;
+use crate::model::{CLUSTER_LABEL, Live, digest, metal};
+use crate::plan::{Assessment, Hold};
+
+impl Reconciler {
+    pub(super) async fn assignment(&self, it: &Assessment<'_>, values: &Values, live: &Live) -> Option<Assignment> {
+        let (release, spec) = (it.released.as_ref().filter(|_| it.is_selected)?, it.spec()?);
+        let (backend, namespace) = (backend::of(release.facts.backend), &release.facts.namespace);
+        let own = |kind: &str| {
+            live.in_namespace(&metal::kind(kind), namespace)
+                .filter(|object| object.label(CLUSTER_LABEL) == Some(it.name))
+                .collect::<Vec<_>>()
+        };
+        let is_scheduled =
+            spec.backups.iter().flat_map(|it| [&it.etcd, &it.machine_configs]).flatten().any(|it| it.every.is_some());
+        let is_left_alone = spec.paused
+            || matches!(
+                it.hold,
+                Some(Hold::PausedByBackend | Hold::Unobservable(_) | Hold::Destroyed(_) | Hold::Destroying(_))
+            );
+        if is_left_alone || !(spec.backend == BackendKind::Talos || is_scheduled || !own(metal::JOB).is_empty()) {
+            return None;
+        }
+        let mut hosts = backend.hosts(&spec, release, live)?;
+        hosts.sort_by(|a, b| (a.role, &a.name).cmp(&(b.role, &b.name)));
+        // The executor must know every control plane before it starts etcd.
+        let is_whole = release.objects.iter().all(|object| {
+            object.id().kind != metal::MACHINE || live.find(object).is_some() || it.deferred.contains(object.id())
+        });
+        let is_current = is_whole && it.hold.as_ref().is_none_or(Hold::allows_upkeep);
+        // A cluster that has never come up has nothing to back up.
+        let mut backups = spec.backups.clone();
+        if own(metal::JOB).is_empty() && backend.health(release, live) != Health::Healthy {
+            backups
+                .iter_mut()
+                .flat_map(|it| [&mut it.etcd, &mut it.machine_configs])
+                .flatten()
+                .for_each(|it| it.every = None);
+        }
+        let seed = match it.rendered() {
+            Some(rendered) => self.secrets.bundle(&rendered.bundle).await.map_err(|error| error.why),
+            None => Err("its file is gone or broken".into()),
+        };
+        let objects = [metal::CLUSTER, metal::MACHINE, metal::JOB].map(own).concat();
+        let marks: Vec<_> =
+            objects.iter().map(|it| (it.uid(), &it["metadata"]["generation"], &it["metadata"]["finalizers"])).collect();
+        Some(Assignment {
+            name: it.name.into(),
+            namespace: namespace.clone(),
+            talosconfig: backend.talosconfig_secret(it.name),
+            news: digest(&(marks, is_current, &backups, hosts.len()), 16),
+            hosts,
+            backups,
+            is_current,
+            values: values.clone(),
+            seed,
+        })
+    }
+}

@@ -1,0 +1,305 @@
+//! Calls to one node. Each has a deadline, and checks for a failure inside a successful reply.
+
+use std::io::Read;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, TryStreamExt};
+use hyper_util::rt::TokioIo;
+use prost::Message;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Response, Status};
+
+use super::machine::machine_service_client::MachineServiceClient;
+use super::machine::{self as api, Data, Empty, Images, Metadata, Reply, apply_request, members_reply::Member};
+use super::{Credentials, cosi};
+use crate::diagnostic::excerpt;
+use crate::model::Version;
+use crate::model::secret::Plaintext;
+
+pub const PORT: u16 = 50000;
+const CONNECT: Duration = Duration::from_secs(5);
+const QUICK: Duration = Duration::from_secs(30);
+/// For pulling, installing and defragmenting.
+const SLOW: Duration = Duration::from_secs(20 * 60);
+const MAX_MESSAGE: usize = 32 << 20;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct NodeError {
+    pub code: Code,
+    pub message: String,
+}
+
+type Result<T> = std::result::Result<T, NodeError>;
+
+fn failure(code: Code, message: impl ToString) -> NodeError {
+    NodeError { code, message: excerpt(&message.to_string(), 300) }
+}
+
+impl From<Status> for NodeError {
+    fn from(status: Status) -> Self {
+        failure(status.code(), status.message())
+    }
+}
+
+async fn within<T>(limit: Duration, call: impl Future<Output = std::result::Result<T, Status>>) -> Result<T> {
+    Ok(tokio::time::timeout(limit, call)
+        .await
+        .map_err(|_| failure(Code::DeadlineExceeded, "it did not answer in time"))??)
+}
+
+fn check(metadata: &Option<Metadata>) -> Result<()> {
+    match metadata.as_ref().map(|it| (it.status.map_or(0, |status| status.code), &it.error)) {
+        Some((code, error)) if code != 0 || !error.is_empty() => {
+            Err(failure(if code == 0 { Code::Unknown } else { code.into() }, error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The one answer in a reply.
+fn only<T>(answers: Vec<T>, metadata: fn(&T) -> &Option<Metadata>) -> Result<T> {
+    answers.iter().try_for_each(|answer| check(metadata(answer)))?;
+    answers.into_iter().next().ok_or_else(|| failure(Code::Unknown, "its reply is empty"))
+}
+
+async fn acknowledged(
+    limit: Duration,
+    call: impl Future<Output = std::result::Result<Response<Reply>, Status>>,
+) -> Result<()> {
+    only(within(limit, call).await?.into_inner().messages, |answer| &answer.metadata).map(drop)
+}
+
+/// Each item has a deadline of its own, so a long stream is fine and a stalled one is not.
+fn items<T>(limit: Duration, response: Response<tonic::Streaming<T>>) -> impl Stream<Item = Result<T>> {
+    futures::stream::try_unfold(response.into_inner(), move |mut stream| async move {
+        Ok(within(limit, stream.message()).await?.map(|item| (item, stream)))
+    })
+}
+
+fn bytes(response: Response<tonic::Streaming<Data>>) -> impl Stream<Item = Result<Vec<u8>>> {
+    items(QUICK * 4, response).map(|data| data.and_then(|data| check(&data.metadata).map(|()| data.bytes)))
+}
+
+/// A configured node, as it is now.
+pub struct Sight {
+    pub version: Version,
+    /// Only images from the Image Factory have one.
+    pub schematic: Option<String>,
+    pub extensions: Vec<String>,
+    pub config: Plaintext,
+}
+
+#[derive(Clone)]
+pub struct Node(Channel);
+
+impl Node {
+    pub async fn connect(address: &str, credentials: &Credentials) -> Result<Self> {
+        let (host, tls) = (address.to_owned(), tokio_rustls::TlsConnector::from(credentials.0.clone()));
+        let connector = tower::service_fn(move |_| {
+            let (host, tls) = (host.clone(), tls.clone());
+            async move {
+                let stream = tokio::net::TcpStream::connect((&*host, PORT)).await?;
+                stream.set_nodelay(true)?;
+                tls.connect(host.try_into().map_err(std::io::Error::other)?, stream).await.map(TokioIo::new)
+            }
+        });
+        let authority = crate::model::Endpoint { host: address.into(), port: PORT }.authority();
+        let endpoint = Endpoint::from_shared(format!("http://{authority}"))
+            .map_err(|error| failure(Code::InvalidArgument, error))?;
+        let connected = endpoint.connect_timeout(CONNECT).connect_with_connector(connector).await;
+        connected.map(Self).map_err(|error| failure(Code::Unavailable, anyhow::Error::from(error).root_cause()))
+    }
+
+    fn machine(&self) -> MachineServiceClient<Channel> {
+        MachineServiceClient::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE)
+    }
+
+    fn state(&self) -> cosi::state_client::StateClient<Channel> {
+        cosi::state_client::StateClient::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE)
+    }
+
+    pub async fn resource(&self, (namespace, kind): (&str, &str), id: &str) -> Result<cosi::Resource> {
+        let query = cosi::Query { namespace: namespace.into(), r#type: kind.into(), id: id.into() };
+        Ok(within(QUICK, self.state().get(query)).await?.into_inner().resource.unwrap_or_default())
+    }
+
+    pub async fn resources(&self, (namespace, kind): (&str, &str)) -> Result<Vec<cosi::Resource>> {
+        let query = cosi::Query { namespace: namespace.into(), r#type: kind.into(), id: String::new() };
+        items(QUICK, within(QUICK, self.state().list(query)).await?)
+            .map_ok(|found| found.resource.unwrap_or_default())
+            .try_collect()
+            .await
+    }
+
+    fn content<T: Message + Default>(resource: cosi::Resource) -> Result<T> {
+        T::decode(&*resource.spec.unwrap_or_default().proto_spec)
+            .map_err(|_| failure(Code::DataLoss, "a resource of its is damaged"))
+    }
+
+    pub async fn stage(&self) -> Result<cosi::machine_status::Stage> {
+        Ok(Self::content::<cosi::MachineStatus>(self.resource(cosi::STATUS, "machine").await?)?.stage())
+    }
+
+    pub async fn uuid(&self) -> Result<String> {
+        Ok(Self::content::<cosi::SystemInformation>(self.resource(cosi::SYSTEM, "systeminformation").await?)?.uuid)
+    }
+
+    pub async fn sight(&self) -> Result<Sight> {
+        let reply = within(QUICK, self.machine().version(Empty {})).await?.into_inner();
+        let tag = only(reply.messages, |answer| &answer.metadata)?.version.unwrap_or_default().tag;
+        let mut sight = Sight {
+            version: tag
+                .parse()
+                .map_err(|_| failure(Code::Unknown, format!("it runs `{tag}`, which is not a release")))?,
+            schematic: None,
+            extensions: Vec::new(),
+            config: Plaintext::new(
+                Self::content::<cosi::MachineConfig>(self.resource(cosi::CONFIG, "v1alpha1").await?)?.yaml,
+            ),
+        };
+        for resource in self.resources(cosi::EXTENSIONS).await? {
+            let extension = Self::content::<cosi::ExtensionStatus>(resource)?.metadata.unwrap_or_default();
+            match &*extension.name {
+                "schematic" => sight.schematic = Some(extension.version),
+                "modules.dep" => {}
+                _ => sight.extensions.push(extension.name),
+            }
+        }
+        Ok(sight)
+    }
+
+    pub async fn boot_id(&self) -> Result<String> {
+        let request = api::ReadRequest { path: "/proc/sys/kernel/random/boot_id".into() };
+        let text: Vec<u8> = bytes(within(QUICK, self.machine().read(request)).await?).try_concat().await?;
+        Ok(String::from_utf8_lossy(&text).trim().to_owned())
+    }
+
+    /// A service's state, and whether it is healthy.
+    pub async fn service(&self, id: &str) -> Result<(String, bool)> {
+        let reply = within(QUICK, self.machine().service_list(Empty {})).await?.into_inner();
+        let service =
+            only(reply.messages, |answer| &answer.metadata)?.services.into_iter().find(|service| service.id == id);
+        Ok(service
+            .map(|service| (service.state, service.health.is_some_and(|health| health.healthy)))
+            .unwrap_or_default())
+    }
+
+    pub async fn apply(&self, config: &Plaintext, mode: apply_request::Mode) -> Result<()> {
+        let request = api::ApplyRequest { data: config.expose().to_vec(), mode: mode.into() };
+        let withheld = |error: NodeError| {
+            failure(
+                error.code,
+                format!(
+                    "it answered its config with {:?}; the message is withheld, as it may quote secrets",
+                    error.code
+                ),
+            )
+        };
+        acknowledged(QUICK * 4, self.machine().apply_configuration(request)).await.map_err(withheld)
+    }
+
+    pub async fn bootstrap(&self, recover_etcd: bool) -> Result<()> {
+        acknowledged(QUICK * 4, self.machine().bootstrap(api::BootstrapRequest { recover_etcd })).await
+    }
+
+    pub async fn reboot(&self) -> Result<()> {
+        acknowledged(QUICK, self.machine().reboot(Empty {})).await
+    }
+
+    pub async fn rollback(&self) -> Result<()> {
+        acknowledged(QUICK, self.machine().rollback(Empty {})).await
+    }
+
+    /// Wipes these partitions of the system disk and no more, then reboots. It neither drains nor leaves etcd.
+    pub async fn wipe(&self, first: &str, more: &[&str]) -> Result<()> {
+        let partition = |label: &&str| api::reset_request::Partition { label: label.to_string(), wipe: true };
+        let partitions = [first].iter().chain(more).map(partition).collect();
+        let request = api::ResetRequest {
+            graceful: false,
+            reboot: true,
+            partitions,
+            mode: api::reset_request::Mode::SystemDisk.into(),
+        };
+        acknowledged(QUICK, self.machine().reset(request)).await
+    }
+
+    /// Before Talos 1.13. The node installs and reboots by itself, and keeps its own check on etcd.
+    pub async fn upgrade(&self, image: &str, is_only_member: bool) -> Result<()> {
+        acknowledged(
+            SLOW,
+            self.machine().upgrade(api::UpgradeRequest { image: image.into(), preserve: is_only_member }),
+        )
+        .await
+    }
+
+    /// From Talos 1.13. The new image runs after the next reboot.
+    pub async fn install(&self, image: &str) -> Result<()> {
+        let containerd =
+            Some(api::Containerd { driver: api::containerd::Driver::Cri.into(), namespace: Images::System.into() });
+        let mut images = api::image_service_client::ImageServiceClient::new(self.0.clone());
+        let pulling = within(SLOW, images.pull(api::PullRequest { containerd, image_ref: image.into() })).await?;
+        let events: Vec<api::PullEvent> = items(SLOW, pulling).try_collect().await?;
+        let image_name = events.into_iter().map(|event| event.name).rfind(|name| !name.is_empty());
+        let source = api::install_request::Source {
+            image_name: image_name.ok_or_else(|| failure(Code::Unknown, "it pulled no image"))?,
+        };
+        let mut lifecycle = api::lifecycle_service_client::LifecycleServiceClient::new(self.0.clone());
+        let installing =
+            within(SLOW, lifecycle.upgrade(api::InstallRequest { containerd, source: Some(source) })).await?;
+        let events: Vec<api::InstallEvent> = items(SLOW, installing).try_collect().await?;
+        match events.iter().filter_map(|event| event.progress?.exit_code).next_back() {
+            Some(0) => Ok(()),
+            Some(code) => Err(failure(Code::InvalidArgument, format!("its installer exited with {code}"))),
+            None => Err(failure(Code::InvalidArgument, "its installer gave no exit code")),
+        }
+    }
+
+    pub async fn pull(&self, image: &str, namespace: Images) -> Result<()> {
+        acknowledged(
+            SLOW,
+            self.machine().image_pull(api::ImagePullRequest { namespace: namespace.into(), reference: image.into() }),
+        )
+        .await
+    }
+
+    pub async fn kubeconfig(&self) -> Result<Plaintext> {
+        let archive =
+            Plaintext::new(bytes(within(QUICK, self.machine().kubeconfig(Empty {})).await?).try_concat().await?);
+        let unpack = || -> Option<Plaintext> {
+            let (mut archive, mut text) =
+                (tar::Archive::new(flate2::read::GzDecoder::new(archive.expose())), Vec::new());
+            archive.entries().ok()?.next()?.ok()?.take(1 << 20).read_to_end(&mut text).ok()?;
+            Some(Plaintext::new(text))
+        };
+        unpack().ok_or_else(|| failure(Code::DataLoss, "its kubeconfig is damaged"))
+    }
+
+    pub async fn members(&self) -> Result<Vec<Member>> {
+        let reply = within(QUICK, self.machine().etcd_member_list(Empty {})).await?.into_inner();
+        Ok(only(reply.messages, |answer| &answer.metadata)?.members)
+    }
+
+    pub async fn defragment(&self) -> Result<()> {
+        acknowledged(SLOW, self.machine().etcd_defragment(Empty {})).await
+    }
+
+    pub async fn leave_etcd(&self) -> Result<()> {
+        acknowledged(QUICK, self.machine().etcd_forfeit_leadership(Empty {})).await?;
+        acknowledged(QUICK * 4, self.machine().etcd_leave_cluster(Empty {})).await
+    }
+
+    pub async fn remove_member(&self, member_id: u64) -> Result<()> {
+        let removed =
+            acknowledged(QUICK, self.machine().etcd_remove_member_by_id(api::RemoveMemberRequest { member_id })).await;
+        removed.or_else(|error| if error.code == Code::NotFound { Ok(()) } else { Err(error) })
+    }
+
+    pub async fn snapshot(&self) -> Result<impl Stream<Item = Result<Vec<u8>>> + use<>> {
+        Ok(bytes(within(QUICK, self.machine().etcd_snapshot(Empty {})).await?))
+    }
+
+    pub async fn recover(&self, snapshot: impl Stream<Item = Vec<u8>> + Send + 'static) -> Result<()> {
+        acknowledged(SLOW * 3, self.machine().etcd_recover(snapshot.map(|bytes| Data { metadata: None, bytes }))).await
+    }
+}

@@ -1,0 +1,30 @@
+//! Talos nodes over their own API, the certificates for that, and where backups go.
+
+mod client;
+pub mod pki;
+pub mod storage;
+mod tls;
+
+pub use client::{Node, NodeError, PORT, Sight};
+pub use tls::{Credentials, provider};
+
+pub mod machine {
+    tonic::include_proto!("machine");
+}
+
+pub mod cosi {
+    tonic::include_proto!("cosi.resource");
+
+    /// Each resource's namespace and type.
+    pub const CONFIG: (&str, &str) = ("config", "MachineConfigs.config.talos.dev");
+    pub const EXTENSIONS: (&str, &str) = ("runtime", "ExtensionStatuses.runtime.talos.dev");
+    pub const STATUS: (&str, &str) = ("runtime", "MachineStatuses.runtime.talos.dev");
+    pub const SYSTEM: (&str, &str) = ("hardware", "SystemInformations.hardware.talos.dev");
+    pub const MANIFESTS: (&str, &str) = ("controlplane", "Manifests.kubernetes.talos.dev");
+    /// The static pods, and the resource that holds each one's configuration.
+    pub const STATIC_PODS: [(&str, (&str, &str)); 3] = [
+        ("kube-apiserver", ("controlplane", "APIServerConfigs.kubernetes.talos.dev")),
+        ("kube-controller-manager", ("controlplane", "ControllerManagerConfigs.kubernetes.talos.dev")),
+        ("kube-scheduler", ("controlplane", "SchedulerConfigs.kubernetes.talos.dev")),
+    ];
+}

@@ -1,0 +1,166 @@
+//! Backups in S3 or a folder, streamed in memory that does not grow with them.
+
+use std::io::{Read, Write};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::{Stream, StreamExt, TryStreamExt};
+use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart};
+use sha2::{Digest, Sha256};
+
+use crate::secret::{Keys, encryptor};
+
+const ENCRYPTED: &str = ".age";
+const PARTS_IN_FLIGHT: usize = 2;
+
+pub struct Storage(Arc<dyn ObjectStore>);
+
+/// An etcd snapshot ends with the SHA-256 of the rest.
+#[derive(Default)]
+pub struct Checksum {
+    hash: Sha256,
+    tail: Vec<u8>,
+    length: usize,
+}
+
+impl Checksum {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.length += bytes.len();
+        self.tail.extend(bytes);
+        self.hash.update(self.tail.drain(..self.tail.len().saturating_sub(32)));
+    }
+
+    pub fn verify(self) -> Result<()> {
+        ensure!(
+            self.length > 32 && self.length % 512 == 32 && self.hash.finalize()[..] == self.tail,
+            "the snapshot does not match its checksum"
+        );
+        Ok(())
+    }
+}
+
+/// What age has written and the upload has not taken yet.
+#[derive(Clone, Default)]
+struct Pipe(Arc<Mutex<Vec<u8>>>);
+
+impl Pipe {
+    fn take(&self) -> Vec<u8> {
+        std::mem::take(&mut self.0.lock().expect("never held across a panic"))
+    }
+}
+
+impl Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().expect("never held across a panic").write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Storage {
+    pub fn folder(path: &Path) -> Result<Self> {
+        use std::os::unix::fs::DirBuilderExt;
+        std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path)
+            .with_context(|| format!("cannot create {}", path.display()))?;
+        Ok(Self(Arc::new(object_store::local::LocalFileSystem::new_with_prefix(path)?.with_automatic_cleanup(true))))
+    }
+
+    /// The credentials must be given, or the client would ask a cloud's metadata address for some.
+    pub fn s3(bucket: &str, setting: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let required = |key: &str| {
+            setting(key).filter(|value| !value.is_empty()).with_context(|| format!("the credentials have no `{key}`"))
+        };
+        let mut builder = object_store::aws::AmazonS3Builder::new()
+            .with_bucket_name(bucket)
+            .with_access_key_id(required("accessKeyID")?)
+            .with_secret_access_key(required("secretAccessKey")?)
+            .with_region(required("region")?)
+            .with_retry(object_store::RetryConfig { max_retries: 3, ..Default::default() });
+        if let Some(endpoint) = setting("endpoint") {
+            ensure!(
+                reqwest::Url::parse(&endpoint).is_ok_and(|url| url.has_host()),
+                "the credentials' `endpoint` is not a URL"
+            );
+            builder = builder.with_allow_http(endpoint.starts_with("http://")).with_endpoint(endpoint);
+        }
+        Ok(Self(Arc::new(builder.build()?)))
+    }
+
+    /// Returns the key that it is saved under. Nothing appears there unless all of it arrived, and `checksum` holds.
+    pub async fn save(
+        &self,
+        key: &str,
+        content: impl Stream<Item = Result<Vec<u8>>>,
+        recipients: &[String],
+        mut checksum: Option<Checksum>,
+    ) -> Result<String> {
+        let (key, mut pipe) = (format!("{key}{}", if recipients.is_empty() { "" } else { ENCRYPTED }), Pipe::default());
+        let mut sealer = match recipients {
+            [] => None,
+            _ => Some(encryptor(recipients).map_err(|why| anyhow!(why))?.wrap_output(pipe.clone())?),
+        };
+        let mut upload = WriteMultipart::new(self.0.put_multipart(&key.as_str().into()).await?);
+        let copy = async {
+            let mut content = std::pin::pin!(content);
+            while let Some(bytes) = content.try_next().await? {
+                checksum.iter_mut().for_each(|checksum| checksum.update(&bytes));
+                sealer.as_mut().map_or_else(|| pipe.write_all(&bytes), |sealer| sealer.write_all(&bytes))?;
+                upload.wait_for_capacity(PARTS_IN_FLIGHT).await?;
+                upload.write(&pipe.take());
+            }
+            sealer.map(|sealer| sealer.finish()).transpose()?;
+            upload.write(&pipe.take());
+            checksum.map_or(Ok(()), Checksum::verify)
+        };
+        match copy.await {
+            Ok(()) => Ok(upload.finish().await.map(|_| key)?),
+            Err(error) => upload.abort().await.map_err(anyhow::Error::from).and(Err(error)),
+        }
+    }
+
+    /// `keys` is asked for only if the backup is encrypted.
+    pub async fn open<K: FnOnce() -> Result<Keys, String>>(
+        &self,
+        key: &str,
+        keys: K,
+    ) -> Result<impl Stream<Item = Result<Vec<u8>>> + Send + use<K>> {
+        let keys = key.ends_with(ENCRYPTED).then(keys).transpose().map_err(|why| anyhow!(why))?;
+        let stream =
+            self.0.get(&object_store::path::Path::parse(key)?).await?.into_stream().map_err(std::io::Error::other);
+        let mut reader = tokio_util::io::SyncIoBridge::new(tokio_util::io::StreamReader::new(stream));
+        let (sender, mut receiver) = tokio::sync::mpsc::channel(4);
+        tokio::task::spawn_blocking(move || {
+            let copy = |reader: &mut dyn Read| loop {
+                let mut chunk = Vec::new();
+                if reader.take(1 << 18).read_to_end(&mut chunk)? == 0 || sender.blocking_send(Ok(chunk)).is_err() {
+                    return Ok(());
+                }
+            };
+            let copied: Result<()> = match keys {
+                Some(keys) => keys.reader(reader).map_err(|why| anyhow!(why)).and_then(|mut reader| copy(&mut reader)),
+                None => copy(&mut reader),
+            };
+            copied.or_else(|error| sender.blocking_send(Err(error))).unwrap_or_default();
+        });
+        Ok(futures::stream::poll_fn(move |context| receiver.poll_recv(context)).fuse())
+    }
+
+    /// Deletes all but the newest of the backups that varve saved below `folder` as `TIME/name`.
+    pub async fn retain(&self, folder: &str, name: &str, keep: usize) -> Result<()> {
+        let mut keys: Vec<_> = self.0.list(Some(&folder.into())).map_ok(|object| object.location).try_collect().await?;
+        keys.retain(|key| {
+            key.filename().is_some_and(|file| file.trim_end_matches(ENCRYPTED) == name) && key.parts().count() == 4
+        });
+        keys.sort();
+        for key in keys.iter().rev().skip(keep) {
+            self.0.delete(key).await?;
+        }
+        Ok(())
+    }
+}

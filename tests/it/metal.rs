@@ -1,0 +1,385 @@
+//! varve's own Talos executor, against simulated nodes.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::support::{Metal, S3, Server, Site, eventually, run, tool};
+
+const SIX: [&str; 6] = ["c1", "c2", "c3", "w1", "w2", "w3"];
+
+#[test]
+fn commits_alone_take_six_nodes_through_their_whole_life_though_the_daemon_is_killed() {
+    let metal = Metal::new("life", 1, 3, 3);
+    let _report = metal.reporting();
+    metal.repo.append(&metal.file, &format!("backups: {{folder: f, recipients: [{}]}}\n", metal.key.recipient));
+    let mut kills = 0;
+    // The daemon is killed each time that it has had something more done to a node.
+    let mut commit_and = |what: &str, holds: &dyn Fn() -> bool| {
+        let commit = metal.repo.commit();
+        let done = || {
+            metal
+                .server
+                .list("ConfigMap", "sandbox-nodes")
+                .iter()
+                .filter(|it| it["metadata"]["name"].to_string().contains("127.7.1."))
+                .map(|it| it["data"]["log"].as_str().unwrap_or_default().lines().filter(|line| *line != "pull").count())
+                .sum::<usize>()
+        };
+        let deadline = Instant::now() + Duration::from_secs(240);
+        let is_over = || metal.fleet()["fetched"]["commit"] == commit && holds();
+        loop {
+            let (before, daemon) = (done(), metal.daemon(&["--rev", "main", "--interval", "1s"]));
+            eventually(what, || done() > before || is_over());
+            drop(daemon);
+            if !metal.server.get("Lease", &metal.system, "varve").is_null() {
+                metal.server.delete("Lease", &metal.system, "varve");
+            }
+            if is_over() {
+                return;
+            }
+            kills += 1;
+            assert!(Instant::now() < deadline, "{what} does not end");
+        }
+    };
+    let runs = |key: &str, value: Value| {
+        metal.is_settled() && SIX.iter().all(|node| *metal.machine(node).pointer(key).unwrap_or(&Value::Null) == value)
+    };
+    commit_and("bootstrap", &|| metal.is_settled());
+    assert_eq!(SIX.map(|node| metal.count(node, "bootstrap")), [1, 0, 0, 0, 0, 0]);
+
+    metal.repo.replace("defaults.yaml", "v1.12.6", "v1.13.9");
+    commit_and("the upgrade by the old API", &|| runs("/status/version", json!("v1.13.9")));
+    metal.repo.replace("defaults.yaml", "v1.33.7", "v1.34.3");
+    commit_and("the Kubernetes upgrade", &|| runs("/status/components/kubelet", json!("v1.34.3")));
+    assert_eq!(SIX.map(|node| metal.count(node, "upgrade v1.13.9")), [1; 6]);
+    assert_eq!(
+        metal.server.get("ConfigMap", "kube-system", "kube-proxy-sim-127-7-1-1")["data"]["image"],
+        "registry.k8s.io/kube-proxy:v1.34.3"
+    );
+
+    let mut operate = |id: &str, text: &str| {
+        metal.request(id, text);
+        commit_and(id, &|| metal.attend(id));
+        assert_eq!(metal.operation(id)["state"], "succeeded", "{}", metal.message(id));
+        metal.message(id)
+    };
+    let saved = operate("backup", "action: etcd-backup").replace("saved snapshot ", "");
+    metal.log_in();
+    operate("rotate", "action: rotate-pki");
+    metal.talosctl("w1", &["version"]).exits(1);
+    metal.log_in();
+    metal.talosctl("w1", &["version"]).ok().says("v1.13.9");
+    assert!(SIX.iter().all(|node| !metal.log(node).concat().contains("QUORUM LOST")));
+
+    // A restore takes every member down on purpose.
+    operate("restore", &format!("action: etcd-restore\nwith: {{snapshot: {saved}}}"));
+    assert_eq!(SIX.map(|node| metal.count(node, "recover")), [1, 0, 0, 0, 0, 0]);
+    let before = SIX.map(|node| metal.log(node).len());
+    operate("remove", "action: remove-node\nwith: {node: c3}");
+    assert_eq!(metal.log("c3")[before[2]..], ["forfeit", "leave", "reset STATE EPHEMERAL"]);
+    metal.talosctl("c1", &["etcd", "members"]).ok().says("127.7.1.2").omits("127.7.1.3");
+    operate("reset", "action: reset");
+    metal.apply();
+    assert_eq!(
+        SIX.map(|node| (metal.count(node, "reset STATE"), metal.count(node, "apply Auto"), metal.count(node, "DISK"))),
+        [(1, 1, 0); 6]
+    );
+    assert!(kills >= 15, "only {kills} kills");
+}
+
+#[test]
+fn the_real_talosctl_makes_the_same_calls_to_simulated_nodes() {
+    let metal = Metal::new("wire", 2, 3, 0);
+    metal.settle();
+    metal.log_in();
+    metal.repo.write("../config.yaml", metal.varve(&["machineconfig", "wire", "c1", "--reveal"]).ok().out);
+    let image = "factory.talos.dev/installer:v1.12.7";
+    for (node, command, output, entry) in [
+        ("c1", "version", "v1.12.6", ""),
+        ("c1", "service", "kubelet", ""),
+        ("c1", "read /proc/sys/kernel/random/boot_id", "\n", ""),
+        ("c1", "kubeconfig -", "server: https://127.0.0.1", ""),
+        ("c1", "get machineconfigs v1alpha1 -o json", "MachineConfigs.config.talos.dev", ""),
+        ("c1", "get extensionstatuses -o json", "schematic", ""),
+        ("c1", "etcd members", "https://127.7.2.3:2380", ""),
+        ("c1", "etcd snapshot ../snapshot", "262176 bytes", ""),
+        ("c1", "etcd defrag", "", "defragment"),
+        ("c1", "etcd forfeit-leadership", "", "forfeit"),
+        ("c1", "image pull a", "", "pull"),
+        ("c1", "apply-config -f ../config.yaml -m no-reboot", "", "apply NoReboot"),
+        ("c1", "apply-config -f ../config.yaml -m staged", "", "apply Staged"),
+        ("c1", "reboot --wait=false", "", "reboot"),
+        ("c1", &format!("upgrade --wait=false --image {image}"), "", "upgrade v1.12.7"),
+        ("c1", "rollback", "", "rollback"),
+        ("c3", "etcd leave", "", "leave"),
+        ("c1", "etcd remove-member ID", "", "remove 127.7.2.2"),
+        ("c1", "reset --wait=false --graceful=false --reboot --system-labels-to-wipe EPHEMERAL", "", "reset EPHEMERAL"),
+        ("c1", "bootstrap", "", "bootstrap"),
+    ] {
+        eventually("it is up", || metal.talosctl(node, &["version"]).code == 0);
+        let members =
+            if command.ends_with("ID") { metal.talosctl("c1", &["etcd", "members"]).out } else { String::new() };
+        let id = members
+            .lines()
+            .find(|line| line.contains("sim-127-7-2-2"))
+            .and_then(|line| line.split_whitespace().find(|word| word.len() == 16));
+        let command = command.replace("ID", id.unwrap_or_default());
+        let answer = metal.talosctl(node, &command.split(' ').collect::<Vec<_>>());
+        // talosctl goes on to open a snapshot as a database, which the simulated one is not.
+        if command.contains("snapshot") { answer } else { answer.ok() }.says(output);
+        assert!(entry.is_empty() || metal.log(node).last().unwrap() == entry, "{command}: {:?}", metal.log(node));
+    }
+}
+
+#[test]
+fn changes_take_the_least_disruptive_way_and_drift_is_seen_and_healed() {
+    let metal = Metal::new("mode", 3, 1, 1);
+    metal.settle();
+    metal.varve(&["apply"]).ok().says("0 objects written");
+    let own = metal.repo.read(&metal.file);
+    for (patch, expected) in
+        [("nodeLabels: {a: ''}", &["apply NoReboot"][..]), ("env: {A: b}", &["apply Staged", "reboot"])]
+    {
+        let before = metal.log("w1").len();
+        metal
+            .repo
+            .write(&metal.file, format!("{own}workers: {{talos: {{patches: {{p: {{machine: {{{patch}}}}}}}}}}}\n"));
+        metal.settle();
+        assert_eq!(metal.log("w1")[before..], *expected);
+    }
+    assert_eq!(metal.log("c1"), ["apply Auto", "bootstrap"]);
+
+    metal.log_in();
+    metal.repo.append(&metal.file, "drift: {action: report}\n");
+    metal.repo.write(
+        "../edited.yaml",
+        metal.varve(&["machineconfig", "mode", "w1", "--reveal"]).out.replace("/dev/sda", "/dev/sdb"),
+    );
+    metal.talosctl("w1", &["apply-config", "-f", "../edited.yaml", "-m", "no-reboot"]).ok();
+    metal.apply();
+    metal.varve(&["drift"]).exits(1).says("machine.install.disk").omits("/dev/sdb");
+    metal.repo.replace(&metal.file, "report", "heal");
+    metal.settle();
+    assert_eq!(metal.count("w1", "apply NoReboot"), 3);
+
+    metal.set("w1", "fault", "unreachable");
+    metal.apply();
+    metal.varve(&["drift"]).exits(2).says("unknown");
+    metal.set("w1", "fault", "");
+    let before = metal.log("w1");
+    metal.repo.write(&metal.file, own.replace("  w1:", "  # w1:") + "  w2: {address: 127.7.3.12, role: worker}\n");
+    metal.settle();
+    metal.varve(&["status", "mode"]).says("no longer in the inventory: node w1");
+    assert_eq!((metal.log("w1"), metal.log("w2")), (before, vec!["apply Auto".into()]));
+}
+
+#[test]
+fn an_upgrade_stops_for_etcd_a_budget_a_lost_extension_and_a_bad_installer() {
+    let metal = Metal::new("stop", 4, 3, 0);
+    metal.repo.replace("defaults.yaml", "v1.12.6", "v1.13.8");
+    metal.settle();
+    metal.set("c1", "extensions", "zfs");
+    metal.apply();
+    metal.repo.replace("defaults.yaml", "v1.13.8,", "v1.13.9, schematic: {extensions: [siderolabs/nvme-cli]},");
+    assert_eq!(metal.apply().cluster("stop")["reason"], "WaitingForApproval");
+    metal.set("c3", "fault", "etcd");
+    metal.varve(&["approve", "stop"]).ok().says("runs zfs, which the schematic does not list");
+    metal.until_node_says("c1", "etcd cannot spare it");
+
+    metal.set("c1", "fault", "installer");
+    metal.set("c3", "fault", "");
+    metal.until_node_says("c1", "its installer exited with 1");
+
+    let pod = json!({"metadata": {"labels": {"app": "a"}}, "spec": {"nodeName": "sim-127-7-4-1", "containers": [{"name": "a", "image": "a"}]}});
+    metal.server.create("ServiceAccount", "stop", "default", json!({}));
+    metal.server.create("Pod", "stop", "a", pod);
+    metal.server.patch(
+        "Pod",
+        "stop",
+        "a/status",
+        json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
+    );
+    metal.server.create(
+        "PodDisruptionBudget",
+        "stop",
+        "a",
+        json!({"spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "a"}}}}),
+    );
+    let allow = |count: u32| {
+        let status = json!({"observedGeneration": 1, "disruptionsAllowed": count, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1});
+        metal.server.patch("PodDisruptionBudget", "stop", "a/status", json!({"status": status}))
+    };
+    allow(0);
+    metal.set("c1", "fault", "");
+    metal.set("c2", "fault", "fallback");
+    metal.until_node_says("c1", "a disruption budget keeps Pod/stop/a");
+    assert_eq!(metal.count("c1", "reboot"), 0);
+    allow(1);
+    metal.until_node_says("c2", "it came back with v1.13.8");
+    assert_eq!(["c1", "c2", "c3"].map(|node| metal.count(node, "reboot")), [1, 1, 0]);
+    assert!(metal.server.get("Node", "", "sim-127-7-4-1")["spec"]["unschedulable"].is_null());
+}
+
+#[test]
+fn a_reused_address_is_never_wiped_and_a_nodes_words_about_its_config_are_withheld() {
+    let metal = Metal::new("pin", 5, 1, 1);
+    metal.set("w1", "fault", "config");
+    metal.until_node_says("w1", "the message is withheld");
+    let config = metal.varve(&["machineconfig", "pin", "w1", "--reveal"]).ok().out;
+    let token = config.lines().find_map(|line| line.trim().strip_prefix("token: ")).unwrap().trim_matches('"');
+    assert!(!json!([metal.machine("w1"), metal.record("pin")]).to_string().contains(token));
+    metal.set("w1", "fault", "reply");
+    metal.apply();
+    metal.set("w1", "fault", "");
+    metal.settle();
+
+    metal.set("w1", "uuid", "a-stranger");
+    assert!(metal.operate("reset", "action: reset", "failed").contains("another machine answers"));
+    metal.varve(&["op", "resolve", "reset", "--as", "failed"]).ok();
+    assert!(metal.operate("remove", "action: remove-node\nwith: {node: w1}", "succeeded").contains("it was not wiped"));
+    assert_eq!(["c1", "w1"].map(|node| metal.count(node, "reset")), [0, 0]);
+    assert!(
+        metal
+            .operate("remove-last", "action: remove-node\nwith: {node: c1}", "failed")
+            .contains("the last control plane")
+    );
+}
+
+#[test]
+fn the_other_actions_run_on_the_nodes_that_they_name() {
+    let metal = Metal::new("acts", 6, 1, 1);
+    let backups = format!(
+        "hardening: {{sysctls: {{a: b}}}}\nbackups: {{folder: f, recipients: [{}], etcd: {{every: 1h}}}}\n",
+        metal.key.recipient
+    );
+    metal.repo.append(&metal.file, &backups);
+    metal.settle();
+    metal.apply_until("a scheduled backup", || {
+        metal.server.get("TalosJob", "acts", "acts.etcd-backup")["status"]["state"] == "succeeded"
+    });
+    metal.repo.replace("defaults.yaml", "v1.12.6", "v1.12.7");
+    metal.settle();
+    let saved = metal.operate("save", "action: config-backup", "succeeded").replace("saved snapshot ", "");
+    run(tool("age", &metal.repo).args(["-d", "-i", "../key", &format!("../backups/f/{saved}")]))
+        .ok()
+        .says("type: worker");
+    let before = [metal.log("c1").len(), metal.log("w1").len()];
+    let steps = [
+        "etcd-defrag",
+        "harden, with: {node: w1}",
+        &format!("config-restore, with: {{node: w1, snapshot: {saved}}}"),
+        "reboot, with: {node: c1}",
+        "rollback, with: {node: w1}",
+        "drain, with: {node: w1}",
+    ];
+    metal.operate(
+        "all",
+        &format!("steps: [{}]", steps.map(|step| format!("{{action: {step}}}")).join(", ")),
+        "succeeded",
+    );
+    metal.apply();
+    assert_eq!(metal.log("c1")[before[0]..], ["defragment", "reboot"]);
+    assert_eq!(metal.log("w1")[before[1]..], ["apply NoReboot", "apply NoReboot", "rollback"]);
+    assert_eq!(metal.server.get("Node", "", "sim-127-7-6-11")["spec"]["unschedulable"], true);
+    metal.varve(&["status", "acts"]).says("was rolled back to v1.12.6");
+}
+
+#[test]
+fn snapshots_stream_to_a_real_s3_server_are_verified_and_are_pruned() {
+    let metal = Metal::new("keep", 7, 1, 0);
+    let s3 = S3::start(&metal.repo);
+    metal.repo.append(&metal.file, "backups: {s3: {bucket: backups, credentialsSecret: s3}, etcd: {keep: 1}}\n");
+    metal.settle();
+    let credentials = json!({"accessKeyID": "id", "secretAccessKey": "s3-key", "region": "r", "endpoint": s3.endpoint});
+    metal.server.create("Secret", "keep", "s3", json!({"stringData": credentials}));
+    let daemon = metal.daemon(&[]);
+    let back_up = |id: &str| {
+        let asked = jiff::Timestamp::now().as_second();
+        eventually("its key differs from the last", || jiff::Timestamp::now().as_second() > asked);
+        metal.request(id, "action: etcd-backup");
+        eventually(id, || metal.attend(id));
+        metal.message(id).replace("saved snapshot ", "")
+    };
+    let first = back_up("small");
+    assert_eq!(s3.get(&first).map(|bytes| bytes.len()), Some(256 * 1024 + 32), "{first}");
+    let peak = daemon.peak_memory_kib();
+    metal.set("c1", "snapshotKiB", "204800");
+    let second = back_up("large");
+    assert!(daemon.peak_memory_kib() - peak < 80 * 1024, "from {peak} to {} KiB", daemon.peak_memory_kib());
+    assert!(s3.get(&first).is_none() && s3.get(&second).unwrap().len() > 200 << 20);
+    metal.set("c1", "snapshotKiB", "64");
+    metal.set("c1", "fault", "snapshot");
+    assert_eq!(back_up("damaged"), "the snapshot does not match its checksum");
+    assert!(s3.get(&second).is_some());
+}
+
+#[test]
+fn capi_and_seam_clusters_reach_their_nodes_through_their_own_talosconfigs() {
+    let metal = Metal::new("lend", 8, 1, 0);
+    metal.settle();
+    let talosconfig = json!({"stringData": {"talosconfig": metal.varve(&["talosconfig", "lend"]).ok().out}});
+    // No controller runs here, so the test gives the Machine and the Secrets that they would make.
+    let mut site = Site::new(Server::bare(), "borrow", 2);
+    site.env = metal.env.clone();
+    let seam = "layers: {environment: dev, customer: k0, site: s0}\nbackend: seam\nseam: {mode: import, role: tenant, executor: {native: true}}\n\
+                nodes: {a: {address: 127.7.8.1, role: controlplane}}\n";
+    site.repo.write("clusters/borrow-1.yaml", seam).append("defaults.yaml", "backups: {folder: f}\n");
+    site.apply().ok();
+    site.server.create("Secret", "borrow-0", "borrow-0-talosconfig", talosconfig.clone());
+    site.server.create("Secret", "seam-tenant-borrow-1", "seam-mc-borrow-1-talosconfig", talosconfig);
+    let spec = json!({"clusterName": "borrow-0", "bootstrap": {"dataSecretName": "a"}, "infrastructureRef": {"apiGroup": "a.example", "kind": "A", "name": "a"}});
+    site.server.create(
+        "Machine",
+        "borrow-0",
+        "m",
+        json!({"metadata": {"labels": {"cluster.x-k8s.io/control-plane": ""}}, "spec": spec}),
+    );
+    site.server.patch(
+        "Machine",
+        "borrow-0",
+        "m/status",
+        json!({"status": {"addresses": [{"type": "InternalIP", "address": "127.7.8.1"}]}}),
+    );
+    site.varve(&["op", "new", "etcd-backup", "--select", "site=s0", "--id", "save"]).ok();
+    site.apply().ok();
+    site.varve(&["op", "show", "save"])
+        .ok()
+        .says("saved snapshot borrow-0/etcd/")
+        .says("saved snapshot borrow-1/etcd/");
+
+    // An upgrade goes no further than a backup that fails.
+    metal.set("c1", "fault", "snapshot");
+    site.repo.append("clusters/borrow-0.yaml", "kubernetes: {version: v1.34.3}\n");
+    site.apply().says("does not match its checksum");
+    assert_eq!(
+        site.server.get("TalosControlPlane", "borrow-0", "borrow-0-control-plane")["spec"]["version"],
+        "v1.33.7"
+    );
+}
+
+#[test]
+fn bootstrap_moves_the_records_and_secrets_into_the_new_cluster() {
+    let metal = Metal::new("zero", 9, 1, 0);
+    metal.set("c1", "fault", "");
+    let state = metal.repo.scratch("state");
+    run(metal.repo.command().args(["bootstrap", "zero", "--system-namespace", &metal.system, "--dir"]).arg(&state))
+        .ok()
+        .says("holds its own records");
+    assert_eq!(std::fs::read_dir(state).unwrap().count(), 0);
+    metal.varve(&["apply"]).ok().says("0 objects written; 1 cluster: 1 inSync");
+    assert_eq!(metal.log("c1"), ["apply Auto", "bootstrap"]);
+
+    metal.repo.append("varve.yaml", &format!("secrets: {{recipients: [{}]}}\n", metal.key.recipient));
+    metal.repo.write("zero.age", metal.varve(&["secret", "export", "zero"]).ok().out);
+    metal.repo.write("../kubeconfig", metal.varve(&["kubeconfig", "zero", "--ttl", "5m"]).ok().out);
+    run(tool("kubectl", &metal.repo).args(["config", "view", "--kubeconfig", "../kubeconfig"]))
+        .ok()
+        .says("https://127.7.9.100:6443");
+    metal.server.delete("Secret", "zero", "zero-talos-secrets");
+    metal.apply();
+    metal.varve(&["status", "zero"]).says("Secret zero-talos-secrets is gone");
+    metal.repo.append(&metal.file, "talos: {secretsBundle: {age: zero.age}}\n");
+    metal.settle();
+    assert_eq!(metal.log("c1").len(), 2);
+}
