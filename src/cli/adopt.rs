@@ -91,7 +91,7 @@ async fn carry_out(api: &Api, shared: &Shared, fleet: &Fleet, plans: &[&Adoption
     let namespace = &shared.system_namespace;
     kube::install(api, namespace).await?;
     let reconciler = Reconciler::new(api, namespace, by_name(plans.iter().map(|plan| plan.name.as_str()))?, None)
-        .with_secrets(shared.secret_options());
+        .with_options(shared.executor_options(), shared.secret_options());
     for plan in plans {
         reconciler.records.request(&plan.name, &Requests { adopt: Some(plan.digest.clone()), approve: None }).await?;
     }

@@ -52,7 +52,8 @@ async fn bring_up(api: &Api, shared: &Shared, fleet: &Fleet, name: &str) -> Resu
     let (namespace, only) =
         (&shared.system_namespace, Selector::parse(&[format!("name={name}")]).map_err(anyhow::Error::msg)?);
     kube::install(api, namespace).await?;
-    let reconciler = Reconciler::new(api, namespace, only, None).with_secrets(shared.secret_options());
+    let reconciler =
+        Reconciler::new(api, namespace, only, None).with_options(shared.executor_options(), shared.secret_options());
     let (lease, mut said) = (Lease::acquire(api, namespace, Patience::Command).await?, String::new());
     loop {
         let outcome = reconciler.settle(fleet, &lease).await?.clusters.pop().context("the cluster is not there")?;

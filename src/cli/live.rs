@@ -37,8 +37,8 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
     tell_errors(&problems, &snapshot);
 
     let api = shared.api().await?;
-    let reconciler =
-        Reconciler::new(&api, &shared.system_namespace, selector.clone(), None).with_secrets(shared.secret_options());
+    let reconciler = Reconciler::new(&api, &shared.system_namespace, selector.clone(), None)
+        .with_options(shared.executor_options(), shared.secret_options());
     let pass = if dry_run {
         reconciler.pass(&fleet, Mode::DryRun).await?
     } else {
@@ -110,6 +110,7 @@ pub async fn run(shared: &Shared, interval: Duration, read_only: bool) -> Result
         source,
         trust: shared.trust(),
         secrets,
+        executor: shared.executor_options(),
         rev: shared.rev.clone(),
         selector,
         interval,

@@ -104,6 +104,16 @@ struct SecretArgs {
     /// The folder that each `backups.folder` is in
     #[arg(long, global = true, hide_short_help = true, env = "VARVE_BACKUP_DIR", value_name = "DIR")]
     backup_dir: Option<PathBuf>,
+    /// How long a Talos node must stay healthy with a new config before the next one gets it
+    #[arg(
+        long,
+        global = true,
+        hide_short_help = true,
+        env = "VARVE_NODE_SETTLE_TIME",
+        value_name = "DURATION",
+        default_value = "1m"
+    )]
+    node_settle_time: crate::model::time::Period,
     /// Vault's address
     #[arg(long, global = true, hide_short_help = true, env = "VAULT_ADDR", value_name = "URL")]
     vault_addr: Option<String>,
@@ -175,6 +185,15 @@ impl Shared {
         Trust { allowed_signers: self.secrets.allowed_signers.clone(), gpg_keyring: self.secrets.gpg_keyring.clone() }
     }
 
+    pub fn executor_options(&self) -> crate::executor::Options {
+        let given = &self.secrets;
+        crate::executor::Options {
+            backup_folder: given.backup_dir.clone(),
+            age_key_file: given.age_key_file.clone(),
+            settle_time: given.node_settle_time.0.unsigned_abs(),
+        }
+    }
+
     pub fn secret_options(&self) -> secret::Options {
         let given = &self.secrets;
         let vault = VaultOptions {
@@ -190,12 +209,7 @@ impl Shared {
             auth_mount: given.vault_auth_mount.clone(),
         };
         // Longer than any one command takes.
-        secret::Options {
-            age_key_file: given.age_key_file.clone(),
-            vault,
-            backup_folder: given.backup_dir.clone(),
-            max_age: Duration::from_secs(3600),
-        }
+        secret::Options { age_key_file: given.age_key_file.clone(), vault, max_age: Duration::from_secs(3600) }
     }
 
     pub fn selector(&self) -> Result<Selector> {

@@ -24,6 +24,7 @@ pub struct Daemon {
     pub source: Source,
     pub trust: Trust,
     pub secrets: crate::secret::Options,
+    pub executor: crate::executor::Options,
     pub rev: Option<String>,
     pub selector: Selector,
     pub interval: Duration,
@@ -56,12 +57,13 @@ pub fn shutdown() -> Result<impl Future<Output = ()>> {
 impl Daemon {
     pub async fn run(self) -> Result<()> {
         let mut stop = std::pin::pin!(shutdown()?);
-        let Self { api, namespace, source, trust, secrets, rev, selector, interval, read_only } = self;
+        let Self { api, namespace, source, trust, secrets, executor, rev, selector, interval, read_only } = self;
         if !read_only {
             kube::install(&api, &namespace).await?;
         }
         let changed = Arc::new(Notify::new());
-        let reconciler = Reconciler::new(&api, &namespace, selector, Some(changed.clone())).with_secrets(secrets);
+        let reconciler =
+            Reconciler::new(&api, &namespace, selector, Some(changed.clone())).with_options(executor, secrets);
         let origin = source.describe();
         tracing::info!(source = origin, read_only, "started");
         let mut passes = Passes {

@@ -1,6 +1,7 @@
 //! Saving etcd and machine configs, and restoring etcd.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt};
@@ -118,29 +119,44 @@ impl Cluster<'_> {
                 self.wipe_etcd(job, host).await.map_err(|trouble| trouble.on(host))?;
             }
             for host in &hosts {
+                // A reset is acknowledged before it acts, and would take the snapshot with it.
+                let before = job.status.notes.get(&format!("boot.{}", host.name)).map_or("", String::as_str);
+                self.until_rebooted(host, before, BOOT).await.map_err(|trouble| trouble.on(host))?;
                 let is_empty = async || match self.reach(host).await?.service("etcd").await?.0 == "Preparing" {
                     true => Ok(()),
                     false => Err(Trouble::Wait("its etcd is not waiting for data".into())),
                 };
                 patiently(BOOT, is_empty).await.map_err(|trouble| trouble.on(host))?;
             }
-            // A read that fails ends the upload early, and the node then refuses the snapshot by its checksum.
-            let content = self
-                .fetch(key)
-                .await?
-                .take_while(|bytes| std::future::ready(bytes.is_ok()))
-                .map(Result::unwrap_or_default);
-            self.may_act().map(|()| self.reach(first))?.await?.recover(content).await?;
+            self.upload(first, key).await?;
             self.note(job, "uploaded".into(), "").await?;
         }
         match self.reach(first).await?.bootstrap(true).await {
-            Err(error) if error.code != Code::AlreadyExists => return Err(Trouble::from(error).on(first)),
+            Err(error) if error.code != Code::AlreadyExists => {
+                // It may have lost the snapshot.
+                job.status.notes.retain(|key, _| key != "uploaded" || error.code != Code::FailedPrecondition);
+                return Err(Trouble::from(error).on(first));
+            }
             _ => {}
         }
         for host in &hosts {
             self.until_healthy(host).await.map_err(|trouble| trouble.on(host))?;
         }
         Ok(format!("restored {key}"))
+    }
+
+    /// A read that fails can only end the upload early, and the node takes whatever it gets. So this checks what was sent.
+    async fn upload(&self, host: &Host, key: &str) -> Result<()> {
+        let sent = Arc::new(Mutex::new(Checksum::default()));
+        let counting = sent.clone();
+        let content =
+            self.fetch(key).await?.take_while(|bytes| std::future::ready(bytes.is_ok())).map(Result::unwrap_or_default);
+        let content = content.inspect(move |bytes| counting.lock().expect("never held across a panic").update(bytes));
+        let node = self.reach(host).await?;
+        self.may_act()?;
+        node.recover(content).await?;
+        let sent = std::mem::take(&mut *sent.lock().expect("never held across a panic"));
+        sent.verify().map_err(|_| Trouble::Wait("the snapshot could not be read to its end".into()))
     }
 
     /// Leaves the node running with its config, and no data. It does not wait for the reboot: a member that came

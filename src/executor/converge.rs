@@ -131,6 +131,13 @@ impl Cluster<'_> {
             return Ok(true);
         }
         self.check_health(&host, node).await?;
+        // Talos reports the last result of a periodic check, so harm takes a while to show.
+        let watched_until =
+            machine.tracked.status.reconfigured.and_then(|time| time.checked_add(self.options.settle_time).ok());
+        if watched_until > Some(jiff::Timestamp::now()) {
+            return Err(Trouble::Wait("it is being watched after its new config".into()));
+        }
+        machine.tracked.status.reconfigured = None;
         if machine.tracked.status.restart.is_some() {
             self.workload().await?.uncordon(&host).await?;
         }

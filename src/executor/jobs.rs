@@ -1,7 +1,5 @@
 //! Running `TalosJob`s, one at a time, and making those that a schedule asks for.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
@@ -22,8 +20,8 @@ pub(super) type Job = Tracked<JobStatus>;
 
 const SCHEDULED: &str = "varve.dev/scheduled";
 const RETRY_BACKUP: jiff::SignedDuration = jiff::SignedDuration::from_mins(10);
-/// A second rollback would undo the first, so one that may have been asked for gets this long to show.
-const ROLLBACK_GRACE: Duration = Duration::from_secs(60);
+/// A job that waited for ever would hold up backups, and whatever might mend the cluster.
+const GIVE_UP: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
 
 pub(super) fn created(job: &Job) -> Timestamp {
     Timestamp::deserialize(&job.object["metadata"]["creationTimestamp"]).unwrap_or_default()
@@ -52,8 +50,10 @@ impl Session<'_> {
             spec.as_ref().is_ok_and(|spec| matches!(spec.step.action, Action::EtcdBackup | Action::ConfigBackup));
         (job.status.state, job.status.message) = match async { self.open().await?.run(&spec?, job).await }.await {
             Ok(message) => (Phase::Succeeded, message),
-            // A backup that waited would hold up whatever might mend the cluster.
-            Err(Trouble::Wait(why)) if !is_backup => (Phase::Running, why),
+            Err(Trouble::Wait(why)) if !is_backup => match job.status.stalled.get_or_insert(Timestamp::now()) {
+                since if Timestamp::now().duration_since(*since) < GIVE_UP => (Phase::Running, why),
+                _ => (Phase::Failed, format!("{why}; gave up after {GIVE_UP:#}")),
+            },
             Err(trouble) => (Phase::Failed, trouble.message().into()),
         };
         self.save(job).await?;
@@ -96,7 +96,9 @@ impl Session<'_> {
     }
 
     pub(super) async fn note(&self, job: &mut Job, key: String, value: &str) -> Result<()> {
-        job.status.notes.insert(key, value.into());
+        if job.status.notes.insert(key, value.into()).is_none() {
+            job.status.stalled = None;
+        }
         self.save(job).await
     }
 }
@@ -179,7 +181,9 @@ impl Cluster<'_> {
     async fn restart(&self, job: &mut Job, host: &Host, how: Restarting<'_>) -> Result<()> {
         let key = format!("boot.{}", host.name);
         if let (Restarting::Rollback, Some(before)) = (&how, job.status.notes.get(&key)) {
-            self.until_rebooted(host, before, ROLLBACK_GRACE).await.unwrap_or_default();
+            // A second rollback would undo the first.
+            let unknown = |_| Trouble::Failed("it may have been told to roll back, and has not rebooted".into());
+            self.until_rebooted(host, before, BOOT).await.map_err(unknown)?;
         }
         let node = self.reach(host).await?;
         let boot_id = node.boot_id().await?;
@@ -195,7 +199,10 @@ impl Cluster<'_> {
                 Restarting::Rollback => {
                     // Otherwise healing would upgrade it again.
                     self.update_machines(&[&host.name], |status| status.rolled_back = true).await?;
-                    node.rollback().await?
+                    if let Err(error) = node.rollback().await {
+                        self.update_machines(&[&host.name], |status| status.rolled_back = false).await?;
+                        return Err(Trouble::Failed(error.message));
+                    }
                 }
             }
             self.until_rebooted(host, &boot_id, BOOT).await?;

@@ -107,9 +107,10 @@ impl Cluster<'_> {
     /// The reboot to ask for, unless the node has had one for this goal already.
     async fn owes_restart(&self, machine: &Machine, node: &Node, goal: &str) -> Result<Option<Restart>> {
         let boot_id = node.boot_id().await?;
-        let has_tried =
-            machine.tracked.status.restart.as_ref().is_some_and(|it| it.goal == goal && it.boot_id != boot_id);
-        Ok((!has_tried).then(|| Restart { goal: goal.into(), boot_id }))
+        Ok(match machine.tracked.status.restart.as_ref().filter(|it| it.goal == goal) {
+            Some(begun) => (begun.boot_id == boot_id).then(|| begun.clone()),
+            None => Some(Restart { goal: goal.into(), boot_id, installed: false }),
+        })
     }
 
     async fn upgrade(&self, machine: &mut Machine, node: &Node, sight: &Sight) -> Result<()> {
@@ -122,8 +123,10 @@ impl Cluster<'_> {
             (Some(restart.clone()), format!("upgrading to {}", machine.spec.version));
         self.check_can_spare(&host, node).await?;
         self.save(&mut machine.tracked).await?;
-        if installs_first {
+        if installs_first && !restart.installed {
             node.install(&image).await?;
+            machine.tracked.status.restart = Some(Restart { installed: true, ..restart.clone() });
+            self.save(&mut machine.tracked).await?;
         }
         let is_only_member = self.vacate(&host, node).await?;
         if installs_first {
@@ -136,6 +139,11 @@ impl Cluster<'_> {
 
     async fn reconfigure(&self, machine: &mut Machine, node: &Node, current: &Config, wanted: &Config) -> Result<()> {
         if !current.needs_reboot(wanted) {
+            // Any config may cost the node its network. Of two members neither can be spared, and yet they must be able to change.
+            if self.control_planes().count() > 2 {
+                self.check_can_spare(&machine.host(), node).await?;
+            }
+            machine.tracked.status.reconfigured = Some(jiff::Timestamp::now());
             self.save(&mut machine.tracked).await?;
             self.send(node, wanted, Mode::NoReboot).await?;
             return self.until_taken(machine, wanted).await;

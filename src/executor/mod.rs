@@ -56,6 +56,8 @@ pub struct Assignment {
 pub struct Options {
     pub backup_folder: Option<PathBuf>,
     pub age_key_file: Option<PathBuf>,
+    /// How long a node must stay healthy with a new config before the next one gets it.
+    pub settle_time: Duration,
 }
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 //! Taking nodes out of a cluster, and wiping them.
 
 use super::jobs::Job;
-use super::nodes::{BOOT, Contact, is_host};
+use super::nodes::{Contact, SETTLE, is_host};
 use super::{Cluster, Result, Trouble, patiently};
 use crate::model::metal::Host;
 use crate::model::spec::Role;
@@ -14,18 +14,33 @@ pub(super) async fn own_volumes<'a>(node: &Node, labels: &[&'a str]) -> Result<V
 }
 
 impl Cluster<'_> {
-    /// Back to maintenance mode.
+    /// Back to maintenance mode. A node whose address was in its config comes back at another, or at none.
     pub(super) async fn wipe(&self, job: &mut Job, host: &Host) -> Result<()> {
-        if let (Contact::Configured(node), uuid) = self.contact(host).await? {
-            let more = [vec!["EPHEMERAL"], own_volumes(&node, &["CRI", "KUBELET", "ETCD", "LOG"]).await?].concat();
-            self.note(job, format!("uuid.{}", host.name), &uuid).await?;
-            node.wipe("STATE", &more).await?;
+        let key = format!("uuid.{}", host.name);
+        match self.contact(host).await {
+            Ok((Contact::Configured(node), uuid)) => {
+                let more = [vec!["EPHEMERAL"], own_volumes(&node, &["CRI", "KUBELET", "ETCD", "LOG"]).await?].concat();
+                self.note(job, key, &uuid).await?;
+                node.wipe("STATE", &more).await?;
+            }
+            Err(trouble) if !job.status.notes.contains_key(&key) => return Err(trouble),
+            _ => {}
         }
         let is_wiped = async || match self.contact(host).await?.0 {
             Contact::Maintenance(_) => Ok(()),
             Contact::Configured(_) => Err(Trouble::Wait("it is being wiped".into())),
         };
-        patiently(BOOT, is_wiped).await
+        match patiently(SETTLE, is_wiped).await {
+            Err(_) if self.contact(host).await.is_err() => {
+                self.note(
+                    job,
+                    "remark".into(),
+                    "; not all that were told to wipe themselves came back at their addresses",
+                )
+                .await
+            }
+            result => result,
+        }
     }
 
     async fn leave_etcd(&self, host: &Host, node: Option<&Node>) -> Result<()> {
@@ -48,10 +63,18 @@ impl Cluster<'_> {
 
     pub(super) async fn remove_node(&self, job: &mut Job, host: &Host) -> Result<()> {
         let was_reached = job.status.notes.contains_key(&format!("uuid.{}", host.name));
-        let node = match self.contact(host).await {
+        // Its etcd member and its Node are found by address.
+        if let Some(heir) = self.it.hosts.iter().find(|other| other.address == host.address && other.name != host.name)
+        {
+            return Err(Trouble::Failed(format!(
+                "{} has its address now; remove its etcd member, Node and MetalMachine by hand",
+                heir.name
+            )));
+        }
+        let node = match patiently(SETTLE, async || self.contact(host).await).await {
             Ok((Contact::Configured(node), _)) => Some(node),
             Ok((Contact::Maintenance(_), _)) => None,
-            Err(trouble) if was_reached => return Err(trouble),
+            Err(_) if was_reached => None,
             // It is dead, or its address is someone else's now.
             Err(trouble) => {
                 self.note(job, "remark".into(), &format!("; it was not wiped, as {}", trouble.message())).await?;

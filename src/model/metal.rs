@@ -83,6 +83,8 @@ pub struct MachineStatus {
     pub applied: String,
     pub values: BTreeMap<String, String>,
     pub restart: Option<Restart>,
+    /// When it was last given a config in place, until it has stayed healthy since.
+    pub reconfigured: Option<Timestamp>,
 }
 
 /// A reboot that is about to be, or has been, asked for.
@@ -92,6 +94,9 @@ pub struct Restart {
     /// What it is for. For another goal, it is tried afresh.
     pub goal: String,
     pub boot_id: String,
+    /// Installing twice would overwrite the image to fall back to.
+    #[serde(default)]
+    pub installed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -111,6 +116,8 @@ pub struct JobStatus {
     pub message: String,
     /// What has been done, or is about to be.
     pub notes: BTreeMap<String, String>,
+    /// Since when it has got no further.
+    pub stalled: Option<Timestamp>,
 }
 
 /// A machine that the Talos API can reach.

@@ -86,13 +86,13 @@ impl Reconciler {
         }
     }
 
-    /// Where a pass gets secrets' values. A survey never asks for one.
-    pub fn with_secrets(self, options: secret::Options) -> Self {
-        let own = executor::Options {
-            backup_folder: options.backup_folder.clone(),
-            age_key_file: options.age_key_file.clone(),
-        };
-        Self { executor: Executor::new(&self.api, own), secrets: Sources::new(options, Some(self.api.clone())), ..self }
+    /// What a pass needs beyond a survey, which neither reads a secret nor talks to a node.
+    pub fn with_options(self, executor: executor::Options, options: secret::Options) -> Self {
+        Self {
+            executor: Executor::new(&self.api, executor),
+            secrets: Sources::new(options, Some(self.api.clone())),
+            ..self
+        }
     }
 
     /// Only gets and lists.

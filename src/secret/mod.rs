@@ -42,8 +42,7 @@ impl From<String> for Unavailable {
 pub struct Options {
     pub age_key_file: Option<PathBuf>,
     pub vault: VaultOptions,
-    /// Where `backups.folder` is.
-    pub backup_folder: Option<PathBuf>,
+
     /// How long a value from Vault or Kubernetes is used before it is read again.
     pub max_age: Duration,
 }

@@ -214,11 +214,51 @@ fn an_upgrade_stops_for_etcd_a_budget_a_lost_extension_and_a_bad_installer() {
     metal.set("c1", "fault", "");
     metal.set("c2", "fault", "fallback");
     metal.until_node_says("c1", "a disruption budget keeps Pod/stop/a");
-    assert_eq!(metal.count("c1", "reboot"), 0);
+    metal.apply();
+    assert_eq!((metal.count("c1", "install"), metal.count("c1", "reboot")), (1, 0));
     allow(1);
     metal.until_node_says("c2", "it came back with v1.13.8");
     assert_eq!(["c1", "c2", "c3"].map(|node| metal.count(node, "reboot")), [1, 1, 0]);
     assert!(metal.server.get("Node", "", "sim-127-7-4-1")["spec"]["unschedulable"].is_null());
+}
+
+#[test]
+fn a_config_goes_no_further_than_a_node_that_it_may_have_harmed() {
+    let mut metal = Metal::new("harm", 10, 3, 0);
+    metal.settle();
+    metal.repo.append(&metal.file, "talos: {patches: {p: {machine: {sysctls: {a: b}}}}}\n");
+    metal.site.env.push(("VARVE_NODE_SETTLE_TIME", "1h".into()));
+    metal.until_node_says("c1", "being watched");
+    let sent = |metal: &Metal| ["c1", "c2", "c3"].map(|node| metal.count(node, "apply NoReboot"));
+    assert_eq!(sent(&metal), [1, 0, 0]);
+    metal.site.env.pop();
+    metal.set("c3", "fault", "etcd");
+    metal.until_node_says("c2", "etcd cannot spare it");
+    metal.set("c3", "fault", "");
+    metal.settle();
+    assert_eq!(sent(&metal), [1; 3]);
+}
+
+#[test]
+fn a_job_that_gets_no_further_gives_up_and_a_replacement_is_not_removed_for_the_old_node() {
+    let metal = Metal::new("idle", 11, 1, 1);
+    metal.settle();
+    metal.set("w1", "fault", "unreachable");
+    metal.request("stuck", "action: reboot\nwith: {node: w1}");
+    metal.apply_until("it waits", || metal.operation("stuck").to_string().contains("cannot reach"));
+    let job = format!("{}/status", metal.server.names("TalosJob", "idle")[0]);
+    metal.server.patch("TalosJob", "idle", &job, json!({"status": {"stalled": "2020-01-01T00:00:00Z"}}));
+    metal.apply_until("it gives up", || metal.attend("stuck"));
+    assert!(metal.message("stuck").ends_with("gave up after 30m"), "{}", metal.message("stuck"));
+    metal.varve(&["op", "resolve", "stuck", "--as", "failed"]).ok();
+
+    metal.set("w1", "uuid", "its-replacement");
+    metal.set("w1", "fault", "");
+    metal.repo.replace(&metal.file, "w1:", "heir:");
+    metal.apply();
+    assert!(
+        metal.operate("remove", "action: remove-node\nwith: {node: w1}", "failed").contains("heir has its address")
+    );
 }
 
 #[test]

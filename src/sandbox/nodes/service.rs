@@ -303,8 +303,9 @@ impl api::machine_service_server::MachineService for Line {
     async fn etcd_recover(&self, request: Request<Streaming<Data>>) -> Answer<Reply> {
         let mut checksum = Checksum::default();
         request.into_inner().map_ok(|data| checksum.update(&data.bytes)).try_collect::<()>().await?;
-        checksum.verify().map_err(|error| Status::unknown(error.to_string()))?;
-        self.act(self.configured()?, "upload", |rack, address| rack.node(address).uploaded = true)
+        // Talos takes any file, and finds out later.
+        let is_whole = checksum.verify().is_ok();
+        self.act(self.configured()?, "upload", |rack, address| rack.node(address).uploaded = is_whole)
     }
 }
 

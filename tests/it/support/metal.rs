@@ -40,6 +40,7 @@ impl Metal {
         let mut site = Site::of(Server::simulated(), name, metal_inventory(name, net, control_planes, workers));
         let key = AgeKey::new(&site.repo, "key");
         site.env = vec![
+            ("VARVE_NODE_SETTLE_TIME", "1s".into()),
             ("SOPS_AGE_KEY_FILE", key.file.clone().into()),
             ("VARVE_BACKUP_DIR", site.repo.scratch("backups").into()),
         ];
