@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
-use crate::support::{Metal, S3, Server, Site, eventually, run, tool};
+use crate::support::{Background, Metal, Repo, S3, Server, Site, eventually, run, tool};
 
 const SIX: [&str; 6] = ["c1", "c2", "c3", "w1", "w2", "w3"];
 
@@ -88,12 +89,23 @@ fn commits_alone_take_six_nodes_through_their_whole_life_though_the_daemon_is_ki
     assert!(kills >= 15, "only {kills} kills");
 }
 
+/// talosctl uploads only what it can open: a real etcd's database, followed by its checksum.
+fn real_snapshot(repo: &Repo) -> Vec<u8> {
+    let listen = ["--listen-client-urls", "--advertise-client-urls", "--listen-peer-urls"]
+        .map(|flag| format!("{flag}=http://127.0.0.1:0"));
+    Background::spawn(tool("etcd", repo).arg("--data-dir=../etcd").args(listen))
+        .until_logged("ready to serve client requests");
+    let database = std::fs::read(repo.scratch("etcd/member/snap/db")).unwrap();
+    [&database[..], &Sha256::digest(&database)].concat()
+}
+
 #[test]
 fn the_real_talosctl_makes_the_same_calls_to_simulated_nodes() {
     let metal = Metal::new("wire", 2, 3, 0);
     metal.settle();
     metal.log_in();
     metal.repo.write("../config.yaml", metal.varve(&["machineconfig", "wire", "c1", "--reveal"]).ok().out);
+    metal.repo.write("../real.db", real_snapshot(&metal.repo));
     let image = "factory.talos.dev/installer:v1.12.7";
     for (node, command, output, entry) in [
         ("c1", "version", "v1.12.6", ""),
@@ -115,9 +127,11 @@ fn the_real_talosctl_makes_the_same_calls_to_simulated_nodes() {
         ("c3", "etcd leave", "", "leave"),
         ("c1", "etcd remove-member ID", "", "remove 127.7.2.2"),
         ("c1", "reset --wait=false --graceful=false --reboot --system-labels-to-wipe EPHEMERAL", "", "reset EPHEMERAL"),
+        ("c1", "bootstrap --recover-from ../real.db", "", "recover"),
+        ("c1", "reset --wait=false --graceful=false --reboot --system-labels-to-wipe EPHEMERAL", "", "reset EPHEMERAL"),
         ("c1", "bootstrap", "", "bootstrap"),
     ] {
-        eventually("it is up", || metal.talosctl(node, &["version"]).code == 0);
+        eventually("the node that reboots is up", || metal.talosctl("c1", &["version"]).code == 0);
         let members =
             if command.ends_with("ID") { metal.talosctl("c1", &["etcd", "members"]).out } else { String::new() };
         let id = members
@@ -422,4 +436,13 @@ fn bootstrap_moves_the_records_and_secrets_into_the_new_cluster() {
     metal.repo.append(&metal.file, "talos: {secretsBundle: {age: zero.age}}\n");
     metal.settle();
     assert_eq!(metal.log("c1").len(), 2);
+
+    // While it is paused, the executor does not put the real date back.
+    metal.varve(&["status", "zero"]).omits("expires");
+    assert!(metal.server.get("MetalCluster", "zero", "zero")["status"]["certificatesExpire"].is_string());
+    metal.repo.append(&metal.file, "paused: true\n");
+    let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(300 * 24);
+    metal.server.patch("MetalCluster", "zero", "zero/status", json!({"status": {"certificatesExpire": soon}}));
+    metal.apply();
+    metal.varve(&["status", "zero"]).says("a certificate authority expires on");
 }
