@@ -109,15 +109,9 @@ impl Context<'_> {
 
     /// The first setting that has this text in it, preferring a patch to anything else.
     fn line_with(&self, text: &str) -> &Span {
-        fn find<'a>(node: &'a Node, text: &str) -> Option<&'a Node> {
-            node.text()
-                .filter(|own| own.contains(text))
-                .map(|_| node)
-                .or_else(|| node.children().find_map(|child| find(child, text)))
-        }
         let mut sections: Vec<_> = self.cluster.tree.entries().collect();
         sections.sort_by_key(|(key, _)| matches!(&***key, "vars" | "objects"));
-        sections.into_iter().find_map(|(_, section)| find(section, text)).map_or(&self.entry.name_at, Node::at)
+        sections.into_iter().find_map(|(_, section)| containing(section, text)).map_or(&self.entry.name_at, Node::at)
     }
 
     fn locate(&self, declared: &Declaration, tree: &Node) -> Result<(Locator, String), Diagnostic> {
@@ -307,6 +301,14 @@ impl Context<'_> {
     }
 }
 
+/// The first scalar with this text in it.
+fn containing<'a>(node: &'a Node, text: &str) -> Option<&'a Node> {
+    node.text()
+        .filter(|own| own.contains(text))
+        .map(|_| node)
+        .or_else(|| node.children().find_map(|child| containing(child, text)))
+}
+
 /// SOPS stores a comment in a list as an item, which neither the MAC nor an index counts.
 fn without_comments(node: &Node) -> Node {
     let is_comment =
@@ -322,10 +324,8 @@ fn without_comments(node: &Node) -> Node {
 
 /// A SOPS file that was included as if it were plain would send its ciphertext to machines.
 pub fn ciphertext_in(tree: &Node) -> Option<Diagnostic> {
-    fn find(node: &Node) -> Option<&Node> {
-        node.text().filter(|text| text.contains(SOPS_MARK)).map(|_| node).or_else(|| node.children().find_map(find))
-    }
-    let found = tree.entries().filter(|(key, _)| &***key != "vars").find_map(|(_, section)| find(section))?;
+    let found =
+        tree.entries().filter(|(key, _)| &***key != "vars").find_map(|(_, section)| containing(section, SOPS_MARK))?;
     Some(ciphertext_error(found.at()))
 }
 

@@ -18,7 +18,7 @@ use crate::report;
 
 const DAEMON_PATIENCE: Duration = Duration::from_secs(60);
 
-fn by_name<'a>(names: impl Iterator<Item = &'a str>) -> Result<Selector> {
+pub fn by_name<'a>(names: impl Iterator<Item = &'a str>) -> Result<Selector> {
     Selector::parse(&names.map(|name| format!("name={name}")).collect::<Vec<_>>()).map_err(|message| anyhow!(message))
 }
 

@@ -16,7 +16,7 @@ use crate::executor::{bundle_name, read_bundle};
 use crate::kube::{self, Api, Lease, Patch, Patience, RecordStore};
 use crate::model::record::{ClusterRecord, condition};
 use crate::model::spec::{Role, Spec};
-use crate::model::{Kind, MANAGER, Selector};
+use crate::model::{Kind, MANAGER};
 use crate::plan::HEALTHY;
 use crate::reconcile::Reconciler;
 use crate::sandbox::{Options, Sandbox};
@@ -49,8 +49,7 @@ pub async fn bootstrap(shared: &Shared, name: &str, folder: Option<&Path>) -> Re
 }
 
 async fn bring_up(api: &Api, shared: &Shared, fleet: &Fleet, name: &str) -> Result<ClusterRecord> {
-    let (namespace, only) =
-        (&shared.system_namespace, Selector::parse(&[format!("name={name}")]).map_err(anyhow::Error::msg)?);
+    let (namespace, only) = (&shared.system_namespace, super::adopt::by_name([name].into_iter())?);
     kube::install(api, namespace).await?;
     let reconciler =
         Reconciler::new(api, namespace, only, None).with_options(shared.executor_options(), shared.secret_options());

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value as Json, json};
 
 use super::layers::{self, Layout};
+use super::tree::map_texts;
 use super::{Complete, Import, Imported, Options, render, tree};
 use crate::backend::{Reading, secret_in};
 use crate::diagnostic::{Problems, Span};
@@ -57,15 +58,6 @@ fn installer(config: &Config) -> String {
         .as_str()
         .unwrap_or_default()
         .into()
-}
-
-fn map_texts(value: &Json, edit: &impl Fn(&str) -> String) -> Json {
-    match value {
-        Json::String(text) => edit(text).into(),
-        Json::Array(items) => items.iter().map(|item| map_texts(item, edit)).collect(),
-        Json::Object(map) => map.iter().map(|(key, child)| (key.clone(), map_texts(child, edit))).collect(),
-        _ => value.clone(),
-    }
 }
 
 impl Running {

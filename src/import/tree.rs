@@ -17,14 +17,18 @@ pub fn pruned(value: &Json) -> Option<Json> {
     Some(entries.collect::<Map<_, _>>()).filter(|map| !map.is_empty()).map(Json::Object)
 }
 
-/// Text that would read as a reference, made literal.
-pub fn escaped(value: &Json) -> Json {
+pub fn map_texts(value: &Json, edit: &impl Fn(&str) -> String) -> Json {
     match value {
-        Json::String(text) => text.replace("${", "$${").into(),
-        Json::Array(items) => items.iter().map(escaped).collect(),
-        Json::Object(map) => map.iter().map(|(key, child)| (key.clone(), escaped(child))).collect(),
+        Json::String(text) => edit(text).into(),
+        Json::Array(items) => items.iter().map(|item| map_texts(item, edit)).collect(),
+        Json::Object(map) => map.iter().map(|(key, child)| (key.clone(), map_texts(child, edit))).collect(),
         _ => value.clone(),
     }
+}
+
+/// Text that would read as a reference, made literal.
+pub fn escaped(value: &Json) -> Json {
+    map_texts(value, &|text| text.replace("${", "$${"))
 }
 
 /// What all of `values` say alike.

@@ -6,6 +6,8 @@ use crate::diagnostic::{Diagnostic, excerpt};
 use crate::model::spec::{Schematic, Talos};
 use crate::yaml::Node;
 
+const EMPTY: &str = "customization: {}\n";
+
 /// The ID is the SHA-256 of the schematic as Go's YAML library writes it. `tree` locates errors.
 pub fn schematic_id(schematic: &Schematic, tree: &Node) -> Result<String, Diagnostic> {
     if let Some(id) = &schematic.id {
@@ -27,11 +29,7 @@ pub fn schematic_id(schematic: &Schematic, tree: &Node) -> Result<String, Diagno
         }
     }
     let arguments: Vec<&String> = schematic.extra_kernel_args.iter().collect();
-    let mut text = String::from(if extensions.is_empty() && arguments.is_empty() {
-        "customization: {}\n"
-    } else {
-        "customization:\n"
-    });
+    let mut text = String::from(if extensions.is_empty() && arguments.is_empty() { EMPTY } else { "customization:\n" });
     if !arguments.is_empty() {
         text += "    extraKernelArgs:\n";
         text += &list("extraKernelArgs", &arguments, "        ")?;
@@ -63,8 +61,7 @@ fn unwritable(tree: &Node, key: &str, item: &str) -> Diagnostic {
 
 /// A node that reports no schematic runs the stock image, which is the same as an empty one.
 pub fn is_same_schematic(running: Option<&str>, wanted: &str) -> bool {
-    running
-        .map_or_else(|| wanted == format!("{:x}", Sha256::digest("customization: {}\n")), |running| running == wanted)
+    running.map_or_else(|| wanted == format!("{:x}", Sha256::digest(EMPTY)), |running| running == wanted)
 }
 
 pub fn installer_image(talos: &Talos, schematic: &str, platform: &str) -> String {

@@ -97,8 +97,7 @@ impl<'a> Planner<'a> {
         let has_new_slot =
             it.rollout.as_ref().map(|it| it.serial) != it.record.and_then(|it| Some(it.rollout.as_ref()?.serial));
         if !has_new_slot {
-            let losses = backend::of(rendered.release.facts.backend).losses(rendered, live);
-            self.admit_due(it, rendered, board, busy, contested, &losses);
+            self.admit_due(it, rendered, board, busy, contested, live);
         }
         if let Some(release) = it.releasing.as_ref().map(|change| &change.release).or(it.released.as_ref()) {
             let (held, wait) = self.staged(it, release, live);
@@ -213,13 +212,14 @@ impl<'a> Planner<'a> {
         board: &mut Board<'a>,
         busy: Option<&str>,
         contested: &BTreeSet<ObjectId>,
-        losses: &[Diagnostic],
+        live: &Live,
     ) {
         let due = it.due.iter().filter(|(id, _)| !contested.contains(id));
         let effects: Vec<Effect> = due.flat_map(|(_, effects)| effects.clone()).collect();
         if effects.is_empty() {
             return;
         }
+        let losses = backend::of(rendered.release.facts.backend).losses(rendered, live);
         let (maintenance, impact) = (&rendered.cluster.spec.maintenance, Effect::total(&effects).0);
         let plan = Plan {
             digest: digest(&(it.next_serial(), it.released.as_ref().map(Release::digest), &it.due), 16),

@@ -17,6 +17,7 @@ impl Reconciler {
                 .filter(|object| object.label(CLUSTER_LABEL) == Some(it.name))
                 .collect::<Vec<_>>()
         };
+        let has_jobs = !own(metal::JOB).is_empty();
         let is_scheduled =
             spec.backups.iter().flat_map(|it| [&it.etcd, &it.machine_configs]).flatten().any(|it| it.every.is_some());
         let is_left_alone = spec.paused
@@ -24,7 +25,7 @@ impl Reconciler {
                 it.hold,
                 Some(Hold::PausedByBackend | Hold::Unobservable(_) | Hold::Destroyed(_) | Hold::Destroying(_))
             );
-        if is_left_alone || !(spec.backend == BackendKind::Talos || is_scheduled || !own(metal::JOB).is_empty()) {
+        if is_left_alone || !(spec.backend == BackendKind::Talos || is_scheduled || has_jobs) {
             return None;
         }
         let mut hosts = backend.hosts(&spec, release, live)?;
@@ -36,7 +37,7 @@ impl Reconciler {
         let is_current = is_whole && it.hold.as_ref().is_none_or(Hold::allows_upkeep);
         // A cluster that has never come up has nothing to back up.
         let mut backups = spec.backups.clone();
-        if own(metal::JOB).is_empty() && backend.health(release, live) != Health::Healthy {
+        if !has_jobs && backend.health(release, live) != Health::Healthy {
             backups
                 .iter_mut()
                 .flat_map(|it| [&mut it.etcd, &mut it.machine_configs])

@@ -15,10 +15,9 @@ fn impact_on_node(old: &Json, new: &Json) -> Impact {
     };
     let drift = old["drift"].as_str().filter(|drift| *drift != NO_DRIFT && old["drift"] != new["drift"]);
     match () {
-        () if old["installer"] != new["installer"] || drift.is_some_and(|drift| drift.starts_with(NEEDS_REBOOT)) => {
-            Impact::Reboot
-        }
-        () if old["version"] != new["version"] || old["schematic"] != new["schematic"] => Impact::Reboot,
+        () if ["installer", "version", "schematic"].iter().any(|key| old[key] != new[key]) => Impact::Reboot,
+        () if drift.is_some_and(|drift| drift.starts_with(NEEDS_REBOOT)) => Impact::Reboot,
+
         () if old["config"] == new["config"] => {
             if drift.is_some() {
                 Impact::InPlace
