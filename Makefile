@@ -1,5 +1,5 @@
 SANDBOX := etcd kube-apiserver
-TEST := $(SANDBOX) kubectl talosctl gitea ssh ssh-keygen sops age age-keygen vault gpg gpgv gpgconf weed
+TEST := $(SANDBOX) kubectl talosctl gitea ssh ssh-keygen sops age age-keygen vault gpg gpgv gpgconf weed helm grpcurl promtool
 
 # Runs a command with the named programs on PATH, and fails if one cannot be had.
 with = path="$$(tools/programs $(1))" && PATH="$$path"

@@ -30,6 +30,7 @@ pub fn finish(job: &mut Job<'_>, root: &Kind) -> Option<Finished> {
     let patches = apply_patches(job, &mut drafts);
     drafts.iter_mut().for_each(|draft| stamp(draft, job, root));
     super::naming::name_objects(&mut drafts, &job.spec().adopted);
+    super::of(job.spec().backend).translate(job.spec(), &mut drafts);
     drafts.sort_by_cached_key(|draft| stage(&ObjectId::of(&draft.manifest), root));
 
     let mut seen = BTreeMap::new();
@@ -72,7 +73,7 @@ fn size(value: &Json) -> usize {
 
 fn add_extras(job: &mut Job<'_>) {
     for entry in job.cluster.tree.get("objects").into_iter().flat_map(Node::children) {
-        for written in entry.as_list().unwrap_or(std::slice::from_ref(entry)) {
+        for written in entry.one_or_many() {
             let tidied = manifest::tidy(with_text_fields(written).to_json(), &job.spec().namespace, written.at());
             if tidied.as_ref().is_ok_and(|manifest| ObjectId::of(manifest).keeps_placeholders()) {
                 job.diagnostics
@@ -134,6 +135,9 @@ fn stamp(draft: &mut Draft, job: &Job<'_>, root: &Kind) {
 
 pub fn is_target(target: &Target, manifest: &Json, scope: Option<&Scope>) -> bool {
     manifest["kind"] == target.kind
+        && target.name.as_ref().is_none_or(|name| {
+            manifest["metadata"]["annotations"].get(Object::BASE_NAME).unwrap_or(&manifest["metadata"]["name"]) == name
+        })
         && target.pool.as_deref().is_none_or(|pool| scope.and_then(pool_label) == Some(pool))
         && target.node.as_ref().is_none_or(|node| scope == Some(&Scope::Node(node.clone())))
 }
@@ -187,7 +191,13 @@ fn stage(id: &ObjectId, root: &Kind) -> u8 {
         () if id.is_anchor() => 2,
         // Seam's operator reads these when it first sees the cluster.
         () if id.kind == "MachineConfig" => 1,
-        () if id.holds_machines() || id.kind == "MachineHealthCheck" || id.kind.ends_with("Schedule") => 4,
+        () if id.holds_machines()
+            || id.is_provider()
+            || id.kind == "MachineHealthCheck"
+            || id.kind.ends_with("Schedule") =>
+        {
+            4
+        }
         () => 1,
     }
 }

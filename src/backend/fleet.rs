@@ -81,6 +81,7 @@ impl Fleet {
         };
         let mut members: Vec<Member> = entries.into_par_iter().map(member).collect();
         refuse_conflicts(&mut members);
+        super::management::refuse_removals(&mut members);
         general.extend(idle_patches(&members));
         general.extend(inventory.unreadable.iter().map(Unreadable::diagnostic));
         let operations = operations::load(&inventory.files);
@@ -137,6 +138,11 @@ impl Member {
         &self.entry.name
     }
 
+    /// As opposed to the management cluster's providers.
+    pub fn is_cluster(&self) -> bool {
+        self.entry.file.starts_with("clusters/")
+    }
+
     pub fn is_selected(&self, selector: &Selector) -> bool {
         let attributes = &self.entry.attributes;
         if self.rendered.is_some() { selector.matches(attributes) } else { selector.may_match(attributes) }
@@ -158,7 +164,7 @@ impl Member {
         let secrets =
             context.secrets(finished.as_ref().map_or(&[], |finished| &finished.objects), &mut job.diagnostics);
         let bundle = context.bundle().map_err(|error| job.diagnostics.push(error)).unwrap_or_default();
-        let Job { diagnostics, reads, typed, template_digests: templates, .. } = job;
+        let Job { diagnostics, reads, typed, fixed, template_digests: templates, .. } = job;
         entry.reads.extend(reads);
         entry.diagnostics.extend(diagnostics);
         entry.diagnostics.extend(unapplied_in_own_file(&cluster, &entry.file));
@@ -168,7 +174,8 @@ impl Member {
         let Some(finished) = finished.filter(|_| !has_errors(&entry.diagnostics)) else {
             return Self { entry: Entry { cluster: Some(cluster), ..entry }, rendered: None };
         };
-        let release = Release { facts: facts(&cluster.spec, &secrets), objects: finished.objects, kept: Vec::new() };
+        let release =
+            Release { facts: facts(&cluster.spec, &secrets, fixed), objects: finished.objects, kept: Vec::new() };
         let rendered = Some(Arc::new(Rendered {
             cluster,
             release,
@@ -187,18 +194,18 @@ impl Member {
         member
     }
 
-    fn refuse(&mut self, error: Diagnostic) {
+    pub(super) fn refuse(&mut self, error: Diagnostic) {
         self.entry.diagnostics.push(error);
         self.rendered = None;
     }
 }
 
-fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>) -> Facts {
+fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>, fixed_inputs: Vec<(String, String)>) -> Facts {
     let fixed = [
         ("backend", spec.backend.to_string()),
         ("namespace", spec.namespace.clone()),
-        ("network.podSubnets", spec.network.pod_subnets().join(", ")),
-        ("network.serviceSubnets", spec.network.service_subnets().join(", ")),
+        ("network.podSubnets", spec.pod_subnets().join(", ")),
+        ("network.serviceSubnets", spec.service_subnets().join(", ")),
     ];
 
     let group = |scope: Scope| {
@@ -221,8 +228,9 @@ fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>) -> Facts {
             .into_iter()
             .map(|(path, value)| (path.to_owned(), value))
             .chain(super::of(spec.backend).fixed_settings(spec))
+            .chain(fixed_inputs)
             .collect(),
-        endpoint: spec.network.endpoint.clone(),
+        endpoint: spec.network.endpoint.clone().filter(|_| super::unapplied(spec, &["network", "endpoint"]).is_none()),
         kubernetes: spec.kubernetes.version.clone(),
         secrets: secrets
             .iter()

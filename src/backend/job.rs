@@ -9,7 +9,7 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::inventory::Cluster;
 use crate::machineconfig::{Patch, installer_image, schematic_id};
 use crate::model::spec::{Pool, Spec, Talos};
-use crate::model::{ObjectId, Scope};
+use crate::model::{Object, ObjectId, Scope};
 use crate::template::{Template, Templates};
 use crate::yaml::{self, Node, Path};
 
@@ -22,6 +22,8 @@ pub struct Job<'a> {
     pub template_digests: String,
     /// Parts of the spec that a template's schema has typed.
     pub typed: Vec<(Scope, Node)>,
+    /// Inputs that a template says cannot change once released, by path.
+    pub fixed: Vec<(String, String)>,
     context: Json,
 }
 
@@ -38,8 +40,8 @@ impl<'a> Job<'a> {
             "labels": spec.labels,
             "vars": spec.vars,
             "endpoint": endpoint,
-            "podSubnets": spec.network.pod_subnets(),
-            "serviceSubnets": spec.network.service_subnets(),
+            "podSubnets": spec.pod_subnets(),
+            "serviceSubnets": spec.service_subnets(),
             "kubernetesVersion": spec.kubernetes.version,
         });
         Self {
@@ -50,6 +52,7 @@ impl<'a> Job<'a> {
             reads: Vec::new(),
             template_digests: String::new(),
             typed: Vec::new(),
+            fixed: Vec::new(),
             context,
         }
     }
@@ -102,12 +105,27 @@ impl<'a> Job<'a> {
         Some(reference)
     }
 
+    /// Marks the objects from index `first` on as those of the add-on or provider at `keys`.
+    pub fn declare(&mut self, first: usize, keys: &[&str]) {
+        for draft in &mut self.drafts[first..] {
+            draft.manifest["metadata"]["annotations"][Object::DECLARED_AS] = json!(keys.join("."));
+            draft.at = self.cluster.tree.nearest(keys).at().clone();
+        }
+    }
+
+    /// An add-on's manifests as one text, if it has any.
+    pub fn addon_manifests(&self, name: &str) -> Option<String> {
+        let documents = self.cluster.tree.dig(&["addons", name, "manifests"])?.one_or_many();
+        Some(documents.iter().map(yaml::to_string).collect::<Vec<_>>().join("---\n"))
+    }
+
     /// What templates see as `talos`, without its patches.
     pub fn talos(&mut self, scope: &Scope, talos: &Talos, platform: &str) -> Option<Json> {
         let schematic = self.keep(schematic_id(&talos.schematic, self.cluster.scope(scope).nearest(&["talos"])))?;
         Some(json!({
             "version": talos.version,
             "configVersion": talos.config_version,
+            "factory": talos.factory(),
             "secureBoot": talos.secure_boot,
             "installer": installer_image(talos, &schematic, platform),
             "schematic": schematic,

@@ -29,11 +29,7 @@ impl Rendered {
         if let Some(operation) = operations.find(writes_it) {
             return Some(operation.at());
         }
-        let mut extras = tree
-            .get("objects")
-            .into_iter()
-            .flat_map(Node::children)
-            .flat_map(|entry| entry.as_list().unwrap_or(std::slice::from_ref(entry)));
+        let mut extras = tree.get("objects").into_iter().flat_map(Node::children).flat_map(Node::one_or_many);
         let is_it = |extra: &&Node| {
             extra.get("kind").and_then(Node::text) == Some(&object.id().kind)
                 && extra.dig(&["metadata", "name"]).and_then(Node::text) == Some(&object.id().name)

@@ -17,6 +17,8 @@ pub struct Reading {
     pub notes: Vec<String>,
     /// Where the objects hold what looks like a secret.
     pub secrets: Vec<String>,
+    /// Secrets that varve renders empty and that exist already, as it does not read them.
+    pub unread: Vec<String>,
 }
 
 /// The existing object that a rendered one of the same kind and scope must come to equal.

@@ -98,10 +98,12 @@ impl Schemas {
                     _ => vec![(path, excerpt(&error.to_string(), 300))],
                 };
                 found.extend(faults.into_iter().map(|(path, why)| {
-                    Diagnostic::error(
-                        rendered.line_behind(object, &path).unwrap_or(place),
-                        format!("the CRD of {} refuses `{path}`: {why}", object.id().kind),
-                    )
+                    let message = format!("the CRD of {} refuses `{path}`: {why}", object.id().kind);
+                    let help = super::explain_refusal(&object.id().kind, &message).map(str::to_owned);
+                    Diagnostic {
+                        help,
+                        ..Diagnostic::error(rendered.line_behind(object, &path).unwrap_or(place), message)
+                    }
                 }));
             }
         }

@@ -11,6 +11,8 @@ use crate::model::spec::BackendKind;
 use crate::model::{Object, digest, placeholder};
 use crate::yaml::{Node, Path, Value};
 
+use crate::model::CLUSTER_LABEL;
+
 pub const AGE_ARMOR: &str = "-----BEGIN AGE ENCRYPTED FILE-----";
 pub const SOPS_MARK: &str = "ENC[AES256_GCM,";
 
@@ -54,6 +56,17 @@ impl Context<'_> {
         }
         for object in objects {
             for found in placeholder::in_json(object.manifest()).into_iter().collect::<BTreeSet<_>>() {
+                if placeholder::is_look_up(found) {
+                    let is_known =
+                        self.cluster.spec.backend == BackendKind::Kamaji && object.label(CLUSTER_LABEL).is_some();
+                    errors.extend((!is_known).then(|| {
+                        Diagnostic::error(
+                            self.line_with(found),
+                            format!("{found} is a look-up, which only the kamaji back end's objects can hold"),
+                        )
+                    }));
+                    continue;
+                }
                 let name = placeholder::name_in(found);
                 let Some(secret) = secrets.get_mut(name).filter(|secret| secret.placeholder == found) else {
                     let is_undeclared = secrets.contains_key(name) || !self.cluster.spec.secrets.contains_key(name);

@@ -17,7 +17,7 @@ use crate::{kube, plan, report, yaml};
 const FOLDER: &str = "crds";
 const HEADER: &str = "# Saved by `varve crds pull`, for checking objects without a cluster.\n";
 /// Pulled whether or not a cluster uses them yet.
-const BACKEND_GROUPS: [&str; 2] = ["cluster.x-k8s.io", "ontai.dev"];
+const BACKEND_GROUPS: [&str; 3] = ["cluster.x-k8s.io", "ontai.dev", "vitistack.io"];
 
 fn kinds<'a>(members: impl IntoIterator<Item = &'a Member>) -> BTreeSet<Kind> {
     members

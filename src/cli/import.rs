@@ -135,8 +135,7 @@ fn manifests(path: &Path, left_out: &mut Vec<String>) -> Result<Option<Vec<LiveO
                 object["metadata"]["namespace"] = json!("default");
             }
             backend::drop_nulls(&mut object);
-            let obsolete: Vec<&str> =
-                BackendKind::ALL.into_iter().flat_map(|kind| backend::of(kind).modernise(&mut object)).collect();
+            let obsolete = backend::modernise(&mut object);
             let id = ObjectId::of(&object);
             left_out.extend(
                 obsolete.iter().map(|field| format!("{id} spec.{field}, which its current API version does not have")),
@@ -158,10 +157,13 @@ async fn live_objects(api: &Api) -> Result<Vec<LiveObject>> {
         BackendKind::ALL.into_iter().flat_map(|kind| backend::of(kind).imported_kinds()).collect();
     while !kinds.is_empty() {
         seen.extend(kinds.iter().map(|kind| (kind.group().to_owned(), kind.kind.clone())));
-        for listing in observer.observe(std::mem::take(&mut kinds)).await?.0.into_values() {
+        for (kind, listing) in observer.observe(std::mem::take(&mut kinds)).await?.0 {
             match listing {
-                Listing::Listed { objects: listed, .. } => objects.extend(listed.into_values()),
-                Listing::NotInstalled => {}
+                Listing::Listed { objects: listed, .. } => objects.extend(listed.into_values().map(modernised)),
+                // An older management cluster may serve it in another version.
+                Listing::NotInstalled => {
+                    kinds.extend(api.served_kind(kind.group(), &kind.kind).await?.filter(|other| *other != kind))
+                }
                 Listing::Unreadable(why) => bail!(why),
             }
         }
@@ -173,6 +175,12 @@ async fn live_objects(api: &Api) -> Result<Vec<LiveObject>> {
         }
     }
     Ok(objects)
+}
+
+fn modernised(object: LiveObject) -> LiveObject {
+    let mut modern = (*object).clone();
+    backend::modernise(&mut modern);
+    if modern["apiVersion"] == object["apiVersion"] { object } else { modern.into() }
 }
 
 fn references(value: &Json, found: &mut BTreeSet<(String, String)>) {

@@ -51,7 +51,7 @@ pub fn validate(shared: &Shared, crds: Option<&std::path::Path>) -> Result<Answe
             let members = selected(&fleet, &selector)?;
             let mut problems = super::crds::review(&snapshot, &fleet, &members, crds)?;
             crate::plan::review_operations(&fleet, jiff::Timestamp::now(), &mut problems);
-            (problems, members.len())
+            (problems, members.iter().filter(|member| member.is_cluster()).count())
         }
         Err(problems) => (problems, 0),
     };
@@ -79,8 +79,9 @@ pub fn list(shared: &Shared, mut columns: Vec<String>) -> Result<Answer> {
         .iter()
         .try_for_each(|column| report::list::check_column(&fleet, column))
         .map_err(|message| anyhow!(message))?;
-    let members = selected(&fleet, &selector)?;
+    let mut members = selected(&fleet, &selector)?;
     let has_errors = tell_errors(&fleet.problems(members.iter().copied()), &snapshot);
+    members.retain(|member| member.is_cluster());
     match format {
         Format::Json => print(&report::json(&report::list::json(&members, &columns)))?,
         _ => show(&report::list::text(&members, &columns))?,

@@ -101,7 +101,7 @@ fn answer(outcome: &Outcome) -> Answer {
 }
 
 pub async fn run(shared: &Shared, interval: Duration, read_only: bool) -> Result<Answer> {
-    let (source, selector) = (shared.source()?, shared.selector()?);
+    let (source, selector) = (shared.source()?, shared.selector()?.with_providers());
     let (api, namespace) = (shared.api().await?, shared.system_namespace.clone());
     let secrets = crate::secret::Options { max_age: interval, ..shared.secret_options() };
     Daemon {

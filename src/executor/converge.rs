@@ -83,6 +83,11 @@ impl Cluster<'_> {
             self.upgrade_kubernetes(&mut machines, &running, &target).await?;
             root.status.kubernetes_version = Some(target);
         }
+        let addons = addons_of(&machines);
+        if addons.is_some() && addons != root.status.addons {
+            self.apply_manifests(crate::model::addon::INLINE_PREFIX).await?;
+            root.status.addons = addons;
+        }
         root.status.observed_generation = root.generation();
         Ok(next)
     }
@@ -171,4 +176,16 @@ impl Cluster<'_> {
         }
         self.save(root).await
     }
+}
+
+/// A digest of the add-ons, once every control plane runs with the same ones.
+fn addons_of(machines: &[Machine]) -> Option<String> {
+    let digest_of = |machine: &Machine| {
+        let config =
+            crate::machineconfig::Config::parse(&machine.spec.config).ok().filter(|_| machine.tracked.status.ready)?;
+        Some(config.addons()).filter(|addons| !addons.is_empty()).map(|addons| crate::model::digest(&addons, 16))
+    };
+    let mut digests =
+        machines.iter().filter(|machine| machine.spec.role == crate::model::spec::Role::ControlPlane).map(digest_of);
+    digests.next()?.filter(|first| digests.all(|other| other.as_ref() == Some(first)))
 }

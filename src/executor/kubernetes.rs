@@ -61,7 +61,7 @@ impl Cluster<'_> {
                 }
             }
         }
-        self.apply_manifests().await
+        self.apply_manifests("").await
     }
 
     async fn check_runs(&self, host: &Host, component: &str, target: &Version) -> Result<()> {
@@ -96,8 +96,9 @@ impl Cluster<'_> {
         if is_there { Ok(()) } else { Err(Trouble::Wait(format!("its {component} is not ready at {target}"))) }
     }
 
-    /// Talos creates these once and never updates them, so kube-proxy, CoreDNS and Flannel would stay old.
-    async fn apply_manifests(&self) -> Result<()> {
+    /// Talos creates its manifests once and never updates them, so kube-proxy, CoreDNS, Flannel and add-ons would
+    /// stay old. This applies those whose names hold `wanted`.
+    pub(super) async fn apply_manifests(&self, wanted: &str) -> Result<()> {
         let host = self
             .it
             .hosts
@@ -107,6 +108,9 @@ impl Cluster<'_> {
         let workload = self.workload().await?;
         for resource in self.reach(host).await?.resources(cosi::MANIFESTS).await? {
             let name = resource.metadata.unwrap_or_default().id;
+            if !name.contains(wanted) {
+                continue;
+            }
             let objects: Vec<Json> = serde_yaml::from_str(&resource.spec.unwrap_or_default().yaml_spec)
                 .map_err(|_| Trouble::Failed(format!("manifest {name} is not a list of objects")))?;
             for mut object in objects {

@@ -64,7 +64,7 @@ pub fn import(objects: &[LiveObject], inventory: &Snapshot, options: &Options) -
     let layout = Layout::new(inventory, options)?;
     let is_root = |object: &LiveObject, kind: BackendKind| {
         let root = backend::of(kind).root_kind();
-        object.id().is(root.group(), &root.kind)
+        object.id().is(root.group(), &root.kind) && backend::of(kind).claims(object)
     };
     let roots = objects
         .iter()

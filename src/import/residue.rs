@@ -12,7 +12,8 @@ use crate::plan::{differences, was_stated};
 use crate::yaml::Path;
 
 /// Labels and annotations that tools and controllers keep for themselves.
-const BOOKKEEPING: [&str; 9] = [
+const BOOKKEEPING: [&str; 10] = [
+    "upgrade.vitistack.io/",
     "varve.dev/",
     "kubectl.kubernetes.io/",
     "helm.sh/",
@@ -66,8 +67,9 @@ fn probe(name: &str, reading: &Reading, existing: &Texts) -> Result<Vec<Object>,
     let fleet = render(files.iter()).map_err(|_| "its spec cannot be rendered")?;
     let objects = &rendered(name, &fleet)?.release.objects;
     let find = |pair: &Counterpart| {
-        let found =
-            objects.iter().find(|object| object.id().kind == pair.object["kind"] && object.scope() == pair.scope);
+        let alike =
+            objects.iter().filter(|object| object.id().kind == pair.object["kind"] && object.scope() == pair.scope);
+        let found = alike.min_by_key(|object| object.lineage() != pair.object.id());
         found.cloned().ok_or_else(|| format!("no template renders anything like {}", pair.object.id()))
     };
     reading.counterparts.iter().map(find).collect()
@@ -91,6 +93,11 @@ pub fn complete(
             Scope::Pool(pool) => (format!("-{pool}"), json!({"pool": pool})),
             Scope::Node(node) => (format!("-{node}"), json!({"node": node})),
             Scope::ControlPlane => ("-control-plane".into(), json!({"pool": "controlPlane"})),
+            _ if reading.counterparts.iter().filter(|other| other.object["kind"] == pair.object["kind"]).count()
+                > 1 =>
+            {
+                (format!("-{}", object.id().name), json!({"name": object.id().name}))
+            }
             _ => (String::new(), json!({})),
         };
         let key = format!("imported-{}{key}", object.id().kind.to_lowercase());
@@ -194,7 +201,13 @@ pub fn verify(name: &str, reading: &Reading, fleet: &Fleet) -> Result<(), String
     let release = &rendered(name, fleet)?.release;
     let existing: Vec<&LiveObject> =
         reading.counterparts.iter().map(|pair| &pair.object).chain(&reading.extras).collect();
-    for object in release.objects.iter().filter(|object| !object.id().is_namespace()) {
+    let is_unread = |id: &ObjectId| id.is_namespace() || (id.is_secret() && reading.unread.contains(&id.name));
+    for object in release.objects.iter().filter(|object| !is_unread(object.id())) {
+        // What exists was brought to today's API versions when it was read.
+        let mut modern = object.manifest().clone();
+        backend::modernise(&mut modern);
+        let object =
+            &if modern["apiVersion"] == object.manifest()["apiVersion"] { object.clone() } else { modern.into() };
         let live = existing.iter().copied().find(|live| live.id() == *object.id());
         if let Some(finding) = differences(object, live, release).first() {
             return Err(format!(

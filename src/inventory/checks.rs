@@ -17,6 +17,7 @@ pub fn check(cluster: &Cluster, own_file: &str) -> Vec<Diagnostic> {
     pools(cluster, own_file, &mut found);
     nodes(cluster, &mut found);
     times(cluster, &mut found);
+    addons(cluster, &mut found);
     for rule in cluster.tree.dig(&["drift", "ignore"]).into_iter().flat_map(Node::items) {
         if rule.entries().next().is_none() {
             found.push(Diagnostic::error(rule.at(), "an entry of `drift.ignore` needs a `kind`, a `path` or both"));
@@ -105,5 +106,31 @@ fn times(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
         if length.text().and_then(|text| text.parse::<Period>().ok()).is_some_and(|it| it.0.as_secs() < 60) {
             found.push(Diagnostic::error(length.at(), "this must be at least a minute"));
         }
+    }
+}
+
+fn addons(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
+    for (name, addon) in cluster.spec.addons.iter().filter(|(_, addon)| !addon.remove) {
+        let tree = cluster.tree.nearest(&["addons", name]);
+        if addon.manifests.is_some() == addon.chart.is_some() {
+            let error = Diagnostic::error(tree.at(), format!("add-on `{name}` needs either `manifests` or a `chart`"));
+            found.push(error.help("to switch an inherited one, write {$replace: {…}}"));
+        } else if let Some(stray) = tree.get("values").or(tree.get("namespace")).filter(|_| addon.chart.is_none()) {
+            found.push(Diagnostic::error(stray.key_span(), "only a `chart` takes this"));
+        } else if let Some(values) = tree.get("values").filter(|values| values.as_map().is_none()) {
+            found.push(Diagnostic::error(values.at(), format!("expected a map of values, found {}", values.kind())));
+        }
+        let documents = tree.get("manifests").map_or(&[][..], Node::one_or_many);
+        let is_object = |document: &&Node| {
+            [&["apiVersion"][..], &["kind"], &["metadata", "name"]]
+                .iter()
+                .all(|keys| document.dig(keys).is_some_and(|it| it.text().is_some()))
+        };
+        let odd = documents.iter().find(|document| !is_object(document));
+        found.extend(
+            odd.map(|odd| {
+                Diagnostic::error(odd.at(), "an object needs an `apiVersion`, a `kind` and a `metadata.name`")
+            }),
+        );
     }
 }

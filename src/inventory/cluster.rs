@@ -38,7 +38,7 @@ pub struct Cluster {
     pub spec: Spec,
     /// The spec with every value's origin. Each scope holds its effective settings.
     pub tree: Node,
-    patch_order: BTreeMap<Scope, Vec<String>>,
+    pub(super) patch_order: BTreeMap<Scope, Vec<String>>,
 }
 
 impl Cluster {
@@ -207,7 +207,7 @@ impl Entry {
         (!has_errors(&self.diagnostics)).then_some(cluster)
     }
 
-    fn add_labels(&mut self, labels: Option<&Node>) {
+    pub(super) fn add_labels(&mut self, labels: Option<&Node>) {
         for (key, value) in labels.into_iter().flat_map(Node::entries) {
             self.attributes.entry(key.to_string()).or_insert_with(|| value.text().unwrap_or_default().to_owned());
         }

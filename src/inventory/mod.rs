@@ -9,6 +9,7 @@ mod expr;
 mod files;
 mod layer;
 mod lock;
+mod management;
 mod merge;
 mod reference;
 mod resolve;
@@ -63,6 +64,9 @@ impl<'a> Inventory<'a> {
         let cluster_files = paths.par_iter().filter(|path| is_yaml(path));
         let mut entries: Vec<Entry> =
             cluster_files.map(|path| known(path).unwrap_or_else(|| Entry::load(&files, &settings, path))).collect();
+        // With both spellings there, its entry says so.
+        let providers = files.find(management::STEM).unwrap_or_else(|error| Some(error.span.file.to_string()));
+        entries.extend(providers.map(|path| known(&path).unwrap_or_else(|| management::load(&files, &path))));
         entries.sort_by(|a, b| (&a.name, &a.file).cmp(&(&b.name, &b.file)));
         for namesakes in entries.chunk_by_mut(|a, b| a.name == b.name).filter(|namesakes| namesakes.len() > 1) {
             let error =
@@ -97,9 +101,6 @@ impl<'a> Inventory<'a> {
             if all_known && !included && !path.starts_with("defaults.") {
                 found.push(Diagnostic::warning(&Span::file(path), "no cluster uses this layer file"));
             }
-        }
-        if let Ok(Some(path)) = self.files.find("management") {
-            found.push(Diagnostic::warning(&Span::file(&path), "this version of varve does not act on this file"));
         }
         found
     }

@@ -8,6 +8,7 @@ use serde_json::{Value as Json, json};
 
 use super::Shape;
 use crate::model::config::Config;
+use crate::model::management::Management;
 use crate::model::operation::Operation;
 use crate::model::spec::Spec;
 
@@ -23,6 +24,11 @@ pub fn spec_shape() -> &'static Shape {
 
 pub fn config_shape() -> &'static Shape {
     static SHAPE: LazyLock<Shape> = LazyLock::new(|| Shape::of(&strict::<Config>()));
+    &SHAPE
+}
+
+pub fn management_shape() -> &'static Shape {
+    static SHAPE: LazyLock<Shape> = LazyLock::new(|| Shape::of(&strict::<Management>()));
     &SHAPE
 }
 
@@ -63,7 +69,17 @@ pub fn for_editors() -> Vec<(&'static str, Json)> {
     let mut operation = strict::<Operation>();
     operation["title"] = "A varve operation".into();
     loosen(&mut operation, false);
-    vec![("varve.json", config), ("operation.json", operation), ("cluster.json", cluster), ("layer.json", layer)]
+    let mut management = strict::<Management>();
+    management["title"] = "management.yaml".into();
+    loosen(&mut management, true);
+    management["definitions"] = json!({"expression": cluster["definitions"]["expression"]});
+    vec![
+        ("varve.json", config),
+        ("management.json", management),
+        ("operation.json", operation),
+        ("cluster.json", cluster),
+        ("layer.json", layer),
+    ]
 }
 
 /// Describes files as they are written: text may look like a number, and in a layer, any value may be

@@ -101,9 +101,9 @@ impl Api {
         Self::open(config).await
     }
 
-    /// A workload cluster. Its node wrote the kubeconfig, so only an address and credentials are taken from it.
+    /// A workload cluster. Someone else wrote the kubeconfig, so only an address and credentials are taken from it.
     pub async fn of_workload(kubeconfig: &[u8]) -> anyhow::Result<Self> {
-        let given: Json = serde_yaml::from_slice(kubeconfig).ok().context("the node's kubeconfig is not YAML")?;
+        let given: Json = serde_yaml::from_slice(kubeconfig).ok().context("its kubeconfig is not YAML")?;
         let only = |from: &Json, keys: &[&str]| {
             keys.iter().filter_map(|key| Some((*key, from.get(key)?.clone()))).collect::<Json>()
         };
@@ -115,7 +115,7 @@ impl Api {
             "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
             "current-context": "a",
         });
-        let file = serde_json::from_value(file).ok().context("the node's kubeconfig is incomplete")?;
+        let file = serde_json::from_value(file).ok().context("its kubeconfig is incomplete")?;
         let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         // Otherwise an eviction that a budget refuses would be retried until it timed out.
         config.default_retry = false;

@@ -226,6 +226,16 @@ impl Config {
         found.iter().map(|path| path.trim_start_matches('.').to_owned()).collect()
     }
 
+    /// The name and text of each inline manifest that is an add-on.
+    pub fn addons(&self) -> Vec<(&str, &str)> {
+        let listed =
+            self.0.iter().filter_map(|document| document.dig(&["cluster", "inlineManifests"])).flat_map(Node::items);
+        let named = listed
+            .chain(&self.0)
+            .filter_map(|it| Some((it.get("name")?.text()?, it.get("contents").or(it.get("manifest"))?.text()?)));
+        named.filter(|(name, _)| name.starts_with(crate::model::addon::INLINE_PREFIX)).collect()
+    }
+
     /// Whether a node must reboot to go from this to `new`.
     pub fn needs_reboot(&self, new: &Self) -> bool {
         super::needs_reboot(&self.document("")["machine"], &new.document("")["machine"])

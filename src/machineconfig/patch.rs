@@ -13,7 +13,7 @@ pub struct Patch<'a> {
 
 impl<'a> Patch<'a> {
     pub fn read(node: &'a Node) -> Result<Self, Diagnostic> {
-        let parts = node.as_list().unwrap_or(std::slice::from_ref(node));
+        let parts = node.one_or_many();
         if let Some(odd) = parts.iter().find(|part| part.as_map().is_none()) {
             return Err(Diagnostic::error(
                 odd.at(),

@@ -65,7 +65,7 @@ pub fn is_same_schematic(running: Option<&str>, wanted: &str) -> bool {
 }
 
 pub fn installer_image(talos: &Talos, schematic: &str, platform: &str) -> String {
-    let factory = talos.factory.as_deref().unwrap_or("factory.talos.dev");
+    let factory = talos.factory();
     let variant = if talos.secure_boot { "-secureboot" } else { "" };
     format!("{factory}/{platform}-installer{variant}/{schematic}:{}", talos.version)
 }

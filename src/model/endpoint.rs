@@ -15,6 +15,12 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
+    /// From Cluster API's `controlPlaneEndpoint`, once that is filled in.
+    pub fn of(value: &serde_json::Value) -> Option<Self> {
+        let host = value["host"].as_str().filter(|host| !host.is_empty())?.to_lowercase();
+        Some(Self { host, port: value["port"].as_u64()?.try_into().ok()? })
+    }
+
     pub fn authority(&self) -> String {
         if self.host.contains(':') {
             format!("[{}]:{}", self.host, self.port)

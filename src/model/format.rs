@@ -24,6 +24,7 @@ pub fn canonical(format: &str, text: &str) -> Result<String, &'static str> {
         "time" => respell::<Moment>(text),
         "cron" => respell::<Cron>(text),
         "timezone" => respell::<Zone>(text),
+        "chart-version" => check(text.parse::<Version>().is_ok(), "an exact version like 1.18.2"),
         "dns-label" => check(is_dns_label(text), "a name of at most 63 lower-case letters, digits and inner dashes"),
         "dns-name" => check(is_dns_name(text), "a name of lower-case letters, digits, dashes and dots"),
         "spec-pointer" => check(text == "/spec" || text.starts_with("/spec/"), "a JSON pointer into /spec"),

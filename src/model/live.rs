@@ -90,6 +90,10 @@ impl LiveObject {
         self.condition(name).is_some_and(|condition| condition["status"] == status)
     }
 
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self["metadata"]["annotations"][key].as_str()
+    }
+
     /// Whether its controller has reported on the current spec.
     pub fn is_observed(&self) -> bool {
         self["status"]["observedGeneration"] == self["metadata"]["generation"]
@@ -129,6 +133,18 @@ impl Live {
 
     pub fn find(&self, object: &super::Object) -> Option<&LiveObject> {
         self.get(&object.kind(), object.id())
+    }
+
+    pub fn named(&self, kind: &Kind, namespace: &str, name: &str) -> Option<&LiveObject> {
+        self.get(
+            kind,
+            &ObjectId {
+                group: kind.group().into(),
+                kind: kind.kind.clone(),
+                namespace: namespace.into(),
+                name: name.into(),
+            },
+        )
     }
 
     /// Records what the server answered to a write.

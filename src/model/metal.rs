@@ -42,6 +42,9 @@ pub struct ClusterStatus {
     pub bootstrapped: bool,
     pub kubernetes_version: Option<Version>,
     pub certificates_expire: Option<Timestamp>,
+    /// A digest of the add-ons that were last applied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub addons: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

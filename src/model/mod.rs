@@ -1,8 +1,10 @@
 //! The shared nouns.
 
+pub mod addon;
 pub mod config;
 pub mod format;
 pub mod maintenance;
+pub mod management;
 pub mod metal;
 pub mod operation;
 pub mod placeholder;
@@ -13,6 +15,7 @@ pub mod secret;
 pub mod spec;
 pub mod time;
 
+mod backends;
 mod backups;
 mod endpoint;
 mod impact;

@@ -57,6 +57,10 @@ impl ObjectId {
         self.kind.ends_with("Cluster") || self.kind.ends_with("ControlPlane")
     }
 
+    pub fn is_provider(&self) -> bool {
+        self.group == super::management::GROUP
+    }
+
     /// Its provider refuses edits to it.
     pub fn is_template(&self) -> bool {
         self.kind.ends_with("Template")
@@ -103,6 +107,8 @@ impl PartialEq for Object {
 impl Object {
     /// Marks an object that is named by content hash, and holds the name without the hash.
     pub const BASE_NAME: &str = "varve.dev/template-of";
+    /// The path of the add-on or provider that it comes from. Only `remove: true` there lets it go.
+    pub const DECLARED_AS: &str = "varve.dev/declared-as";
 
     pub fn id(&self) -> &ObjectId {
         &self.0.0
@@ -122,6 +128,10 @@ impl Object {
 
     pub fn base_name(&self) -> Option<&str> {
         self.manifest()["metadata"]["annotations"][Self::BASE_NAME].as_str()
+    }
+
+    pub fn declared_as(&self) -> Option<&str> {
+        self.manifest()["metadata"]["annotations"][Self::DECLARED_AS].as_str()
     }
 
     /// The identity that a content-named template shares with its earlier and later versions.

@@ -1,13 +1,29 @@
-//! What stands for a secret in specs, objects, hashes and records, and filling it in for a write.
+//! What stands for a secret or a live look-up in specs, objects, hashes and records, and filling it in for a write.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value as Json;
 
+use super::addon;
 use super::secret::Values;
-use crate::yaml::{self, Node, Value};
+use crate::yaml::{self, Node};
 
 const OPENING: &str = "<secret:";
+const LOOK_UP_OPENING: &str = "<live:";
+/// What varve looks up in the management cluster, and whether it is secret. No other text is a look-up.
+const LOOK_UPS: [(&str, bool); 9] = [
+    ("service-ip", false),
+    ("host-dns", false),
+    ("talos-ca", false),
+    ("kubernetes-ca", false),
+    ("token", true),
+    ("bootstrap-token", true),
+    ("cluster-id", true),
+    ("cluster-secret", true),
+    ("as-found", true),
+];
+/// The field stays as it is live. An import writes this for a value that does not belong in git.
+pub const AS_FOUND: &str = "<live:as-found:1>";
 /// Lists whose items are YAML documents as text. A value goes into the document, not into the text.
 const EMBEDDING: [&str; 2] = ["strategicPatches", "machineConfigPatches"];
 
@@ -16,15 +32,34 @@ pub fn placeholder(name: &str, revision: &str) -> String {
     format!("{OPENING}{name}:{revision}>")
 }
 
+/// Format 1 fixes this text too.
+pub fn look_up(name: &str, revision: u32) -> String {
+    format!("{LOOK_UP_OPENING}{name}:{revision}>")
+}
+
+pub fn is_look_up(placeholder: &str) -> bool {
+    placeholder.starts_with(LOOK_UP_OPENING)
+}
+
+pub fn is_secret(placeholder: &str) -> bool {
+    !is_look_up(placeholder) || LOOK_UPS.contains(&(name_in(placeholder), true))
+}
+
 pub fn name_in(placeholder: &str) -> &str {
     placeholder.split(':').nth(1).unwrap_or_default()
 }
 
 pub fn in_text(text: &str) -> impl Iterator<Item = &str> {
-    text.match_indices(OPENING).filter_map(|(start, _)| {
+    text.match_indices('<').filter_map(|(start, _)| {
+        let opening = [OPENING, LOOK_UP_OPENING].into_iter().find(|opening| text[start..].starts_with(opening))?;
         let whole = &text[start..=start + text[start..].find('>')?];
-        let (name, revision) = whole[OPENING.len()..whole.len() - 1].split_once(':')?;
-        (super::format::is_label_value(name) && revision.parse::<u32>().is_ok()).then_some(whole)
+        let (name, revision) = whole[opening.len()..whole.len() - 1].split_once(':')?;
+        let is_name = if opening == OPENING {
+            super::format::is_label_value(name)
+        } else {
+            LOOK_UPS.iter().any(|(known, _)| *known == name)
+        };
+        (is_name && revision.parse::<u32>().is_ok()).then_some(whole)
     })
 }
 
@@ -57,20 +92,21 @@ fn fill_text(text: &str, values: &Values) -> Result<String, String> {
         .map_err(|_| format!("{} is not text, so only a Secret can hold it", in_text(text).next().unwrap_or_default()))
 }
 
+/// A value goes into the documents, not into their text.
+fn fill_documents(text: &str, values: &Values) -> Result<String, String> {
+    let documents = yaml::parse("", text).map_err(|_| "a patch with a secret in it is not valid YAML")?;
+    let filled = documents.iter().map(|document| Ok(yaml::to_string(&fill_node(document, values)?)));
+    Ok(filled.collect::<Result<Vec<_>, String>>()?.join("---\n"))
+}
+
 pub fn fill_node(node: &Node, values: &Values) -> Result<Node, String> {
-    Ok(match node.value() {
-        Value::Scalar(scalar) if in_text(&scalar.text).next().is_some() => {
-            node.with_text(&fill_text(&scalar.text, values)?, false)
-        }
-        Value::List(items) => {
-            node.with_value(Value::List(items.iter().map(|item| fill_node(item, values)).collect::<Result<_, _>>()?))
-        }
-        Value::Map(map) => node.with_value(Value::Map(
-            map.iter()
-                .map(|(key, child)| Ok((key.clone(), fill_node(child, values)?)))
-                .collect::<Result<_, String>>()?,
-        )),
-        _ => node.clone(),
+    if let Some(text) = node.text().filter(|text| in_text(text).next().is_some()) {
+        return Ok(node.with_text(&fill_text(text, values)?, false));
+    }
+    let is_addon = node.get("name").and_then(Node::text).is_some_and(|name| name.starts_with(addon::INLINE_PREFIX));
+    node.try_map_children(|child| match child.text().filter(|text| is_addon && in_text(text).next().is_some()) {
+        Some(text) => Ok(child.with_text(&fill_documents(text, values)?, false)),
+        None => fill_node(child, values),
     })
 }
 
@@ -82,17 +118,21 @@ fn fill_value(value: &mut Json, live: &Json, is_embedded: bool, values: &Values)
     match value {
         Json::String(text) if in_text(text).next().is_none() => {}
         Json::String(text) if live.is_string() && is_outdated(text, values) => *value = live.clone(),
-        Json::String(text) if is_embedded => {
-            let documents = yaml::parse("", text).map_err(|_| "a patch with a secret in it is not valid YAML")?;
-            let filled: Result<Vec<String>, String> =
-                documents.iter().map(|document| Ok(yaml::to_string(&fill_node(document, values)?))).collect();
-            *text = filled?.join("---\n");
-        }
+        Json::String(text) if is_embedded => *text = fill_documents(text, values)?,
         Json::String(text) => *text = fill_text(text, values)?,
-        Json::Array(items) => items
-            .iter_mut()
-            .enumerate()
-            .try_for_each(|(index, item)| fill_value(item, &live[index], is_embedded, values))?,
+        Json::Array(items) => {
+            // A list can do without a look-up until there is something to look up.
+            let is_awaited =
+                |text: &str| is_look_up(text) && in_text(text).next() == Some(text) && is_outdated(text, values);
+            let mut index = 0..;
+            items.retain(|item| {
+                index.next().is_some_and(|index| live[index].is_string()) || !item.as_str().is_some_and(is_awaited)
+            });
+            items
+                .iter_mut()
+                .enumerate()
+                .try_for_each(|(index, item)| fill_value(item, &live[index], is_embedded, values))?
+        }
         Json::Object(map) => map
             .iter_mut()
             .try_for_each(|(key, child)| fill_value(child, &live[key], EMBEDDING.contains(&key.as_str()), values))?,
@@ -121,6 +161,7 @@ pub fn fill(manifest: &Json, live: &Json, values: &Values) -> Result<Json, Strin
         let text = text.as_str().unwrap_or_default();
         filled["data"][&key] = match &live["data"][&key] {
             held @ Json::String(_) if is_outdated(text, values) => held.clone(),
+            _ if addon::is_manifest_secret(manifest) => BASE64_STANDARD.encode(fill_documents(text, values)?).into(),
             _ => BASE64_STANDARD.encode(fill_bytes(text, values)?).into(),
         };
     }
@@ -131,7 +172,11 @@ pub fn fill(manifest: &Json, live: &Json, values: &Values) -> Result<Json, Strin
 pub fn first_stale(manifest: &Json, live: &Json, values: &Values) -> Option<String> {
     let mut manifest = manifest.clone();
     let in_data = take_string_data(&mut manifest).into_iter().find_map(|(key, text)| {
-        stale_in_text(text.as_str()?, &BASE64_STANDARD.decode(live["data"][key].as_str()?).ok()?, values)
+        let held = BASE64_STANDARD.decode(live["data"][key].as_str()?).ok()?;
+        match addon::is_manifest_secret(&manifest) {
+            true => stale_in(&text, &String::from_utf8_lossy(&held).into(), true, values),
+            false => stale_in_text(text.as_str()?, &held, values),
+        }
     });
     in_data.or_else(|| stale_in(&manifest, live, false, values))
 }
@@ -142,7 +187,7 @@ fn stale_in(wanted: &Json, live: &Json, is_embedded: bool, values: &Values) -> O
             let read = |text: &str| Some(yaml::parse("", text).ok()?.iter().map(Node::to_json).collect::<Json>());
             stale_in(&read(text)?, &read(live.as_str()?)?, false, values)
         }
-        Json::String(text) => stale_in_text(text, live.as_str()?.as_bytes(), values),
+        Json::String(text) => stale_in_text(text, live.as_str().or(is_look_up(text).then_some(""))?.as_bytes(), values),
         Json::Array(items) => {
             items.iter().enumerate().find_map(|(index, item)| stale_in(item, &live[index], is_embedded, values))
         }

@@ -71,9 +71,30 @@ pub struct ClusterRecord {
     /// The operation that destroyed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub destroyed: Option<String>,
+    /// What was done for it beyond writing objects, and must not be done again.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub errands: BTreeMap<String, String>,
+    /// The digest of the last release that was seen healthy, for a back end that reports no generation.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub settled: String,
+    /// The machines that its back end made.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub machines: Vec<Item>,
+    /// What its back end has logged, newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Item>,
     pub conditions: Vec<Condition>,
     #[serde(skip)]
     pub requests: Requests,
+}
+
+/// One line of what a back end reports.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Item {
+    pub name: String,
+    pub state: String,
+    pub detail: String,
 }
 
 /// The `spec` of a `ManagedCluster`. Each request names the digest of the plan that a person saw.

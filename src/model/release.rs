@@ -82,7 +82,10 @@ impl Release {
     pub fn has_secrets_in_plain_objects(&self) -> bool {
         let mut plain =
             self.objects.iter().filter(|object| !object.id().is_secret() && !object.id().keeps_placeholders());
-        !self.facts.secrets.is_empty() && plain.any(|object| !super::placeholder::in_json(object.manifest()).is_empty())
+        !self.facts.secrets.is_empty()
+            && plain.any(|object| {
+                super::placeholder::in_json(object.manifest()).into_iter().any(|it| !super::placeholder::is_look_up(it))
+            })
     }
 
     pub fn all_objects(&self) -> impl Iterator<Item = &Object> {

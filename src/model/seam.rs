@@ -20,6 +20,8 @@ pub struct Seam {
     pub s3: Option<S3>,
     #[serde(default)]
     pub executor: Executor,
+    /// Has Seam make the cluster through Cluster API. Only some installations can, and none can change it later.
+    pub capi: Option<SeamCapi>,
 }
 
 /// The installed executor, where it does more than the published one.
@@ -70,4 +72,23 @@ pub struct S3 {
     pub secret_access_key: String,
     pub region: String,
     pub endpoint: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct SeamCapi {
+    /// Defaults to true.
+    pub enabled: Option<bool>,
+    /// The ClusterPack that installs Cilium.
+    pub cilium_pack_ref: Option<PackRef>,
+    /// For each pool, the SeamInfrastructureMachines that it is made of.
+    #[serde(default)]
+    pub machines: std::collections::BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PackRef {
+    pub name: String,
+    pub version: String,
 }

@@ -10,7 +10,12 @@ pub type Attributes = BTreeMap<String, String>;
 
 /// Every key must match one of its values.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Selector(BTreeMap<String, Choices>);
+#[serde(transparent)]
+pub struct Selector {
+    terms: BTreeMap<String, Choices>,
+    #[serde(skip)]
+    covers_providers: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
@@ -43,26 +48,36 @@ impl Selector {
                 terms.entry(key.to_owned()).or_default().push(value.to_owned());
             }
         }
-        Ok(Self(
-            terms
-                .into_iter()
-                .map(|(key, values)| {
-                    (key, if let [only] = &values[..] { Choices::One(only.clone()) } else { Choices::Any(values) })
-                })
-                .collect(),
-        ))
+        let choices = |mut values: Vec<String>| {
+            if values.len() == 1 { Choices::One(values.remove(0)) } else { Choices::Any(values) }
+        };
+        Ok(Self {
+            terms: terms.into_iter().map(|(key, values)| (key, choices(values))).collect(),
+            covers_providers: false,
+        })
+    }
+
+    /// A daemon looks after its management cluster's providers, whichever clusters it has.
+    pub fn with_providers(self) -> Self {
+        Self { covers_providers: true, ..self }
+    }
+
+    fn covers(&self, attributes: &Attributes) -> bool {
+        self.covers_providers && attributes.get("name").is_some_and(|name| name == super::management::NAME)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.terms.is_empty()
     }
 
     pub fn matches(&self, attributes: &Attributes) -> bool {
-        self.0.iter().all(|(key, choices)| attributes.get(key).is_some_and(|value| choices.contains(value)))
+        self.covers(attributes)
+            || self.terms.iter().all(|(key, choices)| attributes.get(key).is_some_and(|value| choices.contains(value)))
     }
 
     /// For a cluster too broken to know all its attributes: whether none that is known rules it out.
     pub fn may_match(&self, attributes: &Attributes) -> bool {
-        self.0.iter().all(|(key, choices)| attributes.get(key).is_none_or(|value| choices.contains(value)))
+        self.covers(attributes)
+            || self.terms.iter().all(|(key, choices)| attributes.get(key).is_none_or(|value| choices.contains(value)))
     }
 }

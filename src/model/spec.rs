@@ -9,9 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+pub use super::backends::{Bootstrap, Capi, CoreVersion, Kamaji, Viti};
 pub use super::backups::{Backups, Recurring};
 use super::format::Taint;
-pub use super::seam::{Ability, Seam, SeamMode};
+pub use super::seam::{Ability, Seam, SeamCapi, SeamMode};
 use super::{Endpoint, Minor, Quantity, Scope, Selector, Size, Version};
 
 /// Settings for clusters. Every key but `name` and `layers` may stand in any layer.
@@ -55,6 +56,17 @@ pub struct Spec {
     pub nodes: BTreeMap<String, NamedNode>,
     pub hardening: Option<Hardening>,
     pub seam: Option<Seam>,
+    pub capi: Option<Capi>,
+    pub kamaji: Option<Kamaji>,
+    pub viti: Option<Viti>,
+    /// What a new cluster needs in order to become Ready, by name.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"format": "dns-label"}))]
+    pub addons: BTreeMap<String, super::addon::Addon>,
+    // Only management.yaml has these.
+    #[serde(default)]
+    #[schemars(skip)]
+    pub providers: super::management::Providers,
     #[serde(default)]
     pub maintenance: super::maintenance::Maintenance,
     pub backups: Option<Backups>,
@@ -106,22 +118,31 @@ pub enum BackendKind {
     Capi,
     Seam,
     Talos,
+    Kamaji,
+    Viti,
+    // What management.yaml is planned as. No cluster can name it.
+    #[schemars(skip)]
+    Management,
 }
 
 impl BackendKind {
-    pub const ALL: [Self; 3] = [Self::Capi, Self::Seam, Self::Talos];
+    /// Those that a cluster can name.
+    pub const ALL: [Self; 5] = [Self::Capi, Self::Seam, Self::Talos, Self::Kamaji, Self::Viti];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Capi => "capi",
             Self::Seam => "seam",
             Self::Talos => "talos",
+            Self::Kamaji => "kamaji",
+            Self::Viti => "viti",
+            Self::Management => "management",
         }
     }
 
     /// Whether its machines are the `nodes`, rather than replicas of the control plane and pools.
     pub fn has_named_nodes(self) -> bool {
-        self != Self::Capi
+        matches!(self, Self::Seam | Self::Talos)
     }
 
     pub fn required_namespace(self, cluster: &str) -> Option<String> {
@@ -155,6 +176,12 @@ pub struct Talos {
     pub patches: BTreeMap<String, Opaque>,
 }
 
+impl Talos {
+    pub fn factory(&self) -> &str {
+        self.factory.as_deref().unwrap_or("factory.talos.dev")
+    }
+}
+
 /// A file in the format of `talosctl gen secrets`, encrypted with one of these.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -186,22 +213,12 @@ pub struct Kubernetes {
 pub struct Network {
     /// The Kubernetes API: a host, host:port or URL. Absent where the provider assigns it.
     pub endpoint: Option<Endpoint>,
-    /// Defaults to 10.244.0.0/16. Cannot change once released.
+    /// Defaults to 10.244.0.0/16, or for `kamaji` 10.243.0.0/16. Cannot change once released.
     #[schemars(extend("items" = {"type": "string", "format": "cidr"}), length(min = 1))]
     pod_subnets: Option<Vec<String>>,
-    /// Defaults to 10.96.0.0/12. Cannot change once released.
+    /// Defaults to 10.96.0.0/12, or for `kamaji` 10.95.0.0/16. Cannot change once released.
     #[schemars(extend("items" = {"type": "string", "format": "cidr"}), length(min = 1))]
     service_subnets: Option<Vec<String>>,
-}
-
-impl Network {
-    pub fn pod_subnets(&self) -> Vec<String> {
-        self.pod_subnets.clone().unwrap_or_else(|| vec!["10.244.0.0/16".into()])
-    }
-
-    pub fn service_subnets(&self) -> Vec<String> {
-        self.service_subnets.clone().unwrap_or_else(|| vec!["10.96.0.0/12".into()])
-    }
 }
 
 /// The infrastructure template, and the inputs that its own schema describes.
@@ -275,6 +292,8 @@ pub struct Pool {
     /// Replace a machine whose node stays unready. Defaults to true.
     #[serde(rename = "healthCheck")]
     pub health_check: Option<bool>,
+    /// For `kamaji`: how the pool's machines join. Defaults to talos.
+    pub bootstrap: Option<Bootstrap>,
     /// Delete the pool and its machines. A pool that is merely absent is kept.
     #[serde(default)]
     pub remove: bool,
@@ -371,6 +390,8 @@ pub struct ObjectPatch {
 #[serde(deny_unknown_fields)]
 pub struct Target {
     pub kind: String,
+    /// Only the object of this name, without any content hash.
+    pub name: Option<String>,
     /// Only this pool's objects, or those of `controlPlane`.
     pub pool: Option<String>,
     /// Only this node's objects.
@@ -407,6 +428,21 @@ pub struct Adopted {
 }
 
 impl Spec {
+    // A hosted cluster's workers live in the management cluster's network, so its defaults avoid the usual ranges.
+    pub fn pod_subnets(&self) -> Vec<String> {
+        let default = if self.backend == BackendKind::Kamaji { "10.243.0.0/16" } else { "10.244.0.0/16" };
+        self.network.pod_subnets.clone().unwrap_or_else(|| vec![default.into()])
+    }
+
+    pub fn service_subnets(&self) -> Vec<String> {
+        let default = if self.backend == BackendKind::Kamaji { "10.95.0.0/16" } else { "10.96.0.0/12" };
+        self.network.service_subnets.clone().unwrap_or_else(|| vec![default.into()])
+    }
+
+    pub fn live_pools(&self) -> impl Iterator<Item = (&String, &Pool)> {
+        self.pools.iter().filter(|(_, pool)| !pool.remove)
+    }
+
     /// The effective settings of a scope.
     pub fn refined(&self, scope: &Scope) -> Option<&Refined> {
         match scope {
@@ -435,8 +471,10 @@ impl Spec {
 
     /// The scopes that stand for machines. A cluster that names none is one such scope itself.
     pub fn machine_scopes(&self) -> Vec<Scope> {
-        if !self.backend.has_named_nodes() {
-            let pools = self.pools.iter().filter(|(_, pool)| !pool.remove).map(|(name, _)| Scope::Pool(name.clone()));
+        if self.backend == BackendKind::Management {
+            return Vec::new();
+        } else if !self.backend.has_named_nodes() {
+            let pools = self.live_pools().map(|(name, _)| Scope::Pool(name.clone()));
             return [Scope::ControlPlane].into_iter().chain(pools).collect();
         }
         if self.nodes.is_empty() { vec![Scope::Cluster] } else { self.nodes.keys().cloned().map(Scope::Node).collect() }

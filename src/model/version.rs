@@ -27,6 +27,22 @@ pub struct Version {
     pub suffix: String,
 }
 
+impl Version {
+    /// A pre-release comes before its release. Pre-releases of one version are in no order.
+    pub fn precedes(&self, other: &Self) -> bool {
+        let rank = |version: &Self| (version.minor, version.patch, !version.suffix.starts_with('-'));
+        rank(self) < rank(other)
+    }
+
+    pub fn without_v(&self) -> String {
+        self.to_string().split_off(1)
+    }
+
+    pub fn of(value: &serde_json::Value) -> Option<Self> {
+        value.as_str()?.parse().ok()
+    }
+}
+
 fn numbers(text: &str) -> Option<Vec<u16>> {
     let number = |part: &str| part.parse().ok().filter(|number: &u16| number.to_string() == part);
     text.strip_prefix('v').unwrap_or(text).split('.').map(number).collect()

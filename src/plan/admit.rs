@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::board::{Board, Request, closed};
 use super::{Assessment, Change, Hold, Planner, Wait};
-use crate::backend::{self, Rendered, Route};
+use crate::backend::{self, Rendered, Route, Seen};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::operation::{Action, Step, worst_impact};
 use crate::model::rollout::{Approval, Plan, Rollout, Upgrade};
 use crate::model::spec::BackendKind;
-use crate::model::{Effect, Facts, Impact, Live, ObjectId, Release, Scope, digest};
+use crate::model::{Effect, Facts, Impact, Live, Object, ObjectId, Release, Scope, addon, digest};
 
 fn same_talos(old: &Facts, new: &Facts) -> bool {
     new.groups.iter().all(|(scope, group)| {
@@ -103,6 +103,13 @@ impl<'a> Planner<'a> {
             let (held, wait) = self.staged(it, release, live);
             it.deferred.extend(held);
             it.wait = it.wait.take().or(wait);
+            let seen = Seen { release, live, record: it.record, now: self.now };
+            if let Some((mut held, what)) = backend::of(release.facts.backend).awaited(&seen) {
+                let is_there = |object: &Object| it.is_applied(object) && live.find(object).is_some();
+                held.retain(|id| release.objects.iter().any(|object| object.id() == id && !is_there(object)));
+                it.wait = it.wait.take().or((!held.is_empty()).then_some(Wait::Awaited(what)));
+                it.deferred.extend(held);
+            }
         }
     }
 
@@ -262,7 +269,8 @@ impl<'a> Planner<'a> {
 fn ahead_of_the_gates(it: &Assessment<'_>, rendered: &Rendered) -> Option<Change> {
     let old = it.released.as_ref()?;
     let mut release = backend::of(old.facts.backend).scaled_up(old, &rendered.release);
-    for secret in release.objects.iter_mut().filter(|object| object.id().is_secret()) {
+    let is_credential = |object: &&mut Object| object.id().is_secret() && !addon::is_manifest_secret(object.manifest());
+    for secret in release.objects.iter_mut().filter(is_credential) {
         if let Some(new) = rendered.release.objects.iter().find(|new| new.id() == secret.id()) {
             *secret = new.clone();
         }

@@ -107,8 +107,10 @@ impl Planner<'_> {
         if rendered.cluster.spec.paused || backend.is_paused(release, live) {
             plan.refusals.push("it is paused".into());
         }
-        let pools =
-            backend.dependent_kinds().into_iter().flat_map(|kind| live.in_namespace(&kind, &release.facts.namespace));
+        let pools = backend
+            .dependent_kinds(release)
+            .into_iter()
+            .flat_map(|kind| live.in_namespace(&kind, &release.facts.namespace));
         let strays = pools
             .filter(|pool| pool["spec"]["clusterName"] == it.name && pool.id().kind == "MachineDeployment")
             .map(LiveObject::id);
@@ -132,6 +134,7 @@ fn cannot_change(rendered: &Rendered, finding: &Finding) -> Option<String> {
         backend::of(facts.backend).setting_behind(&finding.object.kind, &keys).map(|setting| setting.join("."));
     let is_fixed = match keys[..] {
         ["spec", ..] if finding.object.is_template() => true,
+        ["spec", "version"] if finding.object.is_provider() => true,
         ["spec", "controlPlaneRef" | "infrastructureRef", ..] => true,
         _ => setting.is_some_and(|setting| facts.fixed.contains_key(&setting) || setting == "kubernetes.version"),
     };

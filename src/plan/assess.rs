@@ -9,7 +9,7 @@ use serde_json::json;
 use super::compare::{Finding, Rules, compare};
 use super::fields::Owners;
 use super::{Change, Hold, Planner, Wait, cause};
-use crate::backend::{self, Member, Rendered};
+use crate::backend::{self, Member, Rendered, Seen};
 use crate::model::record::{ClusterRecord, State};
 use crate::model::rollout::{Plan, Rollout, Wave};
 use crate::model::spec::{Drift, Spec};
@@ -46,6 +46,8 @@ pub struct Assessment<'a> {
     pub releasing: Option<Change>,
     pub wait: Option<Wait>,
     pub plan: Option<Plan>,
+    /// A provider that it needs and that is not ready. Nothing is done to it meanwhile.
+    pub unready_provider: Option<String>,
     /// Objects that must not be written or deleted yet.
     pub deferred: BTreeSet<ObjectId>,
 }
@@ -75,6 +77,7 @@ impl<'a> Planner<'a> {
             wait: None,
             plan: None,
             deferred: BTreeSet::new(),
+            unready_provider: None,
 
             member,
             record,
@@ -94,7 +97,7 @@ impl<'a> Planner<'a> {
         }
         it.hold = self.obstacle(&it, live);
         if !matches!(it.hold, Some(Hold::Unobservable(_) | Hold::Orphaned | Hold::Destroying(_) | Hold::Destroyed(_))) {
-            it.compare(live);
+            it.compare(live, self.now);
             it.due = it.find_due(live);
             it.unseen =
                 it.released.as_ref().and_then(|release| backend::of(release.facts.backend).unseen(release, live));
@@ -120,7 +123,9 @@ fn without_deleted(release: &Release, live: &Live) -> Release {
     release.kept.retain(|object| !live.is_listed(&object.kind()) || live.find(object).is_some());
     let running: BTreeSet<_> =
         release.kept.iter().filter(|object| object.id().holds_machines()).map(Object::scope).collect();
-    release.kept.retain(|object| object.id().is_never_pruned() || running.contains(&object.scope()));
+    release.kept.retain(|object| {
+        object.id().is_never_pruned() || object.declared_as().is_some() || running.contains(&object.scope())
+    });
     release.facts.groups.retain(|scope, group| !group.kept || running.contains(scope));
     release
 }
@@ -149,7 +154,7 @@ impl<'a> Assessment<'a> {
     }
 
     /// Compares live with the last release, or for a cluster that varve never released, with git.
-    fn compare(&mut self, live: &Live) {
+    fn compare(&mut self, live: &Live, now: jiff::Timestamp) {
         let in_git =
             self.rendered().map(|rendered| &rendered.release).filter(|_| matches!(self.hold, Some(Hold::Unmanaged(_))));
         let Some(release) = self.released.as_ref().or(in_git) else { return };
@@ -172,6 +177,10 @@ impl<'a> Assessment<'a> {
         }
         if !is_unfinished {
             findings.extend(self.running_differences(release, live));
+        }
+        for it in backend.mismatches(&Seen { release, live, record: self.record, now }) {
+            let is_ignored = Rules::ignored(&policy.ignore, &it.object.kind).any(|path| it.path.starts_with(&path));
+            findings.extend((!is_ignored).then(|| Finding::new(&it.object, it.path, it.desired, it.live, false)));
         }
         (self.findings, self.unchecked, self.is_unfinished) = (findings, unchecked, is_unfinished);
     }

@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use crate::backend::{self, Rendered};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Span};
 use crate::model::{Effect, Group, Object, Release, Scope};
+use crate::yaml::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,6 +48,11 @@ pub struct Change {
 impl Change {
     pub fn between(old: Option<&Release>, rendered: &Rendered) -> Self {
         let mut release = rendered.release.clone();
+        let backend = backend::of(release.facts.backend);
+        let same_backend = old.filter(|old| old.facts.backend == release.facts.backend);
+        let mut carried =
+            same_backend.map(|old| backend.carry_over(old, &mut release, &rendered.cluster.spec)).unwrap_or_default();
+        carried.retain(|pool| old.is_some_and(|old| !backend.carried(old).contains(pool)));
         let mut objects = Vec::new();
         for object in &release.objects {
             let lineage = object.lineage();
@@ -67,7 +73,7 @@ impl Change {
 
         let rendered_lineages: Vec<_> =
             release.objects.iter().flat_map(|object| [object.lineage(), object.id().clone()]).collect();
-        let mut warnings = Vec::new();
+        let mut warnings: Vec<Diagnostic> = carried.iter().map(|pool| absent_pool(pool, rendered)).collect();
         for object in old
             .all_objects()
             .filter(|object| !rendered_lineages.contains(&object.lineage()) && !rendered_lineages.contains(object.id()))
@@ -80,6 +86,13 @@ impl Change {
                 continue;
             } else if is_kept {
                 warnings.push(kept_warning(object, rendered));
+            } else if object.id().kind == "HelmChartProxy"
+                && let Some(keys) = declaration(object)
+            {
+                warnings.push(Diagnostic::warning(
+                    rendered.cluster.tree.nearest(&keys).at(),
+                    format!("this uninstalls the chart of `{}`", keys.join(".")),
+                ));
             }
             let action = if is_kept { Action::Keep } else { Action::Delete };
             objects.push(ObjectChange { action, object: object.clone(), before: Some(object.clone()) });
@@ -116,37 +129,58 @@ impl Change {
     }
 }
 
-/// Absence never destroys: only `remove: true` lets machines go.
+fn declaration(object: &Object) -> Option<Vec<&str>> {
+    Some(object.declared_as()?.split('.').collect())
+}
+
+/// Absence never destroys: only `remove: true` lets machines, a chart or a provider go.
 fn outlives_absence(object: &Object, rendered: &Rendered) -> bool {
     let id = object.id();
+    let is_removed = |declared: &Node| declared.get("remove").is_some_and(|remove| remove.to_json() == true);
     id.is_never_pruned()
-        || match object.scope() {
-            Scope::Pool(name) => {
+        || match (declaration(object), object.scope()) {
+            (Some(keys), _) => rendered
+                .cluster
+                .tree
+                .dig(&keys)
+                .is_none_or(|declared| !is_removed(declared) && id.kind == "HelmChartProxy"),
+            (_, Scope::Pool(name)) => {
                 rendered.cluster.spec.pools.get(&name).is_none_or(|pool| !pool.remove && id.holds_machines())
             }
             _ => id.holds_machines(),
         }
 }
 
+/// The line that removed a setting, or else the nearest one above it.
+fn where_it_was<'a>(keys: &[&str], rendered: &'a Rendered) -> &'a Span {
+    let (name, parents) = keys.split_last().unwrap_or((&"", &[]));
+    let map = rendered.cluster.tree.nearest(parents);
+    map.history().removed.get(*name).unwrap_or(map).at()
+}
+
+fn absent_pool(name: &str, rendered: &Rendered) -> Diagnostic {
+    Diagnostic::warning(
+        where_it_was(&["pools", name], rendered),
+        format!("pool `{name}` is no longer in the inventory, and its machines keep running"),
+    )
+    .help(format!("to delete them, write pools: {{{name}: {{remove: true}}}}"))
+}
+
 fn kept_warning(object: &Object, rendered: &Rendered) -> Diagnostic {
-    let tree = &rendered.cluster.tree;
-    let place = |key: &str, name: &str| {
-        let map = tree.nearest(&[key]);
-        map.history().removed.get(name).unwrap_or(map).at()
-    };
-    match object.scope() {
-        Scope::Pool(name) if !rendered.cluster.spec.pools.contains_key(&name) => Diagnostic::warning(
-            place("pools", &name),
-            format!("pool `{name}` is no longer in the inventory, and its machines keep running"),
+    match (declaration(object).filter(|_| !object.id().is_never_pruned()), object.scope()) {
+        (Some(keys), _) => Diagnostic::warning(
+            where_it_was(&keys, rendered),
+            format!("`{}` is no longer in the inventory as it was, and stays installed", keys.join(".")),
         )
-        .help(format!("to delete them, write pools: {{{name}: {{remove: true}}}}")),
-        Scope::Node(name) => Diagnostic::warning(
-            place("nodes", &name),
+        .help("to let it go, write `remove: true` in it"),
+        (_, Scope::Pool(name)) if !rendered.cluster.spec.pools.contains_key(&name) => absent_pool(&name, rendered),
+        (_, Scope::Node(name)) => Diagnostic::warning(
+            where_it_was(&["nodes", &name], rendered),
             format!("node `{name}` is no longer in the inventory, and is left as it is"),
         )
         .help(format!("once it is out of service, delete its {}", object.id().kind)),
         _ => Diagnostic::warning(
-            tree.nearest(&["name"]).at(),
+            rendered.cluster.tree.nearest(&["name"]).at(),
             format!("{} is no longer rendered, and varve never deletes a {}", object.id(), object.id().kind),
         ),
     }

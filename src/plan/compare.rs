@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use super::fields::{Owner, Owners};
 use crate::backend::{self, Backend};
 use crate::diagnostic::Span;
-use crate::model::spec::{BackendKind, Ignore};
+use crate::model::spec::Ignore;
 use crate::model::{LiveObject, Object, ObjectId, Release, placeholder};
 use crate::yaml::{Path, Step};
 
@@ -76,7 +76,10 @@ pub fn compare(desired: &Object, live: Option<&LiveObject>, rules: &Rules<'_>) -
         findings.retain(|finding| !finding.path.starts_with(&ignored));
     }
     // An edit may have moved the value anywhere in the object.
-    if !findings.is_empty() && !id.keeps_placeholders() && !placeholder::in_json(desired.manifest()).is_empty() {
+    if !findings.is_empty()
+        && !id.keeps_placeholders()
+        && placeholder::in_json(desired.manifest()).into_iter().any(placeholder::is_secret)
+    {
         let texts =
             findings.iter_mut().filter(|finding| !matches!(finding.live, Json::Null | Json::Bool(_) | Json::Number(_)));
         texts.for_each(|finding| finding.live = HIDDEN.into());
@@ -104,7 +107,7 @@ fn last_applied(object: &LiveObject, owner: &Owner<'_>) -> Option<Json> {
         serde_json::from_str(object["metadata"]["annotations"][LAST_APPLIED].as_str().filter(|_| is_its_own)?).ok()?;
     // In another API version the same field may have another path.
     let mut modern = stated;
-    BackendKind::ALL.into_iter().for_each(|kind| drop(backend::of(kind).modernise(&mut modern)));
+    backend::modernise(&mut modern);
     Some(modern)
 }
 

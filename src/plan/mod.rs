@@ -15,6 +15,7 @@ mod outcome;
 mod planner;
 mod preview;
 mod progress;
+mod providers;
 mod prune;
 mod reality;
 mod refusal;

@@ -120,6 +120,7 @@ impl Planner<'_> {
         if old.is_none() {
             found.extend(refusal::probable_rename(rendered, self.strays.iter().copied()));
         }
+        found.extend(self.removals_in_use(it, rendered, live));
         for (object, at) in rendered.release.objects.iter().zip(&rendered.places) {
             let other = self.owners.get(object.id()).into_iter().flatten().find(|name| **name != it.name);
             if let Some(other) = other.filter(|_| {
@@ -152,8 +153,6 @@ fn unobservable(object: &Object, live: &Live, definitions: &[&Object]) -> Option
         Some(Listing::Listed { .. }) => None,
         Some(Listing::Unreadable(why)) => (!id.is_secret()).then(|| why.clone()),
         Some(Listing::NotInstalled) | None if is_defined_here => None,
-        Some(Listing::NotInstalled) | None => {
-            Some(format!("the management cluster does not serve {kind}; install its CRD"))
-        }
+        Some(Listing::NotInstalled) | None => Some(backend::not_served(&kind)),
     }
 }

@@ -85,6 +85,9 @@ impl<'a> Planner<'a> {
             let rendered = self.fleet.get(name).and_then(|member| member.rendered.as_deref());
             kinds.extend(rendered.iter().flat_map(|rendered| &rendered.release.objects).map(Object::kind));
             kinds.extend(self.record(name).iter().flat_map(|record| &record.owned).map(|owned| owned.kind()));
+            let releases =
+                rendered.map(|it| &it.release).into_iter().chain(self.record(name).and_then(ClusterRecord::release));
+            kinds.extend(releases.flat_map(|it| backend::of(it.facts.backend).related(it)).map(|(kind, _)| kind));
             actions
                 .extend(rendered.and_then(|it| it.cluster.spec.backups.as_ref()).map(|_| (name, Action::EtcdBackup)));
             let upgrade = self.record(name).and_then(|record| record.rollout.as_ref()?.upgrade.as_ref());
@@ -104,7 +107,9 @@ impl<'a> Planner<'a> {
         }
         for (name, action) in actions {
             let release = self.record(name).and_then(ClusterRecord::release);
-            kinds.extend(release.into_iter().flat_map(|release| backend::of(release.facts.backend).kinds_for(action)));
+            kinds.extend(
+                release.into_iter().flat_map(|release| backend::of(release.facts.backend).kinds_for(release, action)),
+            );
         }
         kinds
     }

@@ -22,7 +22,7 @@ impl Pruning {
 
     /// What must have been listed before anything of this cluster's is deleted.
     pub fn kinds(record: &ClusterRecord) -> Vec<Kind> {
-        let dependent = record.release().map(|release| backend::of(release.facts.backend).dependent_kinds());
+        let dependent = record.release().map(|release| backend::of(release.facts.backend).dependent_kinds(release));
         record.owned.iter().map(Owned::kind).chain(dependent.into_iter().flatten()).collect()
     }
 }
@@ -57,6 +57,7 @@ impl Planner<'_> {
                 None => pruning.forget.push(owned.id.clone()),
                 Some(found)
                     if found.is_terminating() || self.is_wanted(&owned.id) || is_in_use(&owned.id, release, live) => {}
+                Some(found) if owned.id.is_provider() && self.provider_user(found, live).is_some() => {}
                 Some(found) => pruning.delete.push(Owned { uid: Some(found.uid().to_owned()), ..owned.clone() }),
             }
         }

@@ -75,7 +75,9 @@ impl Assessment<'_> {
         let old = self.released.as_ref().unwrap_or(target);
         let (mut before, mut after) = (Release { objects: Vec::new(), ..old.clone() }, target.clone());
         for object in after.objects.iter_mut() {
-            let (last, found) = (self.last_released(object), live.find(object));
+            let last = self.last_released(object);
+            // In the API version that was released, which the change may be leaving.
+            let found = last.and_then(|last| live.find(last)).or(live.find(object));
             match found.filter(|_| object.id().configures_machines() && is_written(object)) {
                 Some(found) => {
                     let release = if last.is_some() { old } else { target };

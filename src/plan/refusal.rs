@@ -15,6 +15,7 @@ pub fn refusals(old: Option<&Release>, rendered: &Rendered, config: &Config, run
         }
         found.extend(version_steps(&old.facts, rendered, running));
         found.extend(shrinking_switches(&old.facts, rendered));
+        found.extend(crate::backend::of(old.facts.backend).refusals(old, rendered, running));
     }
     found.sort();
     found.dedup();
@@ -32,7 +33,7 @@ fn fixed_settings(old: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
         let after = new.facts.fixed.get(path).map_or("nothing", String::as_str);
         let keys: Vec<&str> = path.split('.').collect();
         // A new back end changes much else, which would only be noise.
-        let has_left = keys[0] == "nodes" && !new.facts.fixed.contains_key(path);
+        let has_left = matches!(keys[0], "nodes" | "providers") && !new.facts.fixed.contains_key(path);
         if after != before && !has_left && (path == "backend" || old.facts.backend == new.facts.backend) {
             let place =
                 rendered.cluster.tree.dig(&keys).unwrap_or_else(|| rendered.cluster.tree.nearest(&["name"])).at();

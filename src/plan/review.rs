@@ -93,8 +93,7 @@ fn idle_overrides<'a>(clusters: &[(&'a str, &'a Rendered)]) -> BTreeMap<&'a Span
 fn pinned_installers(rendered: &Rendered) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     for (scope, group) in &rendered.release.facts.groups {
-        let documents =
-            rendered.cluster.patches(scope).flat_map(|patch| patch.as_list().unwrap_or(std::slice::from_ref(patch)));
+        let documents = rendered.cluster.patches(scope).flat_map(Node::one_or_many);
         for document in documents {
             let by_operation = document
                 .get("value")

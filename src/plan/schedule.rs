@@ -66,9 +66,11 @@ impl<'a> Planner<'a> {
         let wishes = self.observe_operations(&mut operations, all, live);
         all.iter().for_each(|it| it.take_place(&mut board, self.now));
         self.seat_operations(&operations, all, &mut board);
+        let unready = super::providers::unready(all, live);
         for it in all.iter_mut().filter(|it| it.is_selected) {
-            let busy = operations.at_work_on(it.name);
-            self.admit(it, &mut board, busy, contested, live);
+            if !it.wait_for_providers(&unready) {
+                self.admit(it, &mut board, operations.at_work_on(it.name), contested, live);
+            }
         }
         let mut waits = self.start_operations(&mut operations, wishes, all, &mut board, live);
         operations.conclude(self.stored);
@@ -82,7 +84,7 @@ impl<'a> Planner<'a> {
 
     fn waves(&self, all: &[Assessment<'a>], board: &Board<'a>) -> Vec<WaveProgress> {
         let mut waves = BTreeMap::<usize, WaveProgress>::new();
-        for it in all {
+        for it in all.iter().filter(|it| it.name != crate::model::management::NAME) {
             let (rank, wave) = self.fleet.settings.config.rollout.wave_of(it.attributes);
             let progress =
                 waves.entry(rank).or_insert_with(|| WaveProgress { name: wave.name.clone(), ..Default::default() });

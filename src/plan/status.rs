@@ -16,6 +16,8 @@ pub const KEPT: &str = "Kept";
 
 /// Something will need a person, such as a certificate that expires.
 pub const NOTICE: &str = "Notice";
+const MAX_MACHINES: usize = 500;
+const MAX_HISTORY: usize = 20;
 const WITHHELD: &str = "see the conditions of its objects; they are not copied here, as they may quote a secret";
 
 impl Assessment<'_> {
@@ -61,7 +63,8 @@ impl Assessment<'_> {
         };
         let is_visible = release.objects.iter().all(|object| object.id().is_secret() || live.is_listed(&object.kind()));
         let has_secrets = release.has_secrets_in_plain_objects();
-        let (healthy, reason, message) = match backend::of(release.facts.backend).health(release, live) {
+        let backend = backend::of(release.facts.backend);
+        let (healthy, reason, message) = match backend.health(release, live) {
             _ if !is_visible => (None, "Unobservable", String::new()),
             Health::Healthy => (Some(true), "Healthy", String::new()),
             // A controller's complaint about a config can quote it.
@@ -71,6 +74,11 @@ impl Assessment<'_> {
             Health::Failed(why) => (Some(false), "Failed", why),
         };
         set_condition(&mut record.conditions, HEALTHY, healthy, reason, &message, now);
+        if healthy == Some(true) && !self.is_unfinished && !backend.reports_generation() {
+            record.settled = release.digest();
+        }
+        record.machines = backend.machines(release, live).into_iter().take(MAX_MACHINES).collect();
+        record.history = backend.history(release, live).into_iter().take(MAX_HISTORY).collect();
 
         match &backend::native::notices(self.name, release, live, now)[..] {
             [] => record.conditions.retain(|condition| condition.name != NOTICE),
@@ -97,10 +105,14 @@ impl Assessment<'_> {
 }
 
 fn kept(release: &crate::model::Release) -> Vec<String> {
+    let carried = backend::of(release.facts.backend).carried(release).into_iter().map(|pool| format!("pool {pool}"));
     let names = release.kept.iter().map(|object| match object.scope() {
+        _ if object.declared_as().is_some() && !object.id().is_secret() => {
+            object.declared_as().unwrap_or_default().to_owned()
+        }
         Scope::Pool(name) => format!("pool {name}"),
         Scope::Node(name) => format!("node {name}"),
         _ => object.id().to_string(),
     });
-    names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    names.chain(carried).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }

@@ -17,6 +17,8 @@ pub struct Steps {
     pub record: ClusterRecord,
     pub is_release: bool,
     pub writes: Vec<Write>,
+    /// The values of its look-ups.
+    pub looked_up: Values,
 }
 
 pub struct Write {
@@ -57,7 +59,7 @@ impl Planner<'_> {
         self.note_operations(it, &mut record);
         (record.wave, record.rollout, record.plan) = (it.wave.name.clone(), it.rollout.clone(), it.plan.clone());
         let Some(rendered) = it.rendered().filter(|_| it.hold.as_ref().is_none_or(Hold::allows_upkeep)) else {
-            return Steps { record, is_release: false, writes: Vec::new() };
+            return Steps { record, is_release: false, writes: Vec::new(), looked_up: Values::new() };
         };
         let change = it.releasing.as_ref();
         let is_whole = change.map(|change| &change.release) == it.change.as_ref().map(|change| &change.release);
@@ -88,12 +90,14 @@ impl Planner<'_> {
             record.owned.push(Owned { take_over: true, ..Owned::new(id) });
         }
         let objects = record.release().map(|release| release.objects.clone()).unwrap_or_default();
+        let looked_up =
+            record.release().map(|it| crate::backend::of(it.facts.backend).look_ups(it, live)).unwrap_or_default();
         let writes = objects
             .iter()
             .filter(|object| !it.deferred.contains(object.id()))
-            .filter_map(|object| self.write(it, object, live, contested, values, &mut record.owned))
+            .filter_map(|object| self.write(it, object, live, contested, [values, &looked_up], &mut record.owned))
             .collect();
-        Steps { record, is_release: change.is_some(), writes }
+        Steps { record, is_release: change.is_some(), writes, looked_up }
     }
 
     fn note_operations(&self, it: &Assessment<'_>, record: &mut ClusterRecord) {
@@ -111,7 +115,7 @@ impl Planner<'_> {
         object: &Object,
         live: &Live,
         contested: &BTreeSet<ObjectId>,
-        values: &Values,
+        [values, looked_up]: [&Values; 2],
         owned: &mut Vec<Owned>,
     ) -> Option<Write> {
         let (id, existing) = (object.id(), live.find(object));
@@ -134,10 +138,11 @@ impl Planner<'_> {
                 && it.findings.iter().any(|finding| finding.healable && finding.object == *id)
         };
         let has_no_findings = it.findings.iter().all(|finding| finding.object != *id);
-        let has_same_secrets = was_released.is_some_and(|old| {
-            it.has_secrets_as_written(old)
-                && placeholder::in_json(old.manifest()) == placeholder::in_json(object.manifest())
-        });
+        let has_same_secrets = placeholder::in_json(object.manifest()).contains(&placeholder::AS_FOUND)
+            || was_released.is_some_and(|old| {
+                it.has_secrets_as_written(old)
+                    && placeholder::in_json(old.manifest()) == placeholder::in_json(object.manifest())
+            });
         // Git's values go with git's manifest: a new password does not fit the old user name.
         let takes_new_values = || {
             let mut in_git = it.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
@@ -152,6 +157,15 @@ impl Planner<'_> {
                 if !values.is_empty()
                     && placeholder::first_stale(object.manifest(), found, values).is_some()
                     && takes_new_values() =>
+            {
+                Action::Update
+            }
+            // It was written before there was something to look up.
+            Some(found)
+                if has_no_findings
+                    && !id.is_template()
+                    && !looked_up.is_empty()
+                    && placeholder::first_stale(object.manifest(), found, looked_up).is_some() =>
             {
                 Action::Update
             }
@@ -192,5 +206,6 @@ fn recreate_if_approved(it: &mut Assessment<'_>, record: &mut ClusterRecord, liv
             (owned.uid, owned.applied) = (None, None);
         }
         it.plan = None;
+        record.errands.clear();
     }
 }

@@ -19,7 +19,7 @@ pub struct Survey {
 }
 
 pub fn root_kinds() -> impl Iterator<Item = Kind> {
-    BackendKind::ALL.into_iter().map(|kind| backend::of(kind).root_kind())
+    BackendKind::ALL.into_iter().map(|kind| backend::of(kind).root_kind()).collect::<BTreeSet<_>>().into_iter()
 }
 
 impl Planner<'_> {

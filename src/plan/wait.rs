@@ -46,6 +46,9 @@ pub enum Wait {
     Backup(String),
     Stage(Scope),
     Upgrade(String),
+    /// Some of its objects need something that does not exist yet.
+    Awaited(String),
+    Provider(String),
 }
 
 impl Wait {
@@ -60,6 +63,8 @@ impl Wait {
             Self::Executor(_) => "ExecutorUnfit",
             Self::Window(_) => "WaitingForWindow",
             Self::Slot { .. } => "WaitingForSlot",
+            Self::Awaited(_) => "WaitingForDependency",
+            Self::Provider(_) => "WaitingForProvider",
             Self::Backup(_) | Self::Stage(_) | Self::Upgrade(_) => "Upgrading",
         }
     }
@@ -96,6 +101,8 @@ impl fmt::Display for Wait {
                 write!(f, "held by {holder}, which failed in a slot of wave {wave}")
             }
             Self::Slot { wave, holder, .. } => write!(f, "waiting for a slot in wave {wave}, such as that of {holder}"),
+            Self::Awaited(what) => write!(f, "waiting for {what}"),
+            Self::Provider(why) => write!(f, "waiting for a provider: {why}"),
             Self::Backup(why) => write!(f, "the upgrade waits for its etcd backup: {why}"),
             Self::Stage(scope) => write!(f, "upgrading {scope}; the rest follows once that is healthy"),
         }

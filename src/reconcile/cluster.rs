@@ -22,6 +22,14 @@ pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure
     Failure { message: format!("{what}: {error}"), is_refusal }
 }
 
+fn cannot_apply(id: &ObjectId, error: &ApiError) -> Failure {
+    let mut failure = failure(format_args!("cannot apply {id}"), error);
+    failure
+        .message
+        .extend(crate::backend::explain_refusal(&id.kind, &failure.message).map(|advice| format!("; {advice}")));
+    failure
+}
+
 pub(super) struct Done {
     pub outcome: Outcome,
     /// If it changed.
@@ -58,6 +66,7 @@ impl Reconciler {
             return None;
         }
         let steps = planner.steps(&mut it, live, contested, values);
+        let values = &values.clone().into_iter().chain(steps.looked_up.clone()).collect();
         let mut outcome = Outcome::of(&it);
         outcome.released = it.releasing.clone().filter(|_| steps.is_release);
         let Mode::Write(lease) = mode else {
@@ -68,7 +77,7 @@ impl Reconciler {
             return Done::without_writing(outcome);
         }
 
-        let Steps { mut record, writes, is_release } = steps;
+        let Steps { mut record, writes, is_release, .. } = steps;
         let mut saved = stored.cloned();
         let mut after = live.only(
             record.owned.iter().map(|owned| (owned.kind(), &owned.id)).chain(
@@ -78,6 +87,19 @@ impl Reconciler {
                     .map(|object| (object.kind(), object.id())),
             ),
         );
+        if let Some(release) = record.release() {
+            let jobs = (metal::kind(metal::JOB), release.facts.namespace.clone());
+            for (kind, namespace) in
+                crate::backend::of(release.facts.backend).related(release).into_iter().chain([jobs])
+            {
+                let objects: Vec<_> = if namespace.is_empty() {
+                    live.all(&kind).collect()
+                } else {
+                    live.in_namespace(&kind, &namespace).collect()
+                };
+                objects.into_iter().for_each(|object| after.insert(object.clone()));
+            }
+        }
         if is_release || !writes.is_empty() {
             if is_release {
                 record.state = State::Pending;
@@ -89,8 +111,13 @@ impl Reconciler {
             self.write_all(&writes, values, &mut record, &mut after, &mut outcome, lease).await;
         }
 
-        for job in live.in_namespace(&metal::kind(metal::JOB), record.release().map_or("", |it| &it.facts.namespace)) {
-            after.insert(job.clone());
+        let is_looked_after = it.hold.as_ref().is_none_or(Hold::allows_upkeep) && it.unready_provider.is_none();
+        let mut ran_errand = false;
+        if is_looked_after && outcome.failure.is_none() {
+            match self.run_errand(name, &mut record, &after, lease).await {
+                Ok(ran) => ran_errand = ran,
+                Err(failure) => outcome.failure = Some(failure),
+            }
         }
         let mut described = record.clone();
         let mut again = (is_release || !writes.is_empty()).then(|| planner.assess(name, Some(&record), &after));
@@ -102,7 +129,7 @@ impl Reconciler {
                 old.owned.iter().any(|it| it.uid.is_some() && record.owned(&it.id).is_some_and(|it| it.uid.is_none()));
             is_reset || (is_release && (!may_prune || old.rollout != record.rollout))
         });
-        let has_more = has_more || outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
+        let has_more = has_more || ran_errand || outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
         let it = again.as_ref().unwrap_or(&it);
         outcome.update(it, contested);
         it.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
@@ -146,7 +173,7 @@ impl Reconciler {
                 return;
             }
             let result = async { require(lease).map(|()| send(&self.api, write, values, record))?.await }.await;
-            outcome.failure = result.as_ref().err().map(|error| failure(format_args!("cannot apply {id}"), error));
+            outcome.failure = result.as_ref().err().map(|error| cannot_apply(id, error));
             self.backoff.tried(&outcome.name, digest.clone(), outcome.failure.as_ref());
             let Ok(stored) = result else { return };
             if let Some(owned) = record.owned.iter_mut().find(|owned| owned.id == *id) {
@@ -173,7 +200,7 @@ impl Reconciler {
             }
             match apply(&api, write, &body, values).await {
                 Err(ApiError::NotServed(_)) if created().any(ObjectId::is_crd) => {}
-                Err(error) => return outcome.failure = Some(failure(format_args!("cannot apply {id}"), &error)),
+                Err(error) => return outcome.failure = Some(cannot_apply(id, &error)),
                 Ok(_) => {}
             }
             outcome.writes.push((write.action, id.clone()));
@@ -212,9 +239,10 @@ async fn apply(api: &Api, write: &Write, body: &Json, values: &Values) -> Result
     if ObjectId::of(body).keeps_placeholders() || placeholder::in_json(body).is_empty() {
         return api.patch(Patch::Apply(MANAGER), body).await;
     }
+    let has_secrets = placeholder::in_json(body).into_iter().any(placeholder::is_secret);
     let live = write.existing.as_deref().filter(|_| write.has_same_secrets).unwrap_or(&Json::Null);
     let filled = placeholder::fill(body, live, values).map_err(|message| ApiError::Refused { code: 400, message })?;
-    api.patch(Patch::Apply(MANAGER), &filled).await.map_err(ApiError::withheld)
+    api.patch(Patch::Apply(MANAGER), &filled).await.map_err(|error| if has_secrets { error.withheld() } else { error })
 }
 
 async fn send(api: &Api, write: &Write, values: &Values, record: &ClusterRecord) -> Result<LiveObject, ApiError> {

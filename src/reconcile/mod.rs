@@ -3,6 +3,7 @@
 mod assign;
 mod backoff;
 mod cluster;
+mod errands;
 mod fleet;
 mod operations;
 mod prune;
@@ -68,6 +69,7 @@ pub struct Reconciler {
     selector: Selector,
     secrets: Sources,
     backoff: Backoff,
+    visits: errands::Visits,
     pub executor: Executor,
 }
 
@@ -82,6 +84,7 @@ impl Reconciler {
             selector,
             secrets: Sources::new(secret::Options::default(), None),
             backoff: Backoff::default(),
+            visits: Default::default(),
             executor: Executor::new(api, Default::default()),
         }
     }

@@ -99,8 +99,8 @@ pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now
             state,
             health(record),
             cell(&record.wave),
-            released(&|released| brief(&released.spec["talos"]["version"])),
-            released(&|released| released.release.facts.kubernetes.to_string()),
+            released(&|released| brief(released.spec.pointer("/talos/version").unwrap_or(&json!("-")))),
+            released(&|released| brief(released.spec.pointer("/kubernetes/version").unwrap_or(&json!("-")))),
             released(&|released| format!("{}, {}", short_commit(&released.commit), age(released.time, now))),
             cell(note(record)),
         ]
@@ -163,6 +163,13 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
         rollout.failure.iter().for_each(|why| say!(out, "  {} {}", paint(RED, "failed:"), clean(why)));
     }
     record.plan.iter().for_each(|plan| out += &format!("\n{}", super::operations::plan("next", plan)));
+    for (title, items) in [("machines", &record.machines), ("history", &record.history)] {
+        let rows: Vec<_> =
+            items.iter().map(|item| vec![cell(&item.name), cell(&item.state), cell(&item.detail)]).collect();
+        if !rows.is_empty() {
+            out += &format!("\n{title}\n{}", table("  ", &rows));
+        }
+    }
     say!(out, "\nobjects");
     let objects = record.owned.iter().map(|owned| {
         let holds = |objects: &[crate::model::Object]| objects.iter().any(|object| *object.id() == owned.id);
@@ -189,6 +196,8 @@ pub fn json(fleet: &FleetRecord, records: &Records, operations: &Operations) -> 
             "plan": record.plan,
             "rollout": record.rollout.as_ref().map(|it| json!({"started": it.started, "finished": it.finished, "failure": it.failure, "approval": it.approval})),
             "file": record.file,
+            "machines": record.machines,
+            "history": record.history,
             "conditions": record.conditions,
             "released": record.released.as_ref().map(|released| {
                 let (impact, machines) = Effect::total(&released.effects);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use serde_json::{Value as Json, json};
 
 use crate::backend::find_definitions;
@@ -38,8 +38,30 @@ const KINDS: [(&str, &[&str]); 6] = [
     ),
 ];
 
+/// A folder of CRDs need not have these.
+const OPTIONAL_KINDS: [(&str, &[&str]); 10] = [
+    ("controlplane.cluster.x-k8s.io/v1alpha2", &["KamajiControlPlane"]),
+    ("bootstrap.cluster.x-k8s.io/v1beta2", &["KubeadmConfigTemplate"]),
+    (
+        "infrastructure.cluster.x-k8s.io/v1alpha1",
+        &[
+            "KubevirtCluster",
+            "KubevirtMachineTemplate",
+            "SeamInfrastructureCluster",
+            "SeamInfrastructureMachineTemplate",
+        ],
+    ),
+    ("infrastructure.cluster.x-k8s.io/v1beta1", &["HetznerCluster", "HCloudMachineTemplate"]),
+    ("infrastructure.cluster.x-k8s.io/v1beta2", &["VSphereCluster", "VSphereMachineTemplate"]),
+    ("addons.cluster.x-k8s.io/v1beta2", &["ClusterResourceSet"]),
+    ("addons.cluster.x-k8s.io/v1alpha1", &["HelmChartProxy"]),
+    ("cert-manager.io/v1", &["Issuer", "Certificate"]),
+    ("vitistack.io/v1alpha1", &["KubernetesCluster", "Machine"]),
+    ("operator.cluster.x-k8s.io/v1alpha2", &super::simulated::PROVIDERS),
+];
+
 fn stand_in(kind: &Kind) -> Json {
-    let plural = format!("{}s", kind.kind.to_lowercase()).replace("policys", "policies");
+    let plural = format!("{}s", kind.kind.to_lowercase()).replace("ys", "ies");
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -59,20 +81,24 @@ fn stand_in(kind: &Kind) -> Json {
     })
 }
 
-/// From a folder, only the kinds that varve's back ends use are taken, and it must have them all.
+/// From a folder, only the kinds that varve's back ends use are taken.
 pub fn load(folder: Option<&Path>) -> Result<Vec<(Kind, Json)>> {
-    let kinds = KINDS.iter().flat_map(|(api_version, kinds)| kinds.iter().map(|kind| Kind::new(api_version, kind)));
-    let Some(folder) = folder else { return Ok(kinds.map(|kind| (kind.clone(), stand_in(&kind))).collect()) };
-    let kinds: BTreeSet<Kind> = kinds.collect();
-    let mut found =
-        find_definitions(&Source::folder_snapshot(folder)?, "", &kinds).map_err(|error| anyhow!("{error}"))?;
-    let take = |kind: Kind| {
-        found
-            .remove(&kind)
-            .map(|(definition, _)| (kind.clone(), definition))
-            .with_context(|| format!("{} has no CRD for {kind}", folder.display()))
+    let kinds = |table: &[(&str, &[&str])]| -> BTreeSet<Kind> {
+        table.iter().flat_map(|(api_version, kinds)| kinds.iter().map(|kind| Kind::new(api_version, kind))).collect()
     };
-    kinds.into_iter().map(take).collect()
+    let (required, all) = (kinds(&KINDS), &kinds(&KINDS) | &kinds(&OPTIONAL_KINDS));
+    let mut found = Default::default();
+    if let Some(folder) = folder {
+        found = find_definitions(&Source::folder_snapshot(folder)?, "", &all).map_err(|error| anyhow!("{error}"))?;
+        if let Some(kind) = required.iter().find(|kind| !found.contains_key(kind)) {
+            bail!("{} has no CRD for {kind}", folder.display());
+        }
+    }
+    let take = |kind: Kind| {
+        let definition = found.remove(&kind).map_or_else(|| stand_in(&kind), |(definition, _)| definition);
+        (kind, definition)
+    };
+    Ok(all.into_iter().map(take).collect())
 }
 
 /// Seam's executor has this CRD, and the operator does not.

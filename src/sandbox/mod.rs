@@ -43,7 +43,7 @@ impl Sandbox {
         simulated::prepare(&api, options.pace.is_some()).await?;
         let mut simulations = tokio::task::JoinSet::new();
         if let Some(pace) = options.pace {
-            simulations.spawn(simulated::run(api.clone(), pace));
+            simulations.spawn(simulated::run(api.clone(), pace, std::fs::read(&kubeconfig)?));
             simulations.spawn(nodes::run(api.clone(), pace, std::fs::read(&kubeconfig)?));
         }
         Ok(Self { api, kubeconfig, _simulations: simulations, _servers: servers })

@@ -30,11 +30,15 @@ pub fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
-fn token() -> String {
+/// Lower-case letters and digits.
+pub fn random_word(length: usize) -> String {
     let letters =
         std::iter::repeat_with(|| random::<1>()[0]).filter(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
-    let letters: String = letters.take(22).map(char::from).collect();
-    format!("{}.{}", &letters[..6], &letters[6..])
+    letters.take(length).map(char::from).collect()
+}
+
+fn token() -> String {
+    format!("{}.{}", random_word(6), random_word(16))
 }
 
 fn encode(label: &str, der: &[u8]) -> String {

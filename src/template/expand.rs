@@ -29,6 +29,7 @@ pub(super) fn environment() -> Environment<'static> {
     environment.set_fuel(Some(MAX_STEPS));
     environment.set_recursion_limit(64);
     environment.set_debug(false);
+    environment.add_filter("toyaml", |value: Value| yaml::to_string(&serde_json::json!(value)));
     environment.add_function("require", require);
     environment
 }

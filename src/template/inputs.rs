@@ -21,6 +21,9 @@ struct Declared {
     requires: Vec<String>,
     #[serde(default)]
     cluster_wide: Vec<String>,
+    #[serde(default)]
+    immutable: Vec<String>,
+    surge: Option<bool>,
     inputs: Option<Json>,
 }
 
@@ -32,6 +35,10 @@ pub struct Manifest {
     pub requires: Vec<Path>,
     /// Inputs that no scope can refine.
     pub cluster_wide: Vec<String>,
+    /// Inputs that cannot change once released.
+    pub immutable: Vec<String>,
+    /// Whether a new machine can be made before the old one has gone.
+    pub surge: bool,
     schema: Json,
     shape: Shape,
     validator: jsonschema::Validator,
@@ -68,6 +75,8 @@ impl Manifest {
             platform: declared.platform.unwrap_or_else(|| "metal".into()),
             requires: declared.requires.iter().filter_map(|path| path.parse().ok()).collect(),
             cluster_wide: declared.cluster_wide,
+            immutable: declared.immutable,
+            surge: declared.surge.unwrap_or(true),
             shape: Shape::of(&schema),
             validator: jsonschema::validator_for(&schema).map_err(|error| invalid(inputs, error.to_string()))?,
             schema,

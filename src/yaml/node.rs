@@ -111,6 +111,17 @@ impl Node {
         Self(Arc::new(Inner { value, span: span.clone(), key: key.clone(), history: history.clone() }))
     }
 
+    /// The same list or map, with each child replaced. Anything else stays as it is.
+    pub fn try_map_children<E>(&self, mut replace: impl FnMut(&Node) -> Result<Node, E>) -> Result<Self, E> {
+        Ok(self.with_value(match self.value() {
+            Value::List(items) => Value::List(items.iter().map(replace).collect::<Result<_, _>>()?),
+            Value::Map(map) => {
+                Value::Map(map.iter().map(|(key, child)| Ok((key.clone(), replace(child)?))).collect::<Result<_, _>>()?)
+            }
+            _ => return Ok(self.clone()),
+        }))
+    }
+
     pub fn with_text(&self, text: &str, plain: bool) -> Self {
         match self.as_scalar() {
             Some(scalar) if scalar.plain == plain && *scalar.text == *text => self.clone(),
@@ -159,6 +170,11 @@ impl Node {
 
     pub fn items(&self) -> &[Node] {
         self.as_list().unwrap_or_default()
+    }
+
+    /// The items of a list, or else the node itself.
+    pub fn one_or_many(&self) -> &[Node] {
+        self.as_list().unwrap_or(std::slice::from_ref(self))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&Key, &Node)> {

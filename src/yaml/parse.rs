@@ -188,7 +188,7 @@ impl<'a> Reader<'a> {
 
     /// `<<`: the map's own keys win, then those of earlier sources.
     fn merge_into(&mut self, map: &mut Map, sources: &Node) {
-        for source in sources.as_list().unwrap_or(std::slice::from_ref(sources)) {
+        for source in sources.one_or_many() {
             if source.as_map().is_none() {
                 self.errors.push(Diagnostic::error(sources.key_span(), "`<<` takes a map or a list of maps"));
             }

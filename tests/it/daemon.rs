@@ -108,7 +108,7 @@ fn the_demo_shows_a_change_arriving_and_leaves_nothing_behind() {
         .ok()
         .says("simulated controllers")
         .says("acme-metal  inSync")
-        .says("10 clusters: 10 inSync")
+        .says("12 clusters: 12 inSync")
         .says("sites/fra1.yaml:3  talos.version v1.11.6 → v1.12.6");
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
     run(std::process::Command::new("ps").args(["-A", "-ww", "-o", "args="]))

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod addons;
 mod adopt;
 mod apply;
 mod commands;
@@ -10,13 +11,17 @@ mod daemon;
 mod drift;
 mod format1;
 mod git;
+mod infrastructure;
+mod kamaji;
 mod machineconfig;
 mod metal;
 mod metal_import;
 mod operations;
 mod preview;
+mod providers;
 mod rollouts;
 mod safety;
 mod secrets;
 mod trust;
 mod vault;
+mod viti;

@@ -449,3 +449,24 @@ fn bootstrap_moves_the_records_and_secrets_into_the_new_cluster() {
     metal.apply();
     metal.varve(&["status", "zero"]).says("a certificate authority expires on");
 }
+
+#[test]
+fn an_add_on_arrives_as_an_inline_manifest_and_follows_git() {
+    let metal = Metal::new("inline", 41, 1, 0);
+    let manifest =
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: inline-cni, namespace: kube-system}, data: {mtu: '1450'}}";
+    metal.repo.append("defaults.yaml", &format!("addons: {{cni: {{manifests: {manifest}}}}}\n"));
+    metal.settle();
+    metal.varve(&["machineconfig", "inline", "c1"]).ok().says("name: varve-addon-cni");
+
+    metal.repo.replace("defaults.yaml", "1450", "9000");
+    let mtu = || metal.server.get("ConfigMap", "kube-system", "inline-cni")["data"]["mtu"].take();
+    metal.apply_until("the cluster has the new manifest", || mtu() == "9000" && metal.is_settled());
+    assert_eq!(metal.count("c1", "reboot"), 0);
+
+    metal.repo.append(
+        &metal.file,
+        "addons: {dns: {chart: {repository: 'oci://charts.example', name: dns, version: 1.0.0}}}\n",
+    );
+    metal.varve(&["validate"]).exits(1).says("clusters/inline.yaml:4");
+}

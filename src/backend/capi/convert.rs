@@ -1,9 +1,10 @@
-//! Manifests in older API versions, and without their defaults, as the API server would serve them today.
+//! Manifests between older API versions and those that varve renders by default.
 
 use serde_json::{Value as Json, json};
 
-use super::{CONTROL_PLANE, CORE_API, DEPLOYMENT};
-use crate::model::Kind;
+use super::{CONTROL_PLANE, CORE_API, DEPLOYMENT, HOSTED_CONTROL_PLANE, OLD_CORE_API};
+use crate::backend::manifest::Draft;
+use crate::model::{Kind, ObjectId};
 
 const DEPLOYMENT_MOVES: [(&str, &str); 9] = [
     ("strategy.rollingUpdate.deletePolicy", "deletion.order"),
@@ -58,7 +59,7 @@ fn by_group(spec: &mut Json, path: &str) {
 pub fn modernise(object: &mut Json) -> Vec<&'static str> {
     let Kind { api_version, kind } = Kind::of(object);
     let (is_old_core, is_old_proxmox) =
-        (api_version == "cluster.x-k8s.io/v1beta1", api_version.ends_with("/v1alpha1") && kind.starts_with("Proxmox"));
+        (api_version == OLD_CORE_API, api_version.ends_with("/v1alpha1") && kind.starts_with("Proxmox"));
     if is_old_core || is_old_proxmox {
         object["apiVersion"] = json!(if is_old_core { CORE_API } else { "infrastructure.cluster.x-k8s.io/v1alpha2" });
     }
@@ -114,4 +115,67 @@ pub fn modernise(object: &mut Json) -> Vec<&'static str> {
         }
     }
     obsolete.iter().copied().filter(|path| take(spec, path).is_some()).collect()
+}
+
+/// The version of a kind that goes with Cluster API v1beta1, if that is another.
+fn older_version(id: &ObjectId) -> Option<&'static str> {
+    match (id.group.as_str(), id.kind.as_str()) {
+        ("cluster.x-k8s.io", _)
+        | (_, "ClusterResourceSet" | "KubeadmConfigTemplate" | "VSphereCluster" | "VSphereMachineTemplate") => {
+            Some("v1beta1")
+        }
+        (_, HOSTED_CONTROL_PLANE) => Some("v1alpha1"),
+        _ => None,
+    }
+}
+
+fn move_back(spec: &mut Json, old: &str, new: &str) {
+    let Some(moved) = take(spec, new) else { return };
+    let is_duration = new.ends_with("Seconds") && !old.ends_with("Seconds");
+    put(spec, old, if is_duration { json!(format!("{moved}s")) } else { moved });
+}
+
+/// Rewrites what templates rendered. The inventory's own `objects` stay as they are written.
+pub fn to_v1beta1(drafts: &mut [Draft]) {
+    let mut versions = std::collections::BTreeMap::new();
+    for Draft { manifest, scope, .. } in drafts.iter_mut() {
+        let id = ObjectId::of(manifest);
+        if let Some(version) = older_version(&id).filter(|_| scope.is_some() && manifest["apiVersion"] != OLD_CORE_API)
+        {
+            manifest["apiVersion"] = json!(format!("{}/{version}", id.group));
+            manifest.get_mut("spec").into_iter().for_each(|spec| move_fields_back(&id.kind, spec));
+        }
+        versions.insert(id.kind, manifest["apiVersion"].clone());
+    }
+    let references = [
+        "controlPlaneRef",
+        "infrastructureRef",
+        "infrastructureTemplate",
+        "template/spec/bootstrap/configRef",
+        "template/spec/infrastructureRef",
+    ];
+    for Draft { manifest, .. } in drafts.iter_mut().filter(|draft| draft.scope.is_some()) {
+        let namespace = manifest["metadata"]["namespace"].clone();
+        for path in references {
+            let Some(reference) = manifest.pointer_mut(&format!("/spec/{path}")) else { continue };
+            if let Some(version) = reference["kind"].as_str().and_then(|kind| versions.get(kind)) {
+                *reference = json!({"apiVersion": version, "kind": reference["kind"], "name": reference["name"], "namespace": namespace});
+            }
+        }
+    }
+}
+
+fn move_fields_back(kind: &str, spec: &mut Json) {
+    let (moves, emptied): (&[_], &[_]) = match kind {
+        DEPLOYMENT => (&DEPLOYMENT_MOVES, &["rollout", "deletion", "template.spec.deletion"]),
+        "MachineHealthCheck" => (&HEALTH_CHECK_MOVES, &["checks", "remediation"]),
+        _ => return,
+    };
+    let lists = spec.get_mut("checks").and_then(Json::as_object_mut).into_iter().flat_map(|checks| checks.values_mut());
+    lists
+        .filter_map(Json::as_array_mut)
+        .flatten()
+        .for_each(|condition| move_back(condition, "timeout", "timeoutSeconds"));
+    moves.iter().rev().for_each(|(old, new)| move_back(spec, old, new));
+    emptied.iter().for_each(|path| drop(take(spec, path)));
 }

@@ -2,9 +2,11 @@
 //!
 //! Judged from the objects rather than the spec, so that templates and `objectPatches` count too.
 
+use std::borrow::Cow;
+
 use serde_json::Value as Json;
 
-use super::{CONTROL_PLANE, DEPLOYMENT};
+use super::{CONTROL_PLANE, DEPLOYMENT, OLD_CORE_API};
 use crate::model::spec::Autoscale;
 use crate::model::{Effect, Impact, Object, Release, Size};
 
@@ -46,12 +48,21 @@ pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
     holders.flat_map(|before| effects_on(before, new.all_objects().find(|after| after.id() == before.id()))).collect()
 }
 
+/// So that moving to another API version is no change.
+fn comparable(object: &Object) -> Cow<'_, Json> {
+    let mut manifest = Cow::Borrowed(object.manifest());
+    if manifest["apiVersion"] == OLD_CORE_API {
+        super::convert::modernise(manifest.to_mut());
+    }
+    manifest
+}
+
 fn effects_on(before: &Object, after: Option<&Object>) -> Vec<Effect> {
     let effect = |impact: Impact, machines: Option<u32>| Effect { scope: before.scope(), impact, machines };
     let fixed = |size: Option<Size>| if let Some(Size::Fixed(replicas)) = size { Some(replicas) } else { None };
-    let (old, old_size) = (before.manifest(), size(before.manifest()));
-    let Some(new) = after.map(Object::manifest) else { return vec![effect(Impact::Remove, fixed(old_size))] };
-    let new_size = size(new);
+    let (old, old_size) = (comparable(before), size(before.manifest()));
+    let Some(new) = after.map(comparable) else { return vec![effect(Impact::Remove, fixed(old_size))] };
+    let new_size = size(&new);
     let counts = fixed(old_size).zip(fixed(new_size));
 
     let mut effects = Vec::new();

@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::{CONTROL_PLANE, DEPLOYMENT, impact};
 use crate::backend::reading::{Reading, referred};
-use crate::model::{LiveObject, Minor, POOL_LABEL, Scope, Size, Version};
+use crate::model::{Endpoint, LiveObject, Minor, POOL_LABEL, Scope, Version};
 
 /// The spec says these anew, in other bytes.
 const RESTATED: [&str; 4] = ["strategicPatches", "configPatches", "talosVersion", "generateType"];
@@ -13,6 +13,85 @@ struct Machines<'a> {
     scope: Scope,
     template: &'a LiveObject,
     config: &'a Json,
+}
+
+pub struct FoundPool<'a> {
+    pub name: String,
+    pub template: &'a LiveObject,
+    pub bootstrap: &'a LiveObject,
+}
+
+/// What every Cluster says, whatever its control plane.
+pub fn read_cluster(
+    backend: &str,
+    cluster: &LiveObject,
+    control_plane: &LiveObject,
+    endpoint: Option<Endpoint>,
+) -> Reading {
+    let (id, network) = (cluster.id(), &cluster["spec"]["clusterNetwork"]);
+    let spec = json!({
+        "backend": backend,
+        "namespace": Some(&id.namespace).filter(|namespace| **namespace != id.name),
+        "kubernetes": {"version": control_plane["spec"]["version"]},
+        "network": {"endpoint": endpoint, "podSubnets": network["pods"]["cidrBlocks"], "serviceSubnets": network["services"]["cidrBlocks"]},
+        "controlPlane": {"replicas": control_plane["spec"]["replicas"].as_u64().unwrap_or(1)},
+    });
+    let mut reading = Reading { spec, ..Reading::default() };
+    reading.pair(&Scope::Cluster, cluster, None);
+    reading
+}
+
+/// Reads each pool's size, deployment and health check.
+pub fn read_pools<'a>(
+    reading: &mut Reading,
+    cluster: &LiveObject,
+    all: &'a [LiveObject],
+) -> Result<Vec<FoundPool<'a>>, String> {
+    let id = cluster.id();
+    let of_kind = |kind: &'static str| {
+        let id = &id;
+        all.iter().filter(move |object| {
+            object["kind"] == kind
+                && object["spec"]["clusterName"] == id.name
+                && object["metadata"]["namespace"] == id.namespace
+        })
+    };
+    let (mut checks, mut pools) = (of_kind("MachineHealthCheck").collect::<Vec<_>>(), Vec::new());
+    for deployment in of_kind(DEPLOYMENT) {
+        let (name, machine) = (deployment.id().name, &deployment["spec"]["template"]["spec"]);
+        let pool = deployment
+            .label(POOL_LABEL)
+            .or(name.strip_prefix(&format!("{}-", id.name)))
+            .unwrap_or(&name)
+            .replace('.', "-");
+        let scope = Scope::Pool(pool.clone());
+        let is_own = |check: &&LiveObject| {
+            of_kind(DEPLOYMENT).filter(|other| selects(check, other)).map(LiveObject::id).eq([deployment.id()])
+        };
+        reading.spec["pools"][&pool] = match impact::autoscale(deployment) {
+            Some(bounds) => json!({"autoscale": bounds}),
+            None => json!({"replicas": deployment["spec"]["replicas"].as_u64().unwrap_or(1)}),
+        };
+        match checks.iter().position(is_own).map(|index| checks.remove(index)) {
+            Some(check) => reading.pair(&scope, check, None),
+            None => reading.spec["pools"][&pool]["healthCheck"] = json!(false),
+        }
+        if machine["version"] != reading.spec["kubernetes"]["version"] {
+            reading.notes.push(format!(
+                "pool {pool} runs another Kubernetes version, and stays on it until its objectPatch is removed"
+            ));
+        }
+        reading.pair(&scope, deployment, None);
+        let bootstrap = referred(all, &id.namespace, &machine["bootstrap"]["configRef"])?;
+        pools.push(FoundPool {
+            name: pool,
+            template: referred(all, &id.namespace, &machine["infrastructureRef"])?,
+            bootstrap,
+        });
+    }
+    reading.extras.extend(checks.into_iter().cloned());
+    reading.notes.extend(of_kind("MachinePool").map(|pool| format!("{} is not imported", pool.id())));
+    Ok(pools)
 }
 
 pub fn read(cluster: &LiveObject, all: &[LiveObject], talos_version: Option<&Version>) -> Result<Reading, String> {
@@ -25,25 +104,9 @@ pub fn read(cluster: &LiveObject, all: &[LiveObject], talos_version: Option<&Ver
     let find = |reference: &Json| referred(all, &id.namespace, reference);
     let (control_plane, infrastructure) = (find(&live["controlPlaneRef"])?, find(&live["infrastructureRef"])?);
     let restated = |prefix: &str| RESTATED.map(|field| format!("{prefix}/{field}")).to_vec();
-    let endpoint = [infrastructure, cluster]
-        .into_iter()
-        .map(|object| &object["spec"]["controlPlaneEndpoint"])
-        .find_map(|endpoint| {
-            Some(crate::model::Endpoint {
-                host: endpoint["host"].as_str().filter(|host| !host.is_empty())?.into(),
-                port: endpoint["port"].as_u64()?.try_into().ok()?,
-            })
-        });
-    let network = &live["clusterNetwork"];
-    let spec = json!({
-        "backend": "capi",
-        "namespace": Some(&id.namespace).filter(|namespace| **namespace != id.name),
-        "kubernetes": {"version": control_plane["spec"]["version"]},
-        "network": {"endpoint": endpoint, "podSubnets": network["pods"]["cidrBlocks"], "serviceSubnets": network["services"]["cidrBlocks"]},
-        "controlPlane": {"replicas": control_plane["spec"]["replicas"].as_u64().unwrap_or(1)},
-    });
-    let mut reading = Reading { spec, ..Reading::default() };
-    reading.pair(&Scope::Cluster, cluster, None);
+    let endpoint =
+        [infrastructure, cluster].into_iter().find_map(|object| Endpoint::of(&object["spec"]["controlPlaneEndpoint"]));
+    let mut reading = read_cluster("capi", cluster, control_plane, endpoint.clone());
     reading.pair(&Scope::Cluster, infrastructure, None);
     reading.pair(
         &Scope::ControlPlane,
@@ -56,57 +119,14 @@ pub fn read(cluster: &LiveObject, all: &[LiveObject], talos_version: Option<&Ver
         template: find(&control_plane["spec"]["infrastructureTemplate"])?,
         config,
     }];
-
-    let of_kind = |kind: &'static str| {
-        let id = &id;
-        all.iter().filter(move |object| {
-            object["kind"] == kind
-                && object["spec"]["clusterName"] == id.name
-                && object["metadata"]["namespace"] == id.namespace
-        })
-    };
-    let mut checks: Vec<&LiveObject> = of_kind("MachineHealthCheck").collect();
-    for deployment in of_kind(DEPLOYMENT) {
-        let (name, machine) = (deployment.id().name, &deployment["spec"]["template"]["spec"]);
-        let pool = deployment
-            .label(POOL_LABEL)
-            .or(name.strip_prefix(&format!("{}-", id.name)))
-            .unwrap_or(&name)
-            .replace('.', "-");
-        let (scope, bootstrap) = (Scope::Pool(pool.clone()), find(&machine["bootstrap"]["configRef"])?);
+    for FoundPool { name, template, bootstrap } in read_pools(&mut reading, cluster, all)? {
         if bootstrap["kind"] != "TalosConfigTemplate" {
             return Err(format!("pool {name} does not run Talos"));
         }
-        let is_own = |check: &&LiveObject| {
-            of_kind(DEPLOYMENT).filter(|other| selects(check, other)).map(LiveObject::id).eq([deployment.id()])
-        };
-        let check = checks.iter().position(is_own).map(|index| checks.remove(index));
-        reading.spec["pools"][&pool] = match impact::autoscale(deployment)
-            .map_or(Size::Fixed(deployment["spec"]["replicas"].as_u64().unwrap_or(1) as u32), Size::Autoscaled)
-        {
-            Size::Fixed(replicas) => json!({"replicas": replicas}),
-            Size::Autoscaled(bounds) => json!({"autoscale": bounds}),
-        };
-        match check {
-            Some(check) => reading.pair(&scope, check, None),
-            None => reading.spec["pools"][&pool]["healthCheck"] = json!(false),
-        }
-        if machine["version"] != control_plane["spec"]["version"] {
-            reading.notes.push(format!(
-                "pool {pool} runs another Kubernetes version, and stays on it until its objectPatch is removed"
-            ));
-        }
-        reading.pair(&scope, deployment, None);
+        let scope = Scope::Pool(name);
         reading.pair(&scope, bootstrap, Some(("/spec", restated("/spec/template/spec"))));
-        groups.push(Machines {
-            scope,
-            template: find(&machine["infrastructureRef"])?,
-            config: &bootstrap["spec"]["template"]["spec"],
-        });
+        groups.push(Machines { scope, template, config: &bootstrap["spec"]["template"]["spec"] });
     }
-    reading.extras.extend(checks.into_iter().cloned());
-    reading.notes.extend(of_kind("MachinePool").map(|pool| format!("{} is not imported", pool.id())));
-
     let is_proxmox = endpoint.is_some() && groups.iter().all(|group| proxmox(infrastructure, group.template).is_some());
     for group in &groups {
         reading.pair(&group.scope, group.template, None);

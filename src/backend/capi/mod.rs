@@ -1,30 +1,46 @@
 //! Cluster API with the Talos bootstrap and control-plane providers.
 
+pub(super) mod addons;
 mod convert;
 mod impact;
-mod import;
-mod operate;
-mod render;
-mod status;
+pub(super) mod import;
+pub(super) mod operate;
+pub(super) mod render;
+pub(super) mod status;
 mod upgrade;
 
+use super::manifest::Draft;
 use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, native};
 use crate::model::config::Config;
 use crate::model::metal::{self, Host};
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
-use crate::model::spec::Spec;
+use crate::model::spec::{CoreVersion, Spec};
 use crate::model::{Effect, Facts, Kind, Live, LiveObject, Release, Scope, Version};
 
 const CORE_API: &str = "cluster.x-k8s.io/v1beta2";
+const OLD_CORE_API: &str = "cluster.x-k8s.io/v1beta1";
 const CONTROL_PLANE: &str = "TalosControlPlane";
-const DEPLOYMENT: &str = "MachineDeployment";
+pub const HOSTED_CONTROL_PLANE: &str = "KamajiControlPlane";
+pub const DEPLOYMENT: &str = "MachineDeployment";
+
+/// One of Cluster API's own kinds, in the version that the cluster was released in.
+pub fn core_kind(release: &Release, kind: &str) -> Kind {
+    let cluster = release.objects.iter().find(|object| object.id().is("cluster.x-k8s.io", "Cluster"));
+    Kind::new(cluster.and_then(|cluster| cluster.manifest()["apiVersion"].as_str()).unwrap_or(CORE_API), kind)
+}
 
 pub struct Capi;
 
 impl Backend for Capi {
     fn render(&self, job: &mut Job<'_>) -> Option<()> {
         render::render(job)
+    }
+
+    fn translate(&self, spec: &Spec, drafts: &mut [Draft]) {
+        if spec.capi.as_ref().is_some_and(|capi| capi.api_version == CoreVersion::V1beta1) {
+            convert::to_v1beta1(drafts);
+        }
     }
 
     fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {
@@ -36,7 +52,6 @@ impl Backend for Capi {
             (_, ["talos", "secretsBundle", ..]) => Some("the bootstrap provider makes the secrets"),
             (Scope::Node(_), _) => Some("Cluster API names its own machines"),
 
-            (Scope::Cluster, ["seam", ..]) => Some("the back end is capi, not seam"),
             (Scope::Pool(name), ["replicas"]) if spec.pools.get(name)?.autoscale.is_some() => {
                 Some("the pool is autoscaled; set `autoscale: null` for a fixed size")
             }
@@ -65,16 +80,16 @@ impl Backend for Capi {
         Kind::new(CORE_API, "Cluster")
     }
 
-    fn dependent_kinds(&self) -> Vec<Kind> {
-        vec![Kind::new(CORE_API, "MachineSet"), Kind::new(CORE_API, DEPLOYMENT)]
+    fn dependent_kinds(&self, release: &Release) -> Vec<Kind> {
+        vec![core_kind(release, "MachineSet"), core_kind(release, DEPLOYMENT)]
     }
 
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
-        impact::effects(old, new)
+        impact::effects(old, new).into_iter().chain(addons::effect(old, new)).collect()
     }
 
     fn health(&self, release: &Release, live: &Live) -> Health {
-        status::health(release, live)
+        status::health(release, live, true)
     }
 
     fn running(&self, release: &Release, live: &Live) -> Running {
@@ -97,8 +112,8 @@ impl Backend for Capi {
         if native::suits_any(step.action) { native::accept(step, spec) } else { operate::accept(step, spec) }
     }
 
-    fn kinds_for(&self, _: Action) -> Vec<Kind> {
-        vec![operate::machine_kind(), metal::kind(metal::JOB)]
+    fn kinds_for(&self, release: &Release, _: Action) -> Vec<Kind> {
+        vec![core_kind(release, "Machine"), metal::kind(metal::JOB)]
     }
 
     fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
@@ -117,6 +132,10 @@ impl Backend for Capi {
         ["Cluster", DEPLOYMENT, "MachineHealthCheck", "MachinePool"].map(|kind| Kind::new(CORE_API, kind)).to_vec()
     }
 
+    fn claims(&self, root: &LiveObject) -> bool {
+        root["spec"]["controlPlaneRef"]["kind"] != HOSTED_CONTROL_PLANE
+    }
+
     fn modernise(&self, manifest: &mut serde_json::Value) -> Vec<&'static str> {
         convert::modernise(manifest)
     }
@@ -132,7 +151,10 @@ impl Backend for Capi {
                 | ("Cluster" | DEPLOYMENT, ["spec", "paused"])
                 // A rollout restart.
                 | (DEPLOYMENT, ["spec", "rollout", "after"])
-                | (DEPLOYMENT, ["spec", "replicas"])
+                | (DEPLOYMENT, ["spec", "rolloutAfter" | "replicas"])
+| ("KubevirtCluster", ["spec", "sshKeys", ..])
+| ("VSphereCluster", ["spec", "clusterModules", ..])
+| ("SeamInfrastructureCluster", ["spec", "lineage", ..])
         )
     }
 }

@@ -4,20 +4,16 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::status::{control_plane_is_done, deployment_is_done};
-use super::{CONTROL_PLANE, CORE_API, DEPLOYMENT};
+use super::{CONTROL_PLANE, DEPLOYMENT, OLD_CORE_API, core_kind};
 use crate::backend::{self, Act, Move, Objection, Task};
 use crate::model::metal::Host;
 use crate::model::operation::{Action, Step};
 use crate::model::record::Owned;
 use crate::model::run::{Phase, StepRun};
 use crate::model::spec::{Role, Spec};
-use crate::model::{Kind, Live, LiveObject, POOL_LABEL, Release, Scope};
+use crate::model::{Live, LiveObject, POOL_LABEL, Release, Scope};
 
 const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
-
-pub fn machine_kind() -> Kind {
-    Kind::new(CORE_API, "Machine")
-}
 
 pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
     let control_planes = spec.control_plane.as_ref().and_then(|control_plane| control_plane.replicas);
@@ -43,12 +39,13 @@ pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
 }
 
 pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
+    let machine = core_kind(task.release, "Machine");
     if task.step.action == Action::Destroy {
-        return destroy(task);
-    } else if !task.live.is_listed(&machine_kind()) {
-        return task.cannot_see(&machine_kind(), run);
+        return backend::destroy::destroy(task);
+    } else if !task.live.is_listed(&machine) {
+        return task.cannot_see(&machine, run);
     }
-    let all = task.live.in_namespace(&machine_kind(), &task.release.facts.namespace);
+    let all = task.live.in_namespace(&machine, &task.release.facts.namespace);
     let machines: Vec<&LiveObject> = all.filter(|machine| machine["spec"]["clusterName"] == task.spec.name).collect();
     match task.step.action {
         Action::RemoveNode => remove_node(task, run, &machines),
@@ -58,7 +55,7 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
 
 pub fn hosts(spec: &Spec, release: &Release, live: &Live) -> Vec<Host> {
     let machines = live
-        .in_namespace(&machine_kind(), &release.facts.namespace)
+        .in_namespace(&core_kind(release, "Machine"), &release.facts.namespace)
         .filter(|it| it["spec"]["clusterName"] == spec.name && !it.is_terminating());
     let host = |machine: &LiveObject| {
         let addresses = machine["status"]["addresses"].as_array()?;
@@ -128,13 +125,19 @@ fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]
         let old: Vec<&&LiveObject> = machines.iter().filter(|it| is_its(it) && created(it) < Some(since)).collect();
         let is_done = if id.kind == CONTROL_PLANE { control_plane_is_done } else { deployment_is_done };
         let is_steady = holder.is_observed() && is_done(holder) && !old.iter().any(|it| it.is_terminating());
-        let asked = holder["spec"]["rollout"]["after"].as_str().and_then(|text| text.parse::<Timestamp>().ok());
+        let asked = holder["spec"]["rollout"]["after"].as_str().or(holder["spec"]["rolloutAfter"].as_str());
+        let asked = asked.and_then(|text| text.parse::<Timestamp>().ok());
         let members = machines.iter().filter(|machine| is_its(machine)).count() as u64;
         match old.first() {
             _ if id.kind == DEPLOYMENT && asked < Some(since) => {
                 let metadata = json!({"name": id.name, "namespace": id.namespace, "uid": holder.uid()});
-                let spec = json!({"rollout": {"after": since}});
-                let patch = json!({"apiVersion": CORE_API, "kind": DEPLOYMENT, "metadata": metadata, "spec": spec});
+                let version = &holder["apiVersion"];
+                let spec = if version == OLD_CORE_API {
+                    json!({"rolloutAfter": since})
+                } else {
+                    json!({"rollout": {"after": since}})
+                };
+                let patch = json!({"apiVersion": version, "kind": DEPLOYMENT, "metadata": metadata, "spec": spec});
                 return Move::Start(Act::Merge(patch));
             }
             // The Talos control-plane provider has no rollout to ask for, but replaces a machine that is deleted.
@@ -154,32 +157,4 @@ fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]
         }
     }
     Move::Done("every machine is new".into())
-}
-
-/// The Cluster goes first, while its providers still have their templates and credentials.
-fn destroy(task: &Task<'_>) -> Move {
-    let root = backend::root(task.release).map(|root| root.id());
-    let mut left: Vec<&LiveObject> = Vec::new();
-    for owned in &task.record.owned {
-        let id = &owned.id;
-        if id.is_namespace() || id.is_crd() || (task.is_shared)(id) {
-            continue;
-        } else if !task.live.is_listed(&owned.kind()) {
-            return Move::Blocked(format!("cannot list {}", owned.kind()));
-        }
-        match task.live.get(&owned.kind(), id) {
-            Some(found) if owned.uid.as_deref() == Some(found.uid()) => left.push(found),
-            Some(_) if Some(id) == root => return Move::Failed(format!("{id} is not the object that varve recorded")),
-            _ => {}
-        }
-    }
-    let rank = |object: &&LiveObject| (Some(&object.id()) != root, object.id().is_secret(), object.id().is_template());
-    let first = left.iter().map(rank).min();
-    left.retain(|object| Some(rank(object)) == first);
-    match (left.iter().find(|object| !object.is_terminating()), left.first()) {
-        (Some(next), _) if Some(&next.id()) == root => Move::Start(Act::Delete(Owned::of(next))),
-        (Some(next), _) => Move::Continue(Act::Delete(Owned::of(next))),
-        (None, Some(going)) => Move::Working(format!("{} is being deleted", going.id())),
-        (None, None) => Move::Done("the cluster and its objects are gone; its namespace is left".into()),
-    }
 }

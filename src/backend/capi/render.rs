@@ -15,31 +15,32 @@ use crate::yaml;
 const SYNCED_LABEL_DOMAINS: [&str; 3] =
     ["node-role.kubernetes.io", "node-restriction.kubernetes.io", "node.cluster.x-k8s.io"];
 
+/// The folder of the infrastructure template `seam`, since the back end of that name has its own.
+const SEAM_MACHINES: &str = "seam-machines";
+
 pub fn render(job: &mut Job<'_>) -> Option<()> {
     let spec = job.spec();
     let template_at = job.at(&Scope::Cluster, &["infrastructure", "template"]);
-    let Some(name) =
-        spec.infrastructure.template.as_deref().filter(|name| BackendKind::ALL.iter().all(|kind| kind.name() != *name))
-    else {
+    let name = spec.infrastructure.template.as_deref().map(|name| if name == "seam" { SEAM_MACHINES } else { name });
+    let Some(name) = name.filter(|name| !matches!(*name, "capi" | "talos")) else {
         let error =
             Diagnostic::error(template_at, "the capi back end needs an `infrastructure.template`, such as proxmox");
         return job.fail(error.help("set it in a layer, or name the cluster's provider in its `layers`"));
     };
     let (core, provider) = (job.template("capi", template_at), job.template(name, template_at));
     let (core, provider) = (core?, provider?);
-
     // Every scope is tried, so that one run shows all errors.
-    let scopes: Vec<Option<()>> =
+    let scopes: Vec<_> =
         spec.machine_scopes().iter().map(|scope| render_machines(job, scope, &core, &provider)).collect();
-    scopes.into_iter().collect::<Option<()>>()?;
-
-    let infrastructure = inputs(job, &Scope::Cluster, &provider, Completeness::Partial)?;
-    let mut context = json!({"infrastructure": infrastructure});
+    scopes.iter().all(Option::is_some).then_some(())?;
+    let mut context = json!({"infrastructure": job.inputs(&Scope::Cluster, &provider, Completeness::Partial)?});
     context["ref"] = job.expand(&provider, "cluster.yaml.j2", &Scope::Cluster, &mut context)?;
-    job.expand(&core, "cluster.yaml.j2", &Scope::Cluster, &mut context).map(drop)
+    job.expand(&core, "cluster.yaml.j2", &Scope::Cluster, &mut context)?;
+    super::addons::render(job)
 }
 
-fn render_machines(job: &mut Job<'_>, scope: &Scope, core: &Template, provider: &Template) -> Option<()> {
+/// Adds the objects of the control plane or of a pool, and returns what their templates were given.
+pub fn render_machines(job: &mut Job<'_>, scope: &Scope, core: &Template, provider: &Template) -> Option<Json> {
     let spec = job.spec();
     let (suffix, pool, replicas) = match scope {
         Scope::Pool(name) => (name.as_str(), spec.pools.get(name), spec.pools.get(name)?.replicas),
@@ -52,25 +53,25 @@ fn render_machines(job: &mut Job<'_>, scope: &Scope, core: &Template, provider: 
     if let Some((key, label)) = labels.into_iter().find(|(key, _)| key.starts_with("cluster.x-k8s.io/")) {
         return job.fail(Diagnostic::error(label.key_span(), format!("Cluster API sets `{key}` itself")));
     }
-    let required = check_required(job, scope, provider);
-    let infrastructure = inputs(job, scope, provider, Completeness::Whole);
+    let required = job.check_required(scope, provider);
+    let infrastructure = job.inputs(scope, provider, Completeness::Whole);
     let mut talos = job.talos(scope, spec.talos_in(scope), &provider.manifest.platform)?;
     let machine = machine(job, scope, provider, &talos["schematic"]);
     talos["patches"] = json!(patches(job, scope, &talos["installer"], pool)?);
     sized.and(required)?;
-
     let mut context = json!({
         "name": name,
         "role": if pool.is_some() { "worker" } else { "controlplane" },
         "replicas": replicas.filter(|_| autoscale.is_none()),
+        "surge": provider.manifest.surge,
         "talos": talos,
         "machine": machine?,
         "infrastructure": infrastructure?,
-        "pool": pool.map(|pool| pool_context(suffix, pool)),
+        "pool": pool.map(|pool| pool_context(suffix, pool, spec.backend)),
     });
     context["ref"] = job.expand(provider, "machine.yaml.j2", scope, &mut context)?;
-    job.expand(core, if pool.is_some() { "pool.yaml.j2" } else { "control-plane.yaml.j2" }, scope, &mut context)
-        .map(drop)
+    job.expand(core, if pool.is_some() { "pool.yaml.j2" } else { "control-plane.yaml.j2" }, scope, &mut context)?;
+    Some(context)
 }
 
 fn check_size(job: &mut Job<'_>, scope: &Scope, name: &str, has_size: bool) -> Option<()> {
@@ -100,40 +101,6 @@ fn check_size(job: &mut Job<'_>, scope: &Scope, name: &str, has_size: bool) -> O
         _ => return Some(()),
     };
     job.fail(error)
-}
-
-fn check_required(job: &mut Job<'_>, scope: &Scope, provider: &Template) -> Option<()> {
-    let before = job.diagnostics.len();
-    for path in &provider.manifest.requires {
-        let tree = if Scope::is_section(&path.keys()) { job.cluster.scope(scope) } else { &job.cluster.tree };
-        if tree.find(path).is_none() {
-            let at = job.at(scope, &["infrastructure", "template"]);
-            job.diagnostics.push(
-                Diagnostic::error(at, format!("template `{}` needs `{path}`", provider.name))
-                    .help("set it in one of the cluster's layers"),
-            );
-        }
-    }
-    (job.diagnostics.len() == before).then_some(())
-}
-
-fn inputs(job: &mut Job<'_>, scope: &Scope, provider: &Template, completeness: Completeness) -> Option<Json> {
-    let before = job.diagnostics.len();
-    let (written, wide) =
-        (job.cluster.scope(scope).nearest(&["infrastructure"]), job.cluster.tree.nearest(&["infrastructure"]));
-    for key in provider.manifest.cluster_wide.iter().map(String::as_str).chain(["template"]) {
-        if !written
-            .get(key)
-            .zip(wide.get(key))
-            .map_or(written.get(key).is_none() && wide.get(key).is_none(), |(a, b)| a.same_text(b))
-        {
-            let message = format!("`infrastructure.{key}` holds for the whole cluster, so a scope cannot change it");
-            job.diagnostics.push(Diagnostic::error(written.nearest(&[key]).at(), message));
-        }
-    }
-    let (typed, value) = provider.manifest.check(written, completeness, &mut job.diagnostics);
-    job.typed.push((scope.clone(), typed));
-    (job.diagnostics.len() == before).then_some(value)
 }
 
 fn machine(job: &mut Job<'_>, scope: &Scope, provider: &Template, schematic: &Json) -> Option<Json> {
@@ -195,9 +162,10 @@ fn is_synced(label: &str) -> bool {
             .any(|synced| domain.strip_suffix(synced).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
 }
 
-fn pool_context(name: &str, pool: &Pool) -> Json {
+fn pool_context(name: &str, pool: &Pool, backend: BackendKind) -> Json {
     json!({
         "name": name,
+        "bootstrap": pool.bootstrap.filter(|_| backend == BackendKind::Kamaji).unwrap_or_default(),
         "autoscale": pool.autoscale,
         "healthCheck": pool.health_check.unwrap_or(true),
         "labels": pool.labels,

@@ -16,11 +16,14 @@ pub fn read(cluster: &LiveObject, all: &[LiveObject], talos_version: Option<&Ver
         return Err("its TalosCluster is not in seam-system".into());
     }
     let parse = |value: &Json| value.as_str().and_then(|text| text.parse::<Version>().ok());
+    let capi = Some(&live["capi"]).filter(|capi| capi["enabled"] == true).unwrap_or(&Json::Null);
     let talos = parse(&live["talosVersion"])
+        .or_else(|| parse(&capi["talosVersion"]))
         .or_else(|| parse(&cluster["status"]["observedTalosVersion"]))
         .or(talos_version.cloned());
     let talos = talos.ok_or("its Talos version is not recorded; pass --talos-version")?;
     let kubernetes = parse(&live["kubernetesVersion"])
+        .or_else(|| parse(&capi["kubernetesVersion"]))
         .ok_or("it has no `kubernetesVersion`; set the running one on its TalosCluster first")?;
     let spec = json!({
         "backend": "seam",
@@ -31,6 +34,15 @@ pub fn read(cluster: &LiveObject, all: &[LiveObject], talos_version: Option<&Ver
     });
     let mut reading = Reading { spec, ..Reading::default() };
     reading.pair(&Scope::Cluster, cluster, None);
+    if !capi.is_null() {
+        reading.spec["seam"]["capi"] = json!({"enabled": true, "ciliumPackRef": capi["ciliumPackRef"]});
+        reading.spec["controlPlane"] = json!({"replicas": capi["controlPlane"]["replicas"].as_u64().unwrap_or(1)});
+    }
+    for pool in capi["workers"].as_array().into_iter().flatten() {
+        let name = pool["name"].as_str().unwrap_or_default();
+        reading.spec["pools"][name] = json!({"replicas": pool["replicas"].as_u64().unwrap_or(0)});
+        reading.spec["seam"]["capi"]["machines"][name] = pool["seamInfrastructureMachineNames"].clone();
+    }
 
     let namespace = BackendKind::Seam.required_namespace(&id.name);
     let own = |kind: &'static str| {

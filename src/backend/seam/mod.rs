@@ -1,5 +1,7 @@
 //! Seam: a `TalosCluster` in `seam-system`, and the rest in the cluster's tenant namespace.
 
+mod delegated;
+mod history;
 mod impact;
 mod import;
 mod operate;
@@ -8,9 +10,11 @@ mod request;
 mod upgrade;
 
 use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, live_root, native};
+use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::metal::{self, Host};
 use crate::model::operation::{Action, Step};
+use crate::model::record::Item;
 use crate::model::run::StepRun;
 use crate::model::spec::{NamedNode, Spec};
 use crate::model::{Effect, Facts, Kind, Live, LiveObject, Release, Scope, Version};
@@ -49,6 +53,8 @@ impl Backend for Seam {
 
     fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         match (scope, keys) {
+            (Scope::ControlPlane | Scope::Pool(_), ["replicas"]) if delegated::settings(spec).is_some() => None,
+            (Scope::Cluster, ["addons", ..]) => Some("Seam delivers its own packs"),
             (_, ["machine" | "infrastructure", ..]) => Some("Seam does not create machines"),
             (Scope::Cluster, ["talos", "version"]) => None,
             (_, ["talos", "secretsBundle", ..]) => Some("Seam does not generate machine configs"),
@@ -75,6 +81,7 @@ impl Backend for Seam {
 
     fn setting_behind(&self, kind: &str, keys: &[&str]) -> Option<&'static [&'static str]> {
         Some(match (kind, keys) {
+            ("TalosCluster", ["spec", "capi", ..]) => &["seam", "capi"],
             ("TalosCluster", ["spec", "mode"]) => &["seam", "mode"],
             ("TalosCluster", ["spec", "role"]) => &["seam", "role"],
             (_, ["spec", "talosVersion"]) => &["talos", "version"],
@@ -89,7 +96,7 @@ impl Backend for Seam {
         Kind::new("seam.ontai.dev/v1alpha1", "TalosCluster")
     }
 
-    fn dependent_kinds(&self) -> Vec<Kind> {
+    fn dependent_kinds(&self, _: &Release) -> Vec<Kind> {
         vec![Kind::new(PLATFORM_API, "NodeMaintenance")]
     }
 
@@ -109,6 +116,9 @@ impl Backend for Seam {
             Some((name, condition)) => {
                 Health::Failed(format!("{name}: {}", condition["message"].as_str().unwrap_or_default()))
             }
+            None if cluster.condition_is("CiliumPending", "True") => {
+                Health::Progressing("its machines are up, and wait for the Cilium pack".into())
+            }
             None if ready && cluster.is_observed() => Health::Healthy,
             None => Health::Progressing("Seam has not reported the TalosCluster ready yet".into()),
         }
@@ -120,8 +130,16 @@ impl Backend for Seam {
         Running { talos, ..Running::default() }
     }
 
-    fn is_paused(&self, _: &Release, _: &Live) -> bool {
-        false
+    fn refusals(&self, old: &Release, rendered: &Rendered, _: &Running) -> Vec<Diagnostic> {
+        delegated::refusal(old, rendered).into_iter().collect()
+    }
+
+    fn related(&self, release: &Release) -> Vec<(Kind, String)> {
+        vec![(history::kind(), release.facts.namespace.clone())]
+    }
+
+    fn history(&self, release: &Release, live: &Live) -> Vec<Item> {
+        history::read(release, live)
     }
 
     fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> Route {
@@ -129,10 +147,19 @@ impl Backend for Seam {
     }
 
     fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
-        if runs_natively(step.action, spec) { native::accept(step, spec) } else { operate::accept(step, spec) }
+        if runs_natively(step.action, spec) {
+            native::accept(step, spec)
+        } else if delegated::settings(spec).is_some() {
+            Objection::because(
+                format!("with `seam.capi`, Seam reports `{}` as done without doing it", step.action),
+                "select only other clusters",
+            )
+        } else {
+            operate::accept(step, spec)
+        }
     }
 
-    fn kinds_for(&self, action: Action) -> Vec<Kind> {
+    fn kinds_for(&self, _: &Release, action: Action) -> Vec<Kind> {
         [operate::kinds(action), vec![metal::kind(metal::JOB)]].concat()
     }
 

@@ -15,7 +15,7 @@ fn own_kind(kind: &str) -> Kind {
 }
 
 pub fn kinds(action: Action) -> Vec<Kind> {
-    form(action).map(|(kind, ..)| kind).into_iter().chain(["RunnerConfig", "ClusterLog"].map(own_kind)).collect()
+    form(action).map(|(kind, ..)| kind).into_iter().chain([own_kind("RunnerConfig")]).collect()
 }
 
 pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
@@ -103,7 +103,7 @@ fn outcome(object: &LiveObject, may_quote_secrets: bool) -> Move {
 
 /// The object is gone, and its outcome was never seen.
 fn reconstruct(task: &Task<'_>, name: &str) -> Move {
-    let logs = task.live.in_namespace(&own_kind("ClusterLog"), &task.release.facts.namespace);
+    let logs = task.live.in_namespace(&super::history::kind(), &task.release.facts.namespace);
     let entries = logs.filter_map(|log| log["spec"]["operations"].as_object()).flatten();
     let results: Vec<_> = entries.filter(|(job, _)| job.starts_with(name)).map(|(_, entry)| &entry["status"]).collect();
     let running = backend::of(task.spec.backend).running(task.release, task.live).talos;

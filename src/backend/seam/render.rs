@@ -35,7 +35,7 @@ pub fn render(job: &mut Job<'_>) -> Option<()> {
         nodes.iter().enumerate().map(|(order, (name, node))| render_node(job, &template, name, node, order)).collect();
 
     let mut context = json!({
-        "seam": {"mode": seam.mode, "role": seam.role, "pkiRotationThresholdDays": seam.pki_rotation_threshold_days, "talosconfig": seam.talosconfig, "s3": seam.s3},
+        "seam": {"mode": seam.mode, "role": seam.role, "pkiRotationThresholdDays": seam.pki_rotation_threshold_days, "talosconfig": seam.talosconfig, "s3": seam.s3, "capi": super::delegated::render(job)?},
         "talos": job.talos(&Scope::Cluster, &spec.talos, &template.manifest.platform)?,
         "hardening": hardening(job)?,
         "windows": spec.maintenance.windows.iter().map(|(name, window)| {

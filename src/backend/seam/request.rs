@@ -146,7 +146,7 @@ pub fn spec_for(step: &Step, nodes: &[String], spec: &Spec, started: jiff::Times
             "upgradeType": upgrade_type(step).0,
             "targetTalosVersion": with.talos,
             // The executor adds the `v` itself.
-            "targetKubernetesVersion": with.kubernetes.as_ref().map(|version| version.to_string()[1..].to_owned()),
+            "targetKubernetesVersion": with.kubernetes.as_ref().map(|version| version.without_v()),
         }),
         _ => json!({}),
     };

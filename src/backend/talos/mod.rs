@@ -3,14 +3,14 @@
 mod change;
 mod render;
 
-use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, live_root, native};
+use super::{Backend, Health, Job, Move, Objection, Rendered, Route, Running, Task, live_root, native};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::metal::{self, ClusterStatus, Host, MachineStatus, status_of};
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
 use crate::model::spec::Spec;
-use crate::model::{CLUSTER_LABEL, Effect, Facts, Kind, Live, LiveObject, NODE_LABEL, Release, Scope, Version};
+use crate::model::{CLUSTER_LABEL, Effect, Facts, Kind, Live, LiveObject, NODE_LABEL, Release, Scope};
 
 pub struct Talos;
 
@@ -34,7 +34,6 @@ impl Backend for Talos {
 
     fn unapplied(&self, _: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         match (scope, keys) {
-            (Scope::Cluster, ["seam", ..]) => Some("the back end is talos, not seam"),
             (_, ["machine" | "infrastructure", ..])
             | (Scope::ControlPlane | Scope::Pool(_), ["replicas" | "autoscale" | "healthCheck" | "remove", ..]) => {
                 Some("the talos back end does not create machines")
@@ -55,10 +54,6 @@ impl Backend for Talos {
 
     fn root_kind(&self) -> Kind {
         metal::kind(metal::CLUSTER)
-    }
-
-    fn dependent_kinds(&self) -> Vec<Kind> {
-        Vec::new()
     }
 
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
@@ -98,14 +93,6 @@ impl Backend for Talos {
         Some(format!("node {} cannot be compared: {}", machine.label(NODE_LABEL)?, status.message))
     }
 
-    fn is_paused(&self, _: &Release, _: &Live) -> bool {
-        false
-    }
-
-    fn controller_writes(&self, _: &str, _: &[&str]) -> bool {
-        false
-    }
-
     fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route {
         change::route(running, released, rendered, config)
     }
@@ -143,19 +130,11 @@ impl Backend for Talos {
         }
     }
 
-    fn kinds_for(&self, _: Action) -> Vec<Kind> {
+    fn kinds_for(&self, _: &Release, _: Action) -> Vec<Kind> {
         vec![metal::kind(metal::JOB)]
     }
 
     fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
         native::drive(task, run)
-    }
-
-    fn imported_kinds(&self) -> Vec<Kind> {
-        Vec::new()
-    }
-
-    fn read(&self, _: &LiveObject, _: &[LiveObject], _: Option<&Version>) -> Result<Reading, String> {
-        Err("varve rendered it from an inventory, and cannot read it back".into())
     }
 }

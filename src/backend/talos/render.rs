@@ -7,6 +7,7 @@ use crate::backend::manifest::Draft;
 use crate::diagnostic::Diagnostic;
 use crate::machineconfig::Config;
 use crate::machineconfig::generate::{CONTRACTS, Inputs, SPLIT, document};
+use crate::model::addon::INLINE_PREFIX;
 use crate::model::metal::{self, NO_DRIFT};
 use crate::model::spec::{NamedNode, Role};
 use crate::model::{Endpoint, Scope};
@@ -29,6 +30,13 @@ pub fn render(job: &mut Job<'_>) -> Option<()> {
             job.at(&Scope::Cluster, &["nodes"]),
             "the talos back end needs a control-plane node in `nodes`",
         ));
+    }
+    if let Some((name, _)) = spec.addons.iter().find(|(_, addon)| addon.chart.is_some() && !addon.remove) {
+        let error = Diagnostic::error(
+            job.at(&Scope::Cluster, &["addons", name, "chart"]),
+            "only Cluster API can install a chart",
+        );
+        return job.fail(error.help("commit the output of `helm template`, and name it in `manifests`"));
     }
     let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": spec.namespace}});
     job.drafts.push(Draft { manifest, at: at.clone(), scope: Some(Scope::Cluster) });
@@ -59,6 +67,19 @@ fn pool_patch(job: &Job<'_>, node: &NamedNode) -> Option<Json> {
     })
 }
 
+/// Control planes hold each add-on as an inline manifest.
+fn addon_patches(job: &Job<'_>, node: &NamedNode) -> Vec<Json> {
+    let addons = job.spec().addons.iter().filter(|(_, addon)| !addon.remove && node.role == Role::ControlPlane);
+    let patch = |name: &String| {
+        let (text, name) = (job.addon_manifests(name)?, format!("{INLINE_PREFIX}{name}"));
+        Some(match node.refined.talos.config_version >= SPLIT {
+            true => document("KubeInlineManifestConfig", json!({"name": name, "manifest": text})),
+            false => json!({"cluster": {"inlineManifests": [{"name": name, "contents": text}]}}),
+        })
+    };
+    addons.filter_map(|(name, _)| patch(name)).collect()
+}
+
 fn render_node(job: &mut Job<'_>, name: &str, node: &NamedNode, endpoint: &Endpoint) -> Option<()> {
     let (spec, scope, talos) = (job.spec(), Scope::Node(name.into()), &node.refined.talos);
     let contract = talos.config_version;
@@ -76,8 +97,8 @@ fn render_node(job: &mut Job<'_>, name: &str, node: &NamedNode, endpoint: &Endpo
         name: &spec.name,
         endpoint,
         installer: image["installer"].as_str()?,
-        pod_subnets: spec.network.pod_subnets(),
-        service_subnets: spec.network.service_subnets(),
+        pod_subnets: spec.pod_subnets(),
+        service_subnets: spec.service_subnets(),
     };
     let (mut config, at) = (Config::of(&inputs.documents()), job.cluster.scope(&scope).at());
     let (own, hardening) = (job.patches(job.cluster.patches(&scope)), job.hardening());
@@ -94,7 +115,8 @@ fn render_node(job: &mut Job<'_>, name: &str, node: &NamedNode, endpoint: &Endpo
     };
     let patched = merge(&mut config, pool_patch(job, node))
         .and_then(|()| patches.into_iter().try_for_each(|patch| config.patch(&patch, version)))
-        .and_then(|()| merge(&mut config, sysctls));
+        .and_then(|()| merge(&mut config, sysctls))
+        .and_then(|()| addon_patches(job, node).into_iter().try_for_each(|patch| merge(&mut config, Some(patch))));
     job.keep(patched)?;
     job.diagnostics.extend(config.0.iter().find_map(|document| check_own_fields(document, &inputs)));
     let machine = json!({

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Files;
 use crate::model::placeholder::placeholder;
-use crate::yaml::{Node, Value};
+use crate::yaml::Node;
 
 const FILES: [&str; 4] = ["talenv.yaml", "talenv.sops.yaml", "talenv.yml", "talenv.sops.yml"];
 
@@ -62,18 +62,9 @@ impl Env {
     }
 
     pub fn in_node(&self, node: &Node) -> Result<Node, Diagnostic> {
-        Ok(match node.value() {
-            Value::Scalar(scalar) if scalar.text.contains('$') => {
-                node.with_text(&self.in_text(&scalar.text, node)?, scalar.plain)
-            }
-            Value::List(items) => {
-                node.with_value(Value::List(items.iter().map(|item| self.in_node(item)).collect::<Result<_, _>>()?))
-            }
-            Value::Map(map) => {
-                let entries = map.iter().map(|(key, child)| Ok((key.clone(), self.in_node(child)?)));
-                node.with_value(Value::Map(entries.collect::<Result<_, Diagnostic>>()?))
-            }
-            _ => node.clone(),
-        })
+        match node.as_scalar().filter(|scalar| scalar.text.contains('$')) {
+            Some(scalar) => Ok(node.with_text(&self.in_text(&scalar.text, node)?, scalar.plain)),
+            None => node.try_map_children(|child| self.in_node(child)),
+        }
     }
 }

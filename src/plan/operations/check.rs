@@ -23,7 +23,7 @@ pub struct Resolved<'a> {
 /// The clusters in git that it means, and those that it names and git does not have.
 pub(in crate::plan) fn meant<'a>(operation: &'a Operation, fleet: &'a Fleet) -> Vec<&'a str> {
     let mut names: Vec<&str> = match &operation.select {
-        Some(selector) => fleet.select(selector).map(Member::name).collect(),
+        Some(selector) => fleet.select(selector).filter(|member| member.is_cluster()).map(Member::name).collect(),
         None => operation.clusters.iter().map(String::as_str).collect(),
     };
     names.sort();

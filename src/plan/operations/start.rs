@@ -125,6 +125,9 @@ impl<'a> Planner<'a> {
             () if hold.is_some() => {
                 Some(Stop::Other(if is_paused { "the cluster is paused".into() } else { hold?.to_string() }))
             }
+            () if it.unready_provider.is_some() => {
+                it.unready_provider.clone().map(|why| Stop::Gate(Wait::Provider(why)))
+            }
             () if record.is_upgrade() => {
                 let is_superseded = (it.change.is_some() && it.hold.is_none()) || it.is_upgrade_withdrawn();
                 let is_unwritten = it.is_unfinished && step.action != Action::EtcdBackup;

@@ -63,6 +63,7 @@ fn may_cause(setting: &Path, effect: &Effect) -> bool {
     let is_of_its_kind = match rest {
         [] | ["objectPatches" | "objects", ..] => true,
         ["labels" | "layers" | "maintenance" | "backups", ..] if scope == Scope::Cluster => false,
+        ["addons", ..] => effect.impact == Impact::InPlace,
         ["healthCheck"] => false,
         ["replicas" | "autoscale" | "remove", ..] => effect.impact == Impact::Remove,
         _ => effect.impact != Impact::Remove,

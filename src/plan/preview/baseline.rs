@@ -86,7 +86,7 @@ pub fn baseline<'a>(name: &str, history: &'a [Commit], head: &Fleet) -> Baseline
             (Some((member, rendered)), Baseline::Known(known)) => {
                 if !std::ptr::eq(known.rendered, rendered) {
                     let config = &head.settings.config;
-                    let is_refused = known.release.facts != rendered.release.facts
+                    let is_refused = *known.release != rendered.release
                         && !refusals(Some(&known.release), rendered, config, &Running::default()).is_empty();
                     known.release = match (is_refused, known.is_orphan) {
                         (true, false) => continue,

@@ -72,11 +72,17 @@ impl Line {
                     .map(extension)
                     .collect()
             }
-            (cosi::MANIFESTS, Some(_)) => {
+            (cosi::MANIFESTS, Some(config)) => {
                 let metadata =
                     json!({"name": format!("kube-proxy-{}", hostname(&self.address)), "namespace": "kube-system"});
                 let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"image": node.component("kube-proxy")}});
-                vec![found("10-kube-proxy", "1".into(), Vec::new(), json!([object]).to_string())]
+                let manifest =
+                    |name: &str, objects: serde_json::Value| found(name, "1".into(), Vec::new(), objects.to_string());
+                let config = crate::machineconfig::Config::parse(config).map_err(Status::internal)?;
+                let inline = config.addons().into_iter().map(|(name, text)| {
+                    manifest(&format!("99-{name}"), json!(crate::yaml::parse_generated(text).unwrap_or_default()))
+                });
+                [manifest("10-kube-proxy", json!([object]))].into_iter().chain(inline).collect()
             }
             _ => {
                 let (component, _) = cosi::STATIC_PODS

@@ -22,7 +22,7 @@ pub fn kinds() -> [Kind; 5] {
 /// The providers' webhooks refuse any edit to a template's spec.
 pub fn webhook_rules() -> [Json; 2] {
     let (api_version, metadata) = ("admissionregistration.k8s.io/v1", json!({"name": "simulated-immutable-templates"}));
-    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["talosconfigtemplates", "proxmoxmachinetemplates"]});
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["talosconfigtemplates", "proxmoxmachinetemplates", "kubevirtmachinetemplates"]});
     let validation = json!({"expression": "object.spec == oldObject.spec", "message": "simulated webhook: a template's spec is immutable"});
     [
         json!({"apiVersion": api_version, "kind": "ValidatingAdmissionPolicy", "metadata": metadata,
@@ -64,11 +64,8 @@ pub async fn reconcile(world: &mut World, live: &Live) {
                 !deployment["spec"]["replicas"].is_null() && machines::keep(world, live, cluster, deployment).await;
             roll_deployment(world, deployment, &own, has_machines).await;
         }
-        let available = condition(
-            cluster,
-            "Available",
-            control_plane.is_some_and(|control_plane| control_plane["status"]["ready"] == true),
-        );
+        let control_plane = control_plane.or(referred(&super::kamaji::kinds()[0], "controlPlaneRef"));
+        let available = condition(cluster, "Available", control_plane.is_some_and(|it| it["status"]["ready"] == true));
         world.set(cluster, "status", json!({"observedGeneration": cluster["metadata"]["generation"], "phase": "Provisioned", "conditions": [available]})).await;
     }
     // The sandbox has no garbage collector.

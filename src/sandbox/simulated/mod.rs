@@ -1,8 +1,13 @@
-//! Simulated Cluster API and Seam controllers. They write status as the real ones do, and make no machine.
+//! The back ends' controllers, simulated. They write status as the real ones do, and make no machine.
 
 mod capi;
+mod installers;
+mod kamaji;
 mod machines;
 mod seam;
+mod viti;
+
+pub use installers::PROVIDERS;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,8 +21,8 @@ use crate::kube::{Api, ApiError, Observer, Patch};
 use crate::model::{Kind, LiveObject};
 
 pub const MANAGER: &str = "simulated-controller";
-/// On a Cluster or TalosCluster: `stall` keeps new machines from coming up and Jobs from ending, `fail` fails
-/// Jobs, and `flaky` fails each one's first try.
+/// On a root object, a provider or an add-on: `stall` keeps new machines from coming up and work from ending, `fail`
+/// fails Jobs and upgrades, and `flaky` fails each Job's first try.
 const FAULT: &str = "sandbox.varve.dev/fault";
 
 fn fault(cluster: &LiveObject) -> &str {
@@ -27,9 +32,10 @@ fn fault(cluster: &LiveObject) -> &str {
 /// What an installation of the back ends would have set up.
 pub async fn prepare(api: &Api, with_webhook_rules: bool) -> Result<()> {
     let namespace = |name: &str| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-    for object in ["seam-system", "ont-system", super::nodes::NAMESPACE]
+    for object in ["kube-system", "seam-system", "ont-system", super::nodes::NAMESPACE]
         .map(namespace)
         .into_iter()
+        .chain([kamaji::service("kube-system", "kube-dns")])
         .chain(capi::webhook_rules().into_iter().filter(|_| with_webhook_rules))
     {
         api.patch(Patch::Apply(MANAGER), &object).await?;
@@ -37,16 +43,28 @@ pub async fn prepare(api: &Api, with_webhook_rules: bool) -> Result<()> {
     Ok(())
 }
 
-pub async fn run(api: Api, pace: Duration) {
+/// `kubeconfig` is the sandbox's own, which stands in for each hosted cluster's.
+pub async fn run(api: Api, pace: Duration, kubeconfig: Vec<u8>) {
     let changed = Arc::new(Notify::new());
     let observer = Observer::new(&api, "", Some(changed.clone()));
     let mut world = World { api, observer: observer.clone(), pace, started: HashMap::new(), is_waiting: false };
     loop {
         world.is_waiting = false;
-        match observer.observe(capi::kinds().into_iter().chain([machines::kind()]).chain(seam::kinds())).await {
+        let kinds = [
+            capi::kinds().to_vec(),
+            vec![machines::kind()],
+            seam::kinds(),
+            kamaji::kinds().to_vec(),
+            viti::kinds().to_vec(),
+            installers::kinds(),
+        ];
+        match observer.observe(kinds.concat()).await {
             Ok(live) => {
                 capi::reconcile(&mut world, &live).await;
                 seam::reconcile(&mut world, &live).await;
+                kamaji::reconcile(&mut world, &live, &kubeconfig).await;
+                viti::reconcile(&mut world, &live).await;
+                installers::reconcile(&mut world, &live).await;
             }
             Err(error) => world.retry(&error),
         }
@@ -74,6 +92,14 @@ impl World {
         let settled = entry.1.elapsed() >= self.pace;
         self.is_waiting |= !settled;
         settled
+    }
+
+    /// Whether this many paces have passed since it was first asked about `key`.
+    fn has_lasted(&mut self, key: &str, paces: u32) -> bool {
+        let has_lasted =
+            self.started.entry(key.into()).or_insert((Json::Null, Instant::now())).1.elapsed() >= self.pace * paces;
+        self.is_waiting |= !has_lasted;
+        has_lasted
     }
 
     async fn apply(&mut self, object: &Json) {

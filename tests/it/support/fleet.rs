@@ -38,6 +38,24 @@ const ENVIRONMENTS: [(&str, &str); 3] = [
 ];
 
 impl Repo {
+    /// An inventory without layers, whose clusters have these settings and the usual versions.
+    pub fn flat(clusters: &[(&str, &str)]) -> Self {
+        let repo = Self::empty();
+        repo.write("varve.yaml", "format: 1\nlayers: []\n").write(
+            "defaults.yaml",
+            "talos: {version: v1.11.6, configVersion: v1.11}\nkubernetes: {version: v1.33.7}\n",
+        );
+        for (name, settings) in clusters {
+            repo.write(&format!("clusters/{name}.yaml"), settings);
+        }
+        repo
+    }
+
+    /// The preview of the work tree against the last commit.
+    pub fn preview(&self) -> super::Run {
+        self.varve(&["preview", "--base", "HEAD", "-o", "json"])
+    }
+
     /// Cluster `PREFIX-N` stands in `clusters/PREFIX-N.yaml`. It is in environment N % 3, site N / 3 % 12 and
     /// customer N % 25. Every tenth is Seam's, every seventh has an autoscaled pool, and customer 7 locks Talos.
     pub fn generated(prefix: &str, clusters: usize) -> Self {

@@ -49,20 +49,32 @@ fn api_version(kind: &str) -> &'static str {
         | "TalosEtcdBackupSchedule" => "platform.ontai.dev/v1alpha1",
         "Fleet" | "ManagedCluster" | "Operation" => "varve.dev/v1alpha1",
         "MetalCluster" | "MetalMachine" | "TalosJob" => "talos.varve.dev/v1alpha1",
+        "KamajiControlPlane" => "controlplane.cluster.x-k8s.io/v1alpha2",
+        "KubeadmConfigTemplate" => "bootstrap.cluster.x-k8s.io/v1beta2",
+        "KubevirtCluster" | "KubevirtMachineTemplate" => "infrastructure.cluster.x-k8s.io/v1alpha1",
+        "Issuer" | "Certificate" => "cert-manager.io/v1",
+        "KubernetesCluster" => "vitistack.io/v1alpha1",
+        "ClusterResourceSet" => "addons.cluster.x-k8s.io/v1beta2",
+        "HelmChartProxy" => "addons.cluster.x-k8s.io/v1alpha1",
+        "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
+        "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" => "admissionregistration.k8s.io/v1",
+        _ if kind.ends_with("Provider") => "operator.cluster.x-k8s.io/v1alpha2",
         "PodDisruptionBudget" => "policy/v1",
         "Lease" => "coordination.k8s.io/v1",
         "Deployment" => "apps/v1",
-        "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
+        "ClusterRole" | "ClusterRoleBinding" | "Role" | "RoleBinding" => "rbac.authorization.k8s.io/v1",
         "MutatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",
         _ => "v1",
     }
 }
 
+/// `kind` may be written with its API version, as GROUP/VERSION/KIND.
 fn url(kind: &str, namespace: &str, name: &str) -> String {
-    let group = if api_version(kind) == "v1" { "api" } else { "apis" };
+    let (version, kind) = kind.rsplit_once('/').unwrap_or((api_version(kind), kind));
+    let group = if version == "v1" { "api" } else { "apis" };
     let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
     let name = if name.is_empty() { String::new() } else { format!("/{name}") };
-    format!("/{group}/{}{scope}/{}s{name}", api_version(kind), kind.to_lowercase().replace("policy", "policie"))
+    format!("/{group}/{version}{scope}/{}{name}", format!("{}s", kind.to_lowercase()).replace("ys", "ies"))
 }
 
 impl Server {
@@ -165,6 +177,23 @@ impl Server {
         self.succeed(Method::DELETE, &url(kind, namespace, name), "", &Value::Null);
     }
 
+    /// Replaces a CRD, and so deletes its objects.
+    pub fn redefine(&self, name: &str, edit: impl FnOnce(&mut Value)) {
+        const KIND: &str = "CustomResourceDefinition";
+        let mut spec = self.get(KIND, "", name)["spec"].take();
+        edit(&mut spec);
+        self.delete(KIND, "", name);
+        super::eventually("the CRD is gone", || self.get(KIND, "", name).is_null());
+        self.create(KIND, "", name, json!({"spec": spec}));
+        let kind = format!(
+            "{}/{}/{}",
+            spec["group"].as_str().unwrap(),
+            spec["versions"][0]["name"].as_str().unwrap(),
+            spec["names"]["kind"].as_str().unwrap()
+        );
+        super::eventually("the CRD is served", || !self.get(&kind, "", "").is_null());
+    }
+
     /// A kubeconfig for a user who has only these RBAC rules.
     pub fn user(&self, name: &str, rules: Value) -> PathBuf {
         self.create("ClusterRole", "", name, json!({"rules": rules}));
@@ -260,6 +289,47 @@ impl Site {
     pub fn reason(&self, cluster: &str) -> String {
         let conditions = self.record(cluster)["conditions"].as_array().cloned().unwrap_or_default();
         conditions.iter().find(|it| it["type"] == "Synced").map_or("", |it| it["reason"].as_str().unwrap()).to_owned()
+    }
+
+    pub fn is_healthy(&self, cluster: &str) -> bool {
+        let record = self.record(cluster);
+        let mut conditions = record["conditions"].as_array().into_iter().flatten();
+        record["state"] == "inSync"
+            && conditions.any(|it| it["type"] == "Healthy" && it["status"] == "True")
+            && (record["rollout"].is_null() || !record["rollout"]["finished"].is_null())
+    }
+
+    /// Applies until all of git has arrived in these clusters, and they are healthy.
+    #[track_caller]
+    pub fn converge(&self, clusters: &[&str]) {
+        super::eventually(&format!("{clusters:?} have converged"), || {
+            self.apply().ok();
+            clusters.iter().all(|cluster| self.is_healthy(cluster))
+        });
+    }
+
+    /// Nothing is written, nothing has drifted, and the records stay as they are.
+    #[track_caller]
+    pub fn assert_idle(&self, cluster: &str) {
+        let before = self.server.get("ManagedCluster", &self.system, cluster);
+        self.varve(&["apply"]).ok().says("0 objects written");
+        assert_eq!(
+            self.varve(&["drift", "-o", "json", "--select", &format!("name={cluster}")]).ok().cluster(cluster)["state"],
+            "inSync"
+        );
+        assert_eq!(self.server.get("ManagedCluster", &self.system, cluster), before);
+    }
+
+    /// Asks for a cluster to be destroyed, and approves that.
+    pub fn order_destruction(&self, cluster: &str) {
+        self.repo.write(
+            "operations/end.yaml",
+            format!(
+                "{{id: end, action: destroy, clusters: [{cluster}], confirm: {cluster}, expires: 2999-01-01T00:00:00Z}}"
+            ),
+        );
+        self.apply().ok();
+        self.varve(&["approve", "end", "--yes"]).ok();
     }
 
     pub fn operation(&self, id: &str) -> Value {

@@ -1,0 +1,165 @@
+//! A control plane hosted by Kamaji, with workers on KubeVirt. Its pools are Cluster API's.
+
+mod import;
+mod joining;
+mod operate;
+mod render;
+
+use serde_json::Value as Json;
+
+use super::capi::{self, Capi, HOSTED_CONTROL_PLANE};
+use super::manifest::Draft;
+use super::{Backend, Errand, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task};
+use crate::diagnostic::Diagnostic;
+use crate::model::config::Config;
+use crate::model::operation::{Action, Step};
+use crate::model::run::StepRun;
+use crate::model::secret::Values;
+use crate::model::spec::{Bootstrap, Spec};
+use crate::model::{Effect, Facts, Impact, Kind, Live, LiveObject, Object, ObjectId, Release, Scope, Version};
+
+pub struct Kamaji;
+
+fn control_plane(release: &Release) -> Option<&Object> {
+    release.objects.iter().find(|object| object.id().kind == HOSTED_CONTROL_PLANE)
+}
+
+impl Backend for Kamaji {
+    fn render(&self, job: &mut Job<'_>) -> Option<()> {
+        render::render(job)
+    }
+
+    fn translate(&self, spec: &Spec, drafts: &mut [Draft]) {
+        Capi.translate(spec, drafts)
+    }
+
+    fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {
+        let store = spec.kamaji.as_ref().and_then(|kamaji| kamaji.data_store.clone());
+        vec![("kamaji.dataStore".into(), store.unwrap_or_default())]
+    }
+
+    fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
+        let is_kubeadm =
+            |pool: &String| spec.pools.get(pool).is_some_and(|it| it.bootstrap == Some(Bootstrap::Kubeadm));
+        match (scope, keys) {
+            (Scope::ControlPlane, _) if Scope::is_section(keys) => Some("a hosted control plane has no machines"),
+            (Scope::Pool(pool), ["talos" | "taints", ..]) if is_kubeadm(pool) => {
+                Some("the pool is bootstrapped by kubeadm")
+            }
+            (Scope::Cluster, ["backups", ..]) => Some("the cluster's state is in Kamaji's data store"),
+            (_, ["machine", "images", ..]) => Some("its disks come from the Image Factory"),
+            (_, ["talos", "secretsBundle", ..]) => Some("varve and cert-manager make the secrets"),
+            _ => Capi.unapplied(spec, scope, keys),
+        }
+    }
+
+    fn setting_behind(&self, kind: &str, keys: &[&str]) -> Option<&'static [&'static str]> {
+        match (kind, keys) {
+            (HOSTED_CONTROL_PLANE, ["spec", "dataStoreName"]) => Some(&["kamaji", "dataStore"]),
+            (HOSTED_CONTROL_PLANE, ["spec", "network", "ingress", "hostname"]) => Some(&["network", "endpoint"]),
+            _ => Capi.setting_behind(kind, keys),
+        }
+    }
+
+    fn root_kind(&self) -> Kind {
+        Capi.root_kind()
+    }
+
+    fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
+        // Any other change restarts the control plane's pods.
+        let pods = |release: &Release| {
+            let mut spec = control_plane(release).map_or(Json::Null, |object| object.manifest()["spec"].clone());
+            let replicas = spec.as_object_mut().and_then(|spec| spec.remove("replicas")?.as_u64());
+            (spec, replicas)
+        };
+        let ((before, had), (after, has)) = (pods(old), pods(new));
+        let restarts = !before.is_null() && (before != after || has < had);
+        let own = restarts.then_some(Effect { scope: Scope::ControlPlane, impact: Impact::InPlace, machines: Some(0) });
+        own.into_iter().chain(Capi.effects(old, new)).collect()
+    }
+
+    fn refusals(&self, old: &Release, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
+        let (from, to) =
+            (running.kubernetes.as_ref().unwrap_or(&old.facts.kubernetes), &rendered.release.facts.kubernetes);
+        let goes_back = *to != old.facts.kubernetes && to.minor == from.minor && to.precedes(from);
+        let at = rendered.cluster.tree.nearest(&["kubernetes", "version"]).at();
+        goes_back
+            .then(|| Diagnostic::error(at, format!("Kamaji cannot go back from {from} to {to}")))
+            .into_iter()
+            .collect()
+    }
+
+    fn scaled_up(&self, old: &Release, new: &Release) -> Release {
+        Capi.scaled_up(old, new)
+    }
+
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route {
+        Capi.route(running, released, rendered, config)
+    }
+
+    fn related(&self, release: &Release) -> Vec<(Kind, String)> {
+        joining::related(release)
+    }
+
+    fn dependent_kinds(&self, release: &Release) -> Vec<Kind> {
+        Capi.dependent_kinds(release)
+    }
+
+    fn health(&self, release: &Release, live: &Live) -> Health {
+        // A complaint about a worker's config could quote its tokens.
+        capi::status::health(release, live, false)
+    }
+
+    fn running(&self, release: &Release, live: &Live) -> Running {
+        Capi.running(release, live)
+    }
+
+    fn is_paused(&self, release: &Release, live: &Live) -> bool {
+        Capi.is_paused(release, live)
+    }
+
+    fn controller_writes(&self, kind: &str, keys: &[&str]) -> bool {
+        matches!((kind, keys), ("Secret", ["data", key]) if joining::GENERATED_KEYS.contains(key))
+            || Capi.controller_writes(kind, keys)
+    }
+
+    fn mismatches(&self, seen: &Seen<'_>) -> Vec<Mismatch> {
+        joining::mismatches(seen)
+    }
+
+    fn look_ups(&self, release: &Release, live: &Live) -> Values {
+        joining::look_ups(release, live)
+    }
+
+    fn awaited(&self, seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)> {
+        joining::awaited(seen)
+    }
+
+    fn errand(&self, seen: &Seen<'_>) -> Option<Errand> {
+        joining::errand(seen)
+    }
+
+    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+        operate::accept(step, spec)
+    }
+
+    fn kinds_for(&self, release: &Release, _: Action) -> Vec<Kind> {
+        vec![capi::core_kind(release, "Machine"), capi::core_kind(release, capi::DEPLOYMENT)]
+    }
+
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
+        operate::drive(task, run)
+    }
+
+    fn imported_kinds(&self) -> Vec<Kind> {
+        ["Issuer", "Certificate"].map(|kind| Kind::new("cert-manager.io/v1", kind)).to_vec()
+    }
+
+    fn claims(&self, root: &LiveObject) -> bool {
+        !Capi.claims(root)
+    }
+
+    fn read(&self, root: &LiveObject, all: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String> {
+        import::read(root, all, talos)
+    }
+}

@@ -1,0 +1,166 @@
+//! The management cluster's own providers, as objects of the Cluster API operator.
+
+mod usage;
+
+use serde_json::json;
+
+pub use usage::{refuse_removals, serves, user_of};
+
+use super::manifest::Draft;
+use super::{Backend, Health, Job, Move, Objection, Rendered, Running, Seen, Task, root};
+use crate::diagnostic::Diagnostic;
+use crate::model::management::{Declared, GROUP};
+use crate::model::operation::Step;
+use crate::model::run::StepRun;
+use crate::model::spec::Spec;
+use crate::model::{Effect, Kind, Live, Object, ObjectId, Release, Scope, Version};
+
+pub struct Management;
+
+pub fn providers(release: &Release) -> impl Iterator<Item = &Object> {
+    release.objects.iter().filter(|object| object.id().is_provider())
+}
+
+fn version(provider: &Object) -> Option<Version> {
+    Version::of(&provider.manifest()["spec"]["version"])
+}
+
+/// Whether the operator has this provider running, at this version or a later one.
+pub fn readiness(provider: &Object, live: &Live) -> Health {
+    let name = format!("{} {}", provider.id().kind, provider.id().name);
+    let Some(found) = live.find(provider) else { return Health::Progressing(format!("{name} does not exist yet")) };
+    let (installed, asked) =
+        (Version::of(&found["status"]["installedVersion"]), Version::of(&found["spec"]["version"]));
+    let target = version(provider).filter(|wanted| asked.as_ref().is_none_or(|asked| asked.precedes(wanted))).or(asked);
+    let failed_check =
+        found.condition("PreflightCheckPassed").filter(|it| it["status"] == "False" && found.is_observed());
+    match (installed, target) {
+        // Its message may quote a variable.
+        _ if failed_check.is_some_and(|it| it["reason"] != "WaitingForCoreProviderReady") => Health::Failed(format!(
+            "{name} fails the operator's check {}",
+            failed_check.map_or(&json!(""), |it| &it["reason"])
+        )),
+        (Some(installed), Some(target)) if installed != target => {
+            Health::Progressing(format!("{name} is being upgraded from {installed} to {target}"))
+        }
+        (Some(_), _) if found.is_observed() && found.condition_is("Ready", "True") => Health::Healthy,
+        _ => Health::Progressing(format!("{name} is not ready")),
+    }
+}
+
+fn check(job: &Job<'_>, declared: &Declared<'_>) -> Option<Diagnostic> {
+    let (tree, provider) = (job.cluster.tree.nearest(&declared.keys()), declared.provider);
+    let (at, message) = match declared.section {
+        "core" if declared.name != "cluster-api" => (tree.at(), "the core provider must be called cluster-api"),
+        "core" if provider.remove => (tree.nearest(&["remove"]).at(), "varve never removes the core provider"),
+        _ if provider.remove => return None,
+        // The operator would install whatever is newest.
+        _ if provider.version.is_none() => (tree.at(), "a provider needs a `version`"),
+        _ if provider.fetch.as_ref().is_some_and(|it| it.url.is_some() == it.oci.is_some()) => {
+            (tree.nearest(&["fetch"]).at(), "`fetch` takes either `url` or `oci`")
+        }
+        _ => return None,
+    };
+    Some(Diagnostic::error(at, message))
+}
+
+impl Backend for Management {
+    fn render(&self, job: &mut Job<'_>) -> Option<()> {
+        let (all, at) = (|| job.spec().providers.all(), job.at(&Scope::Cluster, &["providers"]));
+        let mut errors: Vec<Diagnostic> = all().filter_map(|declared| check(job, &declared)).collect();
+        if all().all(|declared| declared.section != "core") {
+            errors
+                .push(Diagnostic::error(at, "the providers need a core").help("add core: {cluster-api: {version: …}}"));
+        }
+        job.diagnostics.extend(errors.clone());
+        let template = job.template("management", at).filter(|_| errors.is_empty())?;
+        let mut namespaces = std::collections::BTreeSet::new();
+        for declared in job.spec().providers.all().filter(|declared| !declared.provider.remove) {
+            let (first, namespace) = (job.drafts.len(), declared.namespace());
+            let mut context = json!({"kind": declared.kind, "name": declared.name, "namespace": namespace, "provider": declared.provider});
+            job.expand(&template, "provider.yaml.j2", &Scope::Cluster, &mut context)?;
+            job.declare(first, &declared.keys());
+            namespaces.insert(namespace);
+        }
+        for name in namespaces {
+            let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+            job.drafts.push(Draft { manifest, at: at.clone(), scope: Some(Scope::Cluster) });
+        }
+        Some(())
+    }
+
+    /// In another namespace it would be a second provider.
+    fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {
+        let installed = spec.providers.all().filter(|declared| !declared.provider.remove);
+        installed.map(|declared| (format!("{}.namespace", declared.keys().join(".")), declared.namespace())).collect()
+    }
+
+    fn unapplied(&self, _: &Spec, _: &Scope, _: &[&str]) -> Option<&'static str> {
+        None
+    }
+
+    fn setting_behind(&self, _: &str, _: &[&str]) -> Option<&'static [&'static str]> {
+        None
+    }
+
+    fn root_kind(&self) -> Kind {
+        Kind::new(&format!("{GROUP}/v1alpha2"), "CoreProvider")
+    }
+
+    fn effects(&self, _: &Release, _: &Release) -> Vec<Effect> {
+        Vec::new()
+    }
+
+    fn refusals(&self, old: &Release, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
+        let downgrade = |provider: &Object| {
+            let released = old.all_objects().find(|before| before.id() == provider.id()).and_then(version);
+            let to = version(provider).filter(|to| Some(to) != released.as_ref())?;
+            let from = running.providers.get(provider.id()).cloned().or(released).filter(|from| to.precedes(from))?;
+            let keys: Vec<&str> = provider.declared_as()?.split('.').chain(["version"]).collect();
+            let message = format!("provider {} cannot go back from {from} to {to}", provider.id().name);
+            Some(
+                Diagnostic::error(rendered.cluster.tree.nearest(&keys).at(), message)
+                    .help("its CRDs and stored objects only move forward"),
+            )
+        };
+        providers(&rendered.release).filter_map(downgrade).collect()
+    }
+
+    fn related(&self, release: &Release) -> Vec<(Kind, String)> {
+        self.dependent_kinds(release).into_iter().map(|kind| (kind, String::new())).collect()
+    }
+
+    fn dependent_kinds(&self, _: &Release) -> Vec<Kind> {
+        usage::using_kinds()
+    }
+
+    fn health(&self, release: &Release, live: &Live) -> Health {
+        providers(release)
+            .map(|provider| readiness(provider, live))
+            .find(|it| *it != Health::Healthy)
+            .unwrap_or(Health::Healthy)
+    }
+
+    fn running(&self, release: &Release, live: &Live) -> Running {
+        let installed = |provider: &Object| {
+            Some((provider.id().clone(), Version::of(&live.find(provider)?["status"]["installedVersion"])?))
+        };
+        Running { providers: release.all_objects().filter_map(installed).collect(), ..Running::default() }
+    }
+
+    /// The others are built against the core, so they follow it.
+    fn awaited(&self, seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)> {
+        let core = root(seen.release)?;
+        let (Health::Progressing(why) | Health::Failed(why)) = readiness(core, seen.live) else { return None };
+        let others = providers(seen.release).filter(|provider| provider.id() != core.id());
+        Some((others.map(|provider| provider.id().clone()).collect(), format!("the core provider: {why}")))
+    }
+
+    fn accept(&self, _: &Step, _: &Spec) -> Result<Vec<String>, Objection> {
+        Objection::because("the providers take no operations", "edit management.yaml instead")
+    }
+
+    fn drive(&self, _: &Task<'_>, _: &mut StepRun) -> Move {
+        Move::Failed("the providers take no operations".into())
+    }
+}

@@ -1,0 +1,157 @@
+//! Viti: one `KubernetesCluster`, from which its operator makes the machines.
+
+mod import;
+mod render;
+mod status;
+mod topology;
+mod upgrade;
+
+use super::{Backend, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task};
+use super::{destroy, live_root};
+use crate::diagnostic::Diagnostic;
+use crate::model::config::Config;
+use crate::model::operation::{Action, Step};
+use crate::model::record::Item;
+use crate::model::run::StepRun;
+use crate::model::spec::Spec;
+use crate::model::{Effect, Facts, Kind, Live, LiveObject, Release, Scope, Version};
+
+const API: &str = "vitistack.io/v1alpha1";
+/// The version that git asks for, which the spec has no place for.
+const TALOS_VERSION: &str = "varve.dev/talos-version";
+
+/// One of the operator's annotations, such as `talos-current`.
+fn annotation<'a>(cluster: &'a LiveObject, name: &str) -> Option<&'a str> {
+    cluster.annotation(&format!("upgrade.vitistack.io/{name}")).filter(|value| !value.is_empty())
+}
+
+fn current(cluster: &LiveObject, component: &str) -> Option<Version> {
+    annotation(cluster, &format!("{component}-current"))?.parse().ok()
+}
+
+pub struct Viti;
+
+impl Backend for Viti {
+    fn render(&self, job: &mut Job<'_>) -> Option<()> {
+        render::render(job)
+    }
+
+    /// Nothing in Viti protects these, and its machines are found by them.
+    fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {
+        let data = render::data(spec);
+        let fixed = |key: &str| (format!("viti.{key}"), data[key].as_str().unwrap_or_default().to_owned());
+        ["clusterId", "clusterUid", "networkNamespaceName"].map(fixed).to_vec()
+    }
+
+    fn unapplied(&self, _: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
+        match (scope, keys) {
+            (Scope::Cluster, ["talos", "version"]) => None,
+            (Scope::Node(_), _) => Some("Viti names its own machines"),
+            (_, ["talos", "version"]) => Some("Viti runs one Talos version in a cluster"),
+            (_, ["talos", ..]) | (Scope::Cluster, ["hardening" | "addons", ..]) => {
+                Some("Viti's operator writes the machine configs")
+            }
+            (_, ["machine", ..]) => Some("Viti sizes machines by `infrastructure.machineClass`"),
+            (Scope::Cluster, ["network", ..]) => Some("Viti's NetworkNamespace decides the network"),
+            (Scope::Cluster, ["backups", ..]) => Some("varve takes no backups of Viti clusters"),
+            (Scope::Pool(_), ["healthCheck"]) => Some("Viti has no health checks"),
+            _ => None,
+        }
+    }
+
+    fn setting_behind(&self, _: &str, keys: &[&str]) -> Option<&'static [&'static str]> {
+        Some(match keys {
+            ["spec", "data", "clusterId"] => &["viti", "clusterId"],
+            ["spec", "data", "clusterUid"] => &["viti", "clusterUid"],
+            ["spec", "data", "networkNamespaceName"] => &["viti", "networkNamespaceName"],
+            ["spec", "data", ..] => &["viti"],
+            ["spec", "topology", "controlplane", "replicas"] => &["controlPlane", "replicas"],
+            ["spec", "topology", .., "version"] => &["kubernetes", "version"],
+            ["spec", "topology", "workers", ..] => &["pools"],
+            _ => return None,
+        })
+    }
+
+    fn root_kind(&self) -> Kind {
+        Kind::new(API, "KubernetesCluster")
+    }
+
+    fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
+        topology::effects(old, new)
+    }
+
+    fn refusals(&self, old: &Release, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
+        upgrade::downgrades(&old.facts, rendered, running)
+    }
+
+    fn carry_over(&self, old: &Release, new: &mut Release, spec: &Spec) -> Vec<String> {
+        topology::carry_over(old, new, spec)
+    }
+
+    fn carried(&self, release: &Release) -> Vec<String> {
+        topology::carried(release)
+    }
+
+    fn scaled_up(&self, old: &Release, new: &Release) -> Release {
+        topology::scaled_up(old, new)
+    }
+
+    fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> Route {
+        upgrade::route(running, rendered, config)
+    }
+
+    fn related(&self, release: &Release) -> Vec<(Kind, String)> {
+        vec![(status::machine_kind(), release.facts.namespace.clone())]
+    }
+
+    fn health(&self, release: &Release, live: &Live) -> Health {
+        status::health(release, live)
+    }
+
+    fn reports_generation(&self) -> bool {
+        false
+    }
+
+    fn running(&self, release: &Release, live: &Live) -> Running {
+        let current = |component: &str| current(live_root(release, live)?, component);
+        Running { talos: current("talos"), kubernetes: current("kubernetes"), ..Running::default() }
+    }
+
+    fn is_paused(&self, release: &Release, live: &Live) -> bool {
+        live_root(release, live).is_some_and(|cluster| annotation(cluster, "do-not-reconcile").is_some())
+    }
+
+    fn mismatches(&self, seen: &Seen<'_>) -> Vec<Mismatch> {
+        status::mismatches(seen)
+    }
+
+    fn unseen(&self, _: &Release, live: &Live) -> Option<String> {
+        (!live.is_listed(&status::machine_kind())).then(|| format!("cannot list {}", status::machine_kind()))
+    }
+
+    fn machines(&self, release: &Release, live: &Live) -> Vec<Item> {
+        status::machines(release, live)
+    }
+
+    fn accept(&self, step: &Step, _: &Spec) -> Result<Vec<String>, Objection> {
+        match step.action {
+            Action::Destroy => Ok(Vec::new()),
+            action => Objection::because(
+                format!("the viti back end cannot do `{action}`"),
+                "it has `destroy`; to scale or upgrade, edit the cluster's settings",
+            ),
+        }
+    }
+
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
+        if task.step.action == Action::Destroy { destroy::destroy(task) } else { upgrade::drive(task, run) }
+    }
+
+    fn imported_kinds(&self) -> Vec<Kind> {
+        vec![self.root_kind()]
+    }
+
+    fn read(&self, root: &LiveObject, _: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String> {
+        import::read(root, talos)
+    }
+}

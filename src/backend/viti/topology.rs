@@ -1,0 +1,119 @@
+//! The control plane and pools inside a `KubernetesCluster`, and what changing them does.
+
+use serde_json::{Value as Json, json};
+
+use super::TALOS_VERSION;
+use crate::backend::root;
+use crate::model::spec::Spec;
+use crate::model::{Effect, Impact, Release, Scope, Size};
+
+const CONTROL_PLANE: &str = "/spec/topology/controlplane";
+const POOLS: &str = "/spec/topology/workers/nodePools";
+
+fn pools(cluster: &Json) -> &[Json] {
+    cluster.pointer(POOLS).and_then(Json::as_array).map_or(&[], Vec::as_slice)
+}
+
+fn name(pool: &Json) -> &str {
+    pool["name"].as_str().unwrap_or_default()
+}
+
+pub fn replicas(group: &Json) -> u32 {
+    group["replicas"].as_u64().and_then(|replicas| replicas.try_into().ok()).unwrap_or(0)
+}
+
+/// The control plane and each pool, with where it stands.
+pub fn groups(cluster: &Json) -> Vec<(Scope, String, &Json)> {
+    let control_plane =
+        cluster.pointer(CONTROL_PLANE).map(|group| (Scope::ControlPlane, CONTROL_PLANE.to_owned(), group));
+    let pools = pools(cluster).iter().enumerate();
+    control_plane
+        .into_iter()
+        .chain(pools.map(|(index, pool)| (Scope::Pool(name(pool).into()), format!("{POOLS}/{index}"), pool)))
+        .collect()
+}
+
+fn manifest(release: &Release) -> &Json {
+    root(release).map_or(&Json::Null, |root| root.manifest())
+}
+
+fn edit_root(release: &mut Release, edit: impl FnOnce(&mut Json)) {
+    let mut edited = manifest(release).clone();
+    edit(&mut edited);
+    let id = root(release).map(|root| root.id().clone());
+    release
+        .objects
+        .iter_mut()
+        .find(|object| Some(object.id()) == id.as_ref())
+        .into_iter()
+        .for_each(|root| *root = edited.clone().into());
+}
+
+pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
+    let (old, new) = (manifest(old), manifest(new));
+    let talos = |cluster: &Json| cluster["metadata"]["annotations"][TALOS_VERSION].clone();
+    let everywhere = match () {
+        // An adopted cluster has no such annotation yet.
+        () if talos(old) != talos(new) && !talos(old).is_null() => Impact::Reboot,
+        () if old["spec"]["topology"]["version"] != new["spec"]["topology"]["version"] => Impact::InPlace,
+        () => Impact::None,
+    };
+    let (mut effects, later) = (Vec::new(), groups(new));
+    for (scope, _, before) in groups(old) {
+        let after = later.iter().find(|(other, ..)| *other == scope).map_or(&Json::Null, |(.., group)| group);
+        let differs = |keys: &[&str]| keys.iter().any(|key| before[key] != after[key]);
+        let own = match () {
+            // The operator writes these into each Machine at once, and its provider decides the rest.
+            () if differs(&["provider", "architecture", "storage", "machineClass"]) => Impact::Replace,
+            () if differs(&["taint", "metadata"]) => Impact::InPlace,
+            () => Impact::None,
+        };
+        let (had, staying) = (replicas(before), replicas(before).min(replicas(after)));
+        let parts = [(Impact::Remove, had - staying), (own.max(everywhere), staying)];
+        let parts = parts.into_iter().filter(|(impact, machines)| *impact > Impact::None && *machines > 0);
+        effects.extend(parts.map(|(impact, machines)| Effect {
+            scope: scope.clone(),
+            impact,
+            machines: Some(machines),
+        }));
+    }
+    effects
+}
+
+/// Taking a pool out of the list deletes its machines, so one that is merely absent from git stays in it.
+pub fn carry_over(old: &Release, new: &mut Release, spec: &Spec) -> Vec<String> {
+    let is_absent = |pool: &&Json| {
+        pools(manifest(new)).iter().all(|other| name(other) != name(pool))
+            && spec.pools.get(name(pool)).is_none_or(|it| !it.remove)
+    };
+    let absent: Vec<Json> = pools(manifest(old)).iter().filter(is_absent).cloned().collect();
+    let names = absent.iter().map(|pool| name(pool).to_owned()).collect();
+    if !absent.is_empty() {
+        edit_root(new, |cluster| {
+            cluster
+                .pointer_mut(POOLS)
+                .and_then(Json::as_array_mut)
+                .into_iter()
+                .for_each(|all| all.extend(absent.clone()))
+        });
+    }
+    names
+}
+
+pub fn carried(release: &Release) -> Vec<String> {
+    let names = pools(manifest(release)).iter().map(|pool| name(pool).to_owned());
+    names.filter(|name| !release.facts.groups.contains_key(&Scope::Pool(name.clone()))).collect()
+}
+
+pub fn scaled_up(old: &Release, new: &Release) -> Release {
+    let (mut release, wanted) = (old.clone(), groups(manifest(new)));
+    for (scope, pointer, before) in groups(manifest(old)) {
+        let larger = wanted.iter().find(|(other, ..)| *other == scope).map(|(.., group)| replicas(group));
+        let Some(larger) = larger.filter(|larger| *larger > replicas(before)) else { continue };
+        edit_root(&mut release, |cluster| {
+            cluster.pointer_mut(&pointer).into_iter().for_each(|group| group["replicas"] = json!(larger))
+        });
+        release.facts.groups.entry(scope).and_modify(|group| group.size = Some(Size::Fixed(larger)));
+    }
+    release
+}

@@ -1,0 +1,75 @@
+//! The `capi`, `kamaji` and `viti` sections of a spec.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Settings of Cluster API, for the `capi` and `kamaji` back ends.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Capi {
+    /// The version that the management cluster serves. Defaults to v1beta2.
+    #[serde(default)]
+    pub api_version: CoreVersion,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CoreVersion {
+    V1beta1,
+    #[default]
+    V1beta2,
+}
+
+/// Settings of the `kamaji` back end.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Kamaji {
+    /// The Kamaji DataStore that holds the cluster's state. Cannot change once released.
+    #[schemars(extend("format" = "dns-name"))]
+    pub data_store: Option<String>,
+    /// The class of the TLS-passthrough Ingress for `network.endpoint`.
+    pub ingress_class: Option<String>,
+    /// Defaults to ghcr.io/clastix/talos-csr-signer:latest.
+    pub signer_image: Option<String>,
+    /// The management cluster's DNS domain. Defaults to cluster.local.
+    #[schemars(extend("format" = "dns-name"))]
+    pub host_domain: Option<String>,
+    /// The workers' name server. Defaults to the address of the Service kube-system/kube-dns.
+    #[schemars(extend("format" = "ip"))]
+    pub host_dns: Option<String>,
+    /// Raise it to give workers the addresses, certificates and tokens as they are now. Defaults to 1.
+    pub revision: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Bootstrap {
+    #[default]
+    Talos,
+    Kubeadm,
+}
+
+/// Settings of the `viti` back end: the cluster's `data` block.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Viti {
+    /// What its machines are named after. Defaults to its name. Cannot change once released.
+    #[schemars(extend("format" = "dns-label"))]
+    pub cluster_id: Option<String>,
+    /// Defaults to a UUID made from its namespace and name. Cannot change once released.
+    pub cluster_uid: Option<String>,
+    /// A NetworkNamespace in the cluster's namespace. Cannot change once released.
+    #[schemars(extend("format" = "dns-name"))]
+    pub network_namespace_name: Option<String>,
+    /// Defaults to the cluster's `site` layer.
+    pub datacenter: Option<String>,
+    /// Defaults to its `environment` layer.
+    pub environment: Option<String>,
+    /// Defaults to its `customer` layer.
+    pub project: Option<String>,
+    /// Defaults to its namespace.
+    pub workspace: Option<String>,
+    pub region: Option<String>,
+    pub zone: Option<String>,
+    pub workorder: Option<String>,
+}

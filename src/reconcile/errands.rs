@@ -1,0 +1,113 @@
+//! What a back end needs done beyond its objects: secrets made once, and objects inside the cluster itself.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use serde_json::{Value as Json, json};
+
+use super::{Reconciler, now, require};
+use crate::backend::{self, Errand, Seen, Work};
+use crate::kube::{Api, Lease, Patch};
+use crate::model::record::ClusterRecord;
+use crate::model::secret::Plaintext;
+use crate::model::{Live, LiveObject, MANAGER};
+use crate::plan::Failure;
+
+/// A pass waits for each cluster, so one that does not answer must not take long.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How often a furnished cluster is checked, in case someone has deleted something in it.
+const CHECK_EVERY: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Visits(Mutex<HashMap<String, Visit>>);
+
+/// The last time that a cluster was dialled.
+#[derive(Clone)]
+struct Visit {
+    at: Instant,
+    /// How long to leave it alone.
+    rest: Duration,
+    error: Option<String>,
+}
+
+impl Reconciler {
+    /// Says whether it did something that may let objects be written.
+    pub(super) async fn run_errand(
+        &self,
+        name: &str,
+        record: &mut ClusterRecord,
+        live: &Live,
+        lease: &Lease,
+    ) -> Result<bool, Failure> {
+        let seen = record.release().map(|release| Seen { release, live, record: Some(record), now: now() });
+        let Some(Errand { marks, work }) = seen.and_then(|seen| backend::of(seen.release.facts.backend).errand(&seen))
+        else {
+            return Ok(false);
+        };
+        let is_new = marks.iter().any(|(key, mark)| record.errands.get(*key) != Some(mark));
+        let result = match work {
+            Work::Generate(secret, make) => self.generate(&secret, make(&crate::talos::pki::random_word), lease).await,
+            Work::Furnish { kubeconfigs, objects } => {
+                self.visit(name, is_new, furnish(&kubeconfigs, &objects, lease)).await
+            }
+        };
+        match result {
+            Ok(()) => record.errands.extend(marks.into_iter().map(|(key, mark)| (key.to_owned(), mark))),
+            Err(message) if is_new => return Err(Failure { message, is_refusal: false }),
+            // It has what it needs, as far as anyone knows. Its health tells the rest.
+            Err(_) => {}
+        }
+        Ok(is_new)
+    }
+
+    /// Succeeds only while the Secret is still the empty one that was seen.
+    async fn generate(&self, secret: &LiveObject, data: Json, lease: &Lease) -> Result<(), String> {
+        let (id, version) = (secret.id(), &secret["metadata"]["resourceVersion"]);
+        let metadata = json!({"name": id.name, "namespace": id.namespace, "resourceVersion": version});
+        let body = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
+        let write = async { require(lease).map(|()| self.api.patch(Patch::Merge("varve-generated"), &body))?.await };
+        write.await.map(|stored| self.observer.note(&stored)).map_err(|error| format!("cannot fill {id}: {error}"))
+    }
+
+    async fn visit(
+        &self,
+        name: &str,
+        is_new: bool,
+        work: impl Future<Output = anyhow::Result<()>>,
+    ) -> Result<(), String> {
+        let visits = || self.visits.0.lock().expect("never held across a panic");
+        let last = visits().get(name).cloned().filter(|last| last.error.is_some() || !is_new);
+        if let Some(last) = last.as_ref().filter(|last| last.at.elapsed() < last.rest) {
+            return last.error.clone().map_or(Ok(()), Err);
+        }
+        let result = work.await.map_err(|error| format!("cannot write inside the cluster: {error:#}"));
+        let rest = match (&result, last) {
+            (Err(_), Some(Visit { rest, error: Some(_), .. })) if is_new => (rest * 2).min(CHECK_EVERY / 2),
+            (Err(_), _) if is_new => Duration::from_secs(1),
+            _ => CHECK_EVERY,
+        };
+        visits().insert(name.into(), Visit { at: Instant::now(), rest, error: result.clone().err() });
+        result
+    }
+}
+
+async fn furnish(kubeconfigs: &[Plaintext], objects: &[Json], lease: &Lease) -> anyhow::Result<()> {
+    let mut result = Err(anyhow!("its admin Secret holds no kubeconfig"));
+    for kubeconfig in kubeconfigs {
+        let write = async {
+            let api = Api::of_workload(kubeconfig.expose()).await?;
+            for object in objects {
+                require(lease)?;
+                api.patch(Patch::Apply(MANAGER), object).await?;
+            }
+            Ok(())
+        };
+        result = tokio::time::timeout(PATIENCE, write).await.context("it did not answer in time").flatten();
+        if result.is_ok() {
+            break;
+        }
+    }
+    result
+}

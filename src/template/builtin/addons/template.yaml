@@ -1,0 +1,1 @@
+description: Add-ons on Cluster API, as a ClusterResourceSet or a HelmChartProxy

@@ -1,0 +1,1 @@
+description: The providers of management.yaml, for the Cluster API operator
