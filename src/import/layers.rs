@@ -14,7 +14,7 @@ const USUAL_LAYERS: [&str; 4] = ["environment", "customer", "site", "provider"];
 /// These say which cluster it is, however many happen to agree.
 const OWN_KEYS: [&str; 3] = ["namespace", "adopted", "objects"];
 /// These render nothing that exists, so a cluster can inherit them unchanged.
-const HARMLESS_KEYS: [&str; 2] = ["vars", "drift"];
+const HARMLESS_KEYS: [&str; 3] = ["capi", "vars", "drift"];
 
 pub fn cluster_file(name: &str) -> String {
     format!("clusters/{name}.yaml")

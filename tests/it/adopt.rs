@@ -178,7 +178,13 @@ fn a_rendered_fleet_imports_to_the_same_objects_with_shared_values_in_layers() {
     for original in [Repo::generated("c", 30), Repo::copy_of("inventory-example")] {
         let repo = Repo::empty();
         import_folder(&repo, &original.varve(&["render"]).ok().out, &[]).ok();
-        assert_eq!(rendered_specs(&repo), rendered_specs(&original));
+        let mut expected = rendered_specs(&original);
+        // Add-ons are not imported, and a whole worker config stays out of git.
+        expected.retain(|id, _| !id.contains("-addon-"));
+        for spec in expected.values_mut().filter(|spec| spec["template"]["spec"]["generateType"] == "none") {
+            spec["template"]["spec"]["data"] = json!("<live:as-found:1>");
+        }
+        assert_eq!(rendered_specs(&repo), expected);
         let layer = |file: &str| serde_yaml::from_str::<Value>(&repo.read(file)).unwrap();
         assert_eq!(layer("environments/prod.yaml")["labels"]["tier"], "gold");
         assert_eq!(layer("providers/proxmox.yaml")["infrastructure"]["bridge"], "vmbr0");

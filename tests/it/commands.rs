@@ -177,7 +177,8 @@ fn real_talosctl_accepts_every_rendered_patch() {
             .iter()
             .flat_map(|object| pointers.map(|pointer| object.pointer(pointer)))
             .flatten();
-        let configs: Vec<&Value> = configs.filter(|config| config["generateType"].is_string()).collect();
+        let configs: Vec<&Value> =
+            configs.filter(|config| config["generateType"].as_str().is_some_and(|it| it != "none")).collect();
         assert!(configs.len() >= 2);
         for config in configs {
             let text = |key: &str| config[key].as_str().unwrap();

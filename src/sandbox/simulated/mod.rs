@@ -127,7 +127,9 @@ impl World {
         let id = object.id();
         let metadata = json!({"name": id.name, "namespace": id.namespace, "resourceVersion": object["metadata"]["resourceVersion"]});
         let mut body = json!({"apiVersion": object["apiVersion"], "kind": id.kind, "metadata": metadata});
-        json_patch::merge(&mut body, &json!({section: fields}));
+        for (key, value) in fields.as_object().into_iter().flatten() {
+            body[section][key] = value.clone();
+        }
         let result = self
             .api
             .patch(if section == "status" { Patch::MergeStatus(MANAGER) } else { Patch::Merge(MANAGER) }, &body)
