@@ -4,7 +4,7 @@ TEST := $(SANDBOX) kubectl talosctl gitea ssh ssh-keygen sops age age-keygen vau
 # Runs a command with the named programs on PATH, and fails if one cannot be had.
 with = path="$$(tools/programs $(1))" && PATH="$$path"
 
-.PHONY: demo test lint bench generate
+.PHONY: demo test test-browser fuzz lint bench generate
 
 demo:
 	$(call with,$(SANDBOX)) cargo run --locked -- demo $(ARGS)
@@ -12,14 +12,25 @@ demo:
 test:
 	$(call with,$(TEST)) cargo test --locked $(ARGS)
 
+# Needs chromium and chromedriver. SCREENSHOTS=DIR saves each view there.
+test-browser:
+	$(call with,$(SANDBOX)) cargo test --locked --test it -- --ignored browser::
+
+# The fuzzers that `make test` runs briefly, for longer and with new seeds.
+CASES := 200000
+fuzz:
+	PROPTEST_CASES=$(CASES) cargo test --locked --lib fuzz
+
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	$(call with,tsc) tsc --noEmit --allowJs --checkJs --strict --target es2024 --module es2022 src/daemon/page/app.js
 
 bench:
-	$(call with,$(SANDBOX) kubectl) cargo bench --locked --bench fleet -- $(ARGS)
+	$(call with,$(SANDBOX) kubectl helm) cargo bench --locked --bench fleet -- $(ARGS)
 
 # Files made from the code. Tests fail when they are stale.
 generate:
 	cargo run --locked -- schemas --out schemas
 	cargo run --locked -- crds > deploy/crds.yaml
+	$(call with,helm) tools/manifests > deploy/varve.yaml

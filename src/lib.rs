@@ -32,6 +32,8 @@ mod talos;
 
 mod forge;
 
+mod api;
+
 mod executor;
 
 mod reconcile;

@@ -126,6 +126,16 @@ pub trait Backend: Sync {
         Vec::new()
     }
 
+    /// When its own schedule last backed etcd up, as far as it tells.
+    fn backed_up(&self, _release: &Release, _live: &Live) -> Option<Timestamp> {
+        None
+    }
+
+    /// The earliest expiry that it reports.
+    fn certificates_expire(&self, _release: &Release, _live: &Live) -> Option<Timestamp> {
+        None
+    }
+
     // What writing takes besides the objects.
 
     /// The values of the release's look-ups, as far as they exist yet.

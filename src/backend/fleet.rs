@@ -13,7 +13,7 @@ use crate::diagnostic::{Diagnostic, Problems, Span, has_errors};
 use crate::inventory::operations::{self, OperationFile};
 use crate::inventory::{Cluster, Entry, Inventory, Settings};
 use crate::model::spec::Spec;
-use crate::model::{Facts, Group, Object, ObjectId, Release, Scope, Selector, Size, placeholder};
+use crate::model::{Facts, Group, Release, Scope, Selector, Size};
 use crate::source::{Revision, Snapshot, Unreadable};
 use crate::template::Templates;
 use crate::yaml::Path;
@@ -80,7 +80,7 @@ impl Fleet {
             None => Member::render(entry, &templates, &inventory),
         };
         let mut members: Vec<Member> = entries.into_par_iter().map(member).collect();
-        refuse_conflicts(&mut members);
+        super::conflicts::refuse_conflicts(&mut members);
         super::management::refuse_removals(&mut members);
         general.extend(idle_patches(&members));
         general.extend(inventory.unreadable.iter().map(Unreadable::diagnostic));
@@ -117,13 +117,16 @@ impl Fleet {
 
     /// The problems of `members`, and if they are the whole fleet, those that concern no one cluster.
     pub fn problems<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Problems {
+        let members: Vec<&Member> = members.into_iter().collect();
+        self.problems_of(&members, members.len() == self.members.len())
+    }
+
+    pub fn problems_of(&self, members: &[&Member], with_general: bool) -> Problems {
         let mut problems = Problems::default();
-        let mut count = 0;
         for Member { entry, .. } in members {
-            count += 1;
             entry.diagnostics.iter().for_each(|diagnostic| problems.add_for(&entry.name, diagnostic.clone()));
         }
-        if count == self.members.len() {
+        if with_general {
             self.general.iter().for_each(|diagnostic| problems.add(diagnostic.clone()));
         } else {
             // What cannot be read may hold clusters that would have been selected.
@@ -148,7 +151,8 @@ impl Member {
         if self.rendered.is_some() { selector.matches(attributes) } else { selector.may_match(attributes) }
     }
 
-    fn render(mut entry: Entry, templates: &Templates<'_>, inventory: &Inventory<'_>) -> Self {
+    /// On its own, before it is checked against the others.
+    pub(super) fn render(mut entry: Entry, templates: &Templates<'_>, inventory: &Inventory<'_>) -> Self {
         let Some(mut cluster) = entry.cluster.take() else { return Self { entry, rendered: None } };
         let backend = super::of(cluster.spec.backend);
         let mut job = Job::new(&cluster, templates);
@@ -262,48 +266,6 @@ fn unapplied_in_own_file(cluster: &Cluster, file: &str) -> Vec<Diagnostic> {
     let mut lines = BTreeSet::new();
     let idle = idle.into_iter().filter(|(at, why)| !applied.contains(at) && lines.insert((at.line, *why)));
     idle.map(|(at, why)| Diagnostic::warning(at, format!("this setting has no effect: {why}"))).collect()
-}
-
-/// Clusters may share an object only if they want it identical and it holds no machines.
-fn refuse_conflicts(members: &mut [Member]) {
-    let mut first_user: HashMap<&ObjectId, (usize, &Object)> = HashMap::new();
-    let mut conflicts = Vec::new();
-    let mut users: HashMap<&ObjectId, Vec<usize>> = HashMap::new();
-    for (index, rendered) in
-        members.iter().enumerate().filter_map(|(index, member)| Some((index, member.rendered.as_deref()?)))
-    {
-        for (object, at) in rendered.release.objects.iter().zip(&rendered.places) {
-            let id = object.id();
-            let (first, theirs) = *first_user.entry(id).or_insert((index, object));
-            if first == index {
-                continue;
-            }
-            users.entry(id).or_insert_with(|| vec![first]).push(index);
-            // The same placeholder may stand for another secret in another cluster.
-            let source = |member: &Member, found: &str| {
-                Some(member.rendered.as_deref()?.secrets.get(placeholder::name_in(found))?.fingerprint.clone())
-            };
-            let other_secret = placeholder::in_json(object.manifest())
-                .into_iter()
-                .any(|found| source(&members[first], found) != source(&members[index], found));
-            if (theirs != object || other_secret || id.is_anchor() || id.holds_machines())
-                && !conflicts.iter().any(|(known, _)| *known == id)
-            {
-                let at = if at.line > 0 { at } else { &members[index].entry.name_at };
-                let message = format!("`{}` and `{}` both render {id}", members[first].name(), members[index].name());
-                conflicts.push((
-                    id,
-                    Diagnostic::error(at, message)
-                        .help("clusters can share an object only if it is identical; rename one"),
-                ));
-            }
-        }
-    }
-    let refusals: Vec<(usize, Diagnostic)> =
-        conflicts.iter().flat_map(|(id, error)| users[id].iter().map(move |index| (*index, error.clone()))).collect();
-    for (index, error) in refusals {
-        members[index].refuse(error);
-    }
 }
 
 fn idle_patches(members: &[Member]) -> Vec<Diagnostic> {

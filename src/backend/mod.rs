@@ -8,6 +8,8 @@ mod talos;
 mod viti;
 
 mod advice;
+mod catalog;
+mod conflicts;
 mod contract;
 mod destroy;
 mod finish;
@@ -29,6 +31,7 @@ mod task;
 mod tests;
 
 pub use advice::{explain_refusal, not_served};
+pub use catalog::{Card, Cards, Catalog};
 pub use contract::{Backend, Errand, Health, Mismatch, Running, Seen, Work};
 pub use fleet::{Fleet, Member, Rendered};
 pub use manifest::drop_nulls;
@@ -60,6 +63,12 @@ pub fn root(release: &Release) -> Option<&Object> {
 
 pub fn live_root<'a>(release: &Release, live: &'a Live) -> Option<&'a LiveObject> {
     live.find(root(release)?)
+}
+
+/// A time in the status of each of a release's objects of one kind.
+fn status_times(release: &Release, live: &Live, kind: &str, field: &str) -> impl Iterator<Item = jiff::Timestamp> {
+    let objects = release.objects.iter().filter(move |object| object.id().kind == kind);
+    objects.filter_map(move |object| live.find(object)?["status"][field].as_str()?.parse().ok())
 }
 
 /// Why the cluster's back end cannot apply the setting at a path of its spec, if it cannot.

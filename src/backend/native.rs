@@ -89,6 +89,15 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
     }
 }
 
+/// When the last etcd backup that the executor finished for this cluster began.
+pub fn backed_up(name: &str, release: &Release, live: &Live) -> Option<Timestamp> {
+    let jobs = live.in_namespace(&metal::kind(metal::JOB), &release.facts.namespace);
+    jobs.filter(|job| job["spec"]["cluster"] == name && job["spec"]["action"] == json!(Action::EtcdBackup))
+        .filter(|job| status_of::<JobStatus>(job).state == Phase::Succeeded)
+        .filter_map(|job| job["metadata"]["creationTimestamp"].as_str()?.parse().ok())
+        .max()
+}
+
 /// What a person should know of a cluster that may be healthy all the same.
 pub fn notices(name: &str, release: &Release, live: &Live, now: Timestamp) -> Vec<String> {
     let mut found = Vec::new();

@@ -1,32 +1,48 @@
 //! Which clusters must render in one snapshot as they did in another.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::{Fleet, Member};
 use crate::source::Snapshot;
 
+/// Tells whether files differ between two snapshots, looking at each once.
+pub struct Comparer<'a> {
+    was: &'a Snapshot,
+    is: &'a Snapshot,
+    is_same: HashMap<Arc<str>, bool>,
+}
+
+impl<'a> Comparer<'a> {
+    /// Absent if any cluster may have changed, whatever it read.
+    pub fn new(was: &'a Snapshot, is: &'a Snapshot, root_file: &str) -> Option<Self> {
+        // A new file may be an optional layer or replace a template, and no cluster has read it yet.
+        let shared_files = |snapshot: &Snapshot| {
+            let (mut files, unreadable) = snapshot.list("");
+            files.retain(|file| !file.starts_with("clusters/") && !file.starts_with("operations/"));
+            unreadable.is_empty().then_some(files)
+        };
+        let has_same_ground = was.has_same(is, root_file) && shared_files(was)? == shared_files(is)?;
+        has_same_ground.then(|| Self { was, is, is_same: HashMap::new() })
+    }
+
+    pub fn are_same(&mut self, files: &[Arc<str>]) -> bool {
+        files.iter().all(|file| *self.is_same.entry(file.clone()).or_insert_with(|| self.was.has_same(self.is, file)))
+    }
+}
+
+/// Every file that a valid member's objects and secrets come from.
+pub fn inputs(member: &Member) -> Vec<Arc<str>> {
+    let specs = || member.rendered.iter().map(|rendered| &rendered.cluster.spec);
+    let secrets = specs().flat_map(|spec| spec.secrets.values()).map(|secret| (&secret.sops, &secret.age));
+    let bundles = specs().flat_map(|spec| &spec.talos.secrets_bundle).map(|bundle| (&bundle.sops, &bundle.age));
+    let encrypted = secrets.chain(bundles).filter_map(|(sops, age)| sops.as_deref().or(age.as_deref()));
+    member.entry.reads.iter().cloned().chain(encrypted.map(Arc::from)).collect()
+}
+
 /// The valid members of `fleet`, by file, whose inputs are the same in both snapshots.
 pub fn unchanged<'a>(fleet: &'a Fleet, was: &Snapshot, is: &Snapshot) -> HashMap<&'a str, &'a Member> {
-    // A new file may be an optional layer or replace a template, and no cluster has read it yet.
-    let shared_files = |snapshot: &Snapshot| {
-        let (mut files, unreadable) = snapshot.list("");
-        files.retain(|file| !file.starts_with("clusters/") && !file.starts_with("operations/"));
-        unreadable.is_empty().then_some(files)
-    };
-    let is_same = |file: &str| was.has_same(is, file);
-    if !is_same(&fleet.settings.file) || shared_files(was).is_none_or(|files| shared_files(is) != Some(files)) {
-        return HashMap::new();
-    }
-    let inputs = |member: &'a Member| {
-        let secrets = member.rendered.iter().flat_map(|rendered| rendered.cluster.spec.secrets.values());
-        let secret_files = secrets.filter_map(|secret| secret.sops.as_deref().or(secret.age.as_deref()));
-        let bundle = member.rendered.iter().filter_map(|rendered| rendered.cluster.spec.talos.secrets_bundle.as_ref());
-        let bundle_file = bundle.filter_map(|bundle| bundle.sops.as_deref().or(bundle.age.as_deref()));
-        member.entry.reads.iter().map(|file| &**file).chain(secret_files).chain(bundle_file)
-    };
-    let valid = || fleet.members.iter().filter(|member| member.rendered.is_some());
-    let mut edited: BTreeSet<&str> = valid().flat_map(inputs).collect();
-    edited.retain(|file| !is_same(file));
-    let untouched = valid().filter(|member| inputs(member).all(|file| !edited.contains(file)));
+    let Some(mut files) = Comparer::new(was, is, &fleet.settings.file) else { return HashMap::new() };
+    let untouched = fleet.members.iter().filter(|member| member.rendered.is_some() && files.are_same(&inputs(member)));
     untouched.map(|member| (&*member.entry.file, member)).collect()
 }

@@ -30,7 +30,7 @@ pub async fn adopt(shared: &Shared, names: &[String], dry_run: bool) -> Result<A
     let mut members = selected(&fleet, &selector)?;
     members.retain(|member| names.is_empty() || names.contains(&member.entry.name));
     ensure!(!members.is_empty(), "--select matches none of those clusters");
-    if tell_errors(&fleet.problems(members.iter().copied()), &snapshot) || !super::live::is_trusted(shared, &snapshot)?
+    if tell_errors(&fleet.problems(members.iter().copied()), &snapshot) || !super::apply::is_trusted(shared, &snapshot)?
     {
         return Ok(Answer::No);
     }

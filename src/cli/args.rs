@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::remote::ServerArgs;
 use super::shared::Shared;
 use crate::forge::Forge;
 use crate::model::Version;
@@ -53,7 +54,7 @@ pub enum Command {
     /// Print clusters' objects, or their merged specs
     Render(RenderArgs),
     /// Compare git with the live objects, using only get and list
-    Drift,
+    Drift(ServerArgs),
     /// Make one pass of the daemon's loop
     Apply {
         /// Have the server check every write, and change nothing
@@ -61,14 +62,7 @@ pub enum Command {
         dry_run: bool,
     },
     /// Run the daemon
-    Run {
-        /// How often to fetch
-        #[arg(long, env = "VARVE_INTERVAL", default_value = "30s", value_parser = interval)]
-        interval: Duration,
-        /// Watch and log, and write nothing at all
-        #[arg(long, env = "VARVE_READ_ONLY")]
-        read_only: bool,
-    },
+    Run(Box<super::run::RunArgs>),
     /// Show the fleet as the daemon last recorded it
     Status {
         /// Show this cluster in detail
@@ -76,6 +70,8 @@ pub enum Command {
         /// Keep showing it as it changes
         #[arg(short, long)]
         watch: bool,
+        #[command(flatten)]
+        server: ServerArgs,
     },
     /// Let a change or an operation that waits go ahead, exactly as it is shown
     Approve(ApproveArgs),
@@ -196,8 +192,8 @@ pub struct ApproveArgs {
 #[derive(Args)]
 pub struct PreviewArgs {
     /// What the change will be merged into, such as origin/main
-    #[arg(long, env = "VARVE_BASE", value_name = "REV")]
-    pub base: String,
+    #[arg(long, env = "VARVE_BASE", value_name = "REV", required_unless_present = "server")]
+    pub base: Option<String>,
     /// Check objects against the CRDs in this folder [default: the inventory's crds/]
     #[arg(long, env = "VARVE_CRDS", value_name = "DIR")]
     pub crds: Option<PathBuf>,
@@ -219,6 +215,8 @@ pub struct PreviewArgs {
     /// The pull request or merge request
     #[arg(long, env = "VARVE_PULL_REQUEST", value_name = "NUMBER")]
     pub pull_request: Option<u64>,
+    #[command(flatten)]
+    pub server: ServerArgs,
 }
 
 #[derive(Args)]
@@ -297,7 +295,7 @@ pub struct SandboxArgs {
     /// Run only etcd and kube-apiserver
     #[arg(long)]
     pub no_controllers: bool,
-    /// Stop when standard input closes, so as not to outlive a script
+    /// Stop when standard input closes; until then, obey `restart etcd` and `restart kube-apiserver` on it
     #[arg(long)]
     pub until_eof: bool,
 }
@@ -309,7 +307,7 @@ fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "expected a duration like 30s or 5m".into())
 }
 
-fn interval(text: &str) -> Result<Duration, String> {
+pub fn interval(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|interval| {
         if interval.as_millis() < 100 { Err("it must be at least 100ms".into()) } else { Ok(interval) }
     })

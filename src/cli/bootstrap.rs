@@ -24,7 +24,7 @@ use crate::talos::{Credentials, Node};
 
 pub async fn bootstrap(shared: &Shared, name: &str, folder: Option<&Path>) -> Result<Answer> {
     let Some((snapshot, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
-    if tell_errors(&fleet.problems([member(&fleet, name)?]), &snapshot) || !super::live::is_trusted(shared, &snapshot)?
+    if tell_errors(&fleet.problems([member(&fleet, name)?]), &snapshot) || !super::apply::is_trusted(shared, &snapshot)?
     {
         return Ok(Answer::No);
     }

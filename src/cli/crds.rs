@@ -1,46 +1,17 @@
-//! `varve crds`, and finding the saved CRDs that `validate` and `preview` check against.
-
-use std::collections::BTreeSet;
-use std::path::Path;
+//! `varve crds`.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::shared::{Format, Shared};
 use super::{Answer, files, print, tell};
-use crate::backend::{Fleet, Member, Schemas, trimmed_definition};
-use crate::diagnostic::Problems;
-use crate::model::{Kind, Object};
-use crate::source::{Snapshot, Source};
+use crate::backend::trimmed_definition;
+use crate::model::Kind;
 use crate::{kube, plan, report, yaml};
 
-const FOLDER: &str = "crds";
 const HEADER: &str = "# Saved by `varve crds pull`, for checking objects without a cluster.\n";
 /// Pulled whether or not a cluster uses them yet.
 const BACKEND_GROUPS: [&str; 3] = ["cluster.x-k8s.io", "ontai.dev", "vitistack.io"];
-
-fn kinds<'a>(members: impl IntoIterator<Item = &'a Member>) -> BTreeSet<Kind> {
-    members
-        .into_iter()
-        .filter_map(|member| member.rendered.as_deref())
-        .flat_map(|rendered| &rendered.release.objects)
-        .map(Object::kind)
-        .collect()
-}
-
-/// Reviews `members`, against the CRDs in `folder` or else those saved in the inventory, if any.
-pub fn review(snapshot: &Snapshot, fleet: &Fleet, members: &[&Member], folder: Option<&Path>) -> Result<Problems> {
-    let wanted = || kinds(members.iter().copied());
-    let schemas = match folder {
-        Some(folder) => Some(Schemas::load(&Source::folder_snapshot(folder)?, "", wanted())),
-        None => snapshot.exists(FOLDER).then(|| Schemas::load(snapshot, FOLDER, wanted())),
-    };
-    let mut problems = plan::review(fleet, members, schemas.as_ref().and_then(|schemas| schemas.as_ref().ok()));
-    if let Some(Err(error)) = schemas {
-        problems.add(error);
-    }
-    Ok(problems)
-}
 
 pub fn print_own(shared: &Shared) -> Result<Answer> {
     let definitions = kube::definitions();
@@ -52,9 +23,9 @@ pub fn print_own(shared: &Shared) -> Result<Answer> {
 }
 
 pub async fn pull(shared: &Shared) -> Result<Answer> {
-    let folder = shared.source()?.folder()?.join(FOLDER);
+    let folder = shared.source()?.folder()?.join(plan::SAVED_CRDS);
     let Some((_, fleet)) = super::inspect::load(shared)? else { return Ok(Answer::No) };
-    let used = kinds(&fleet.members);
+    let used = plan::rendered_kinds(&fleet.members);
     let listed = shared.api().await?.list(&Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition"), "").await;
     let (mut definitions, _) = listed.context("cannot list the management cluster's CRDs")?;
     definitions.retain(|definition| {

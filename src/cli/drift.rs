@@ -3,37 +3,31 @@
 use anyhow::{Result, ensure};
 
 use super::inspect::load;
-use super::shared::{Format, Shared};
-use super::{Answer, print, show, tell};
-use crate::model::record::State;
+use super::progress::spinner;
+use super::remote::{ServerArgs, format_name, relay};
+use super::shared::Shared;
+use super::{Answer, present, tell};
+use crate::api::{describe, v1};
 use crate::reconcile::Reconciler;
-use crate::report::{self, drift::Report};
+use crate::report;
 
-pub async fn drift(shared: &Shared) -> Result<Answer> {
-    let (format, selector) =
-        (shared.format(&[Format::Markdown, Format::Json, Format::Junit, Format::Html])?, shared.selector()?);
+pub async fn drift(shared: &Shared, server: &ServerArgs) -> Result<Answer> {
+    let (format, selector) = (shared.format(&report::drift::FORMATS)?, shared.selector()?);
+    if let Some(endpoint) = server.endpoint() {
+        ensure!(shared.rev.is_none(), "a daemon reports on the commit that it follows, so --server takes no --rev");
+        let request = v1::GetDriftRequest { select: shared.select.clone(), format: format_name(format) };
+        let bar = spinner("comparing");
+        let answer = endpoint.connect().await?.get_drift(request).await.map_err(describe)?;
+        drop(bar);
+        return relay(answer.into_inner().report, format);
+    }
     let Some((snapshot, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
+    let bar = spinner("comparing");
     let reconciler = Reconciler::new(&shared.api().await?, &shared.system_namespace, selector.clone(), None);
     let survey = reconciler.survey(&fleet).await?;
+    drop(bar);
     ensure!(selector.is_empty() || !survey.clusters.is_empty(), "--select matches no cluster");
-    let unseen = survey.undecided + fleet.unreadable.len();
-    if unseen > 0 {
-        tell(&format!(
-            "error: {} could not be read, and may belong in this report; see `varve validate`\n",
-            report::count(unseen, "inventory file")
-        ));
-    }
-    let report = Report { commit: snapshot.revision.id(), clusters: &survey.clusters, gaps: &survey.gaps };
-    match format {
-        Format::Json => print(&report::json(&report.json()))?,
-        Format::Markdown => print(&report.markdown())?,
-        Format::Junit => print(&report.junit())?,
-        Format::Html => print(&report.html())?,
-        _ => show(&report.text())?,
-    }
-    Ok(match () {
-        () if survey.clusters.iter().any(report::drift::fails) => Answer::No,
-        () if unseen > 0 || survey.clusters.iter().any(|cluster| cluster.state == State::Unknown) => Answer::Incomplete,
-        () => Answer::Fine,
-    })
+    let (output, remarks, code) = report::drift::conclude(snapshot.revision.id(), &survey, format);
+    tell(&remarks);
+    present(format, &output).map(|()| Answer::of(code.into()))
 }

@@ -159,7 +159,7 @@ async fn live_objects(api: &Api) -> Result<Vec<LiveObject>> {
         seen.extend(kinds.iter().map(|kind| (kind.group().to_owned(), kind.kind.clone())));
         for (kind, listing) in observer.observe(std::mem::take(&mut kinds)).await?.0 {
             match listing {
-                Listing::Listed { objects: listed, .. } => objects.extend(listed.into_values().map(modernised)),
+                Listing::Listed { objects: listed, .. } => objects.extend(listed.values().cloned().map(modernised)),
                 // An older management cluster may serve it in another version.
                 Listing::NotInstalled => {
                     kinds.extend(api.served_kind(kind.group(), &kind.kind).await?.filter(|other| *other != kind))

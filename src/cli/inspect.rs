@@ -2,13 +2,14 @@
 
 use anyhow::{Result, anyhow, bail};
 
+use super::progress::during;
 use super::shared::{Format, Shared};
 use super::{Answer, print, show, tell};
 use crate::backend::{Fleet, Member};
 use crate::diagnostic::{Problems, suggestion};
 use crate::model::Selector;
 use crate::report;
-use crate::source::Snapshot;
+use crate::source::{Snapshot, Source};
 
 pub fn problems_text(problems: &Problems, snapshot: &Snapshot) -> String {
     report::problems::text(problems, |file| crate::yaml::decode(file, &snapshot.read(file).ok()?).ok())
@@ -23,15 +24,17 @@ pub fn tell_errors(problems: &Problems, snapshot: &Snapshot) -> bool {
 /// The rendered inventory, or nothing, after telling why `varve.yaml` is unusable.
 pub fn load(shared: &Shared) -> Result<Option<(Snapshot, Fleet)>> {
     let snapshot = shared.source()?.snapshot(shared.rev.as_deref())?;
-    let fleet = Fleet::render(&snapshot).map_err(|problems| tell_errors(&problems, &snapshot));
+    let fleet = during("rendering", || Fleet::render(&snapshot)).map_err(|problems| tell_errors(&problems, &snapshot));
     Ok(fleet.ok().map(|fleet| (snapshot, fleet)))
 }
 
 pub fn member<'a>(fleet: &'a Fleet, name: &str) -> Result<&'a Member> {
-    fleet.get(name).ok_or_else(|| {
-        let help = suggestion(name, &fleet.members.iter().map(Member::name).collect::<Vec<_>>());
-        anyhow!("there is no cluster `{name}`; {}", help.as_deref().unwrap_or("`varve list` shows them all"))
-    })
+    fleet.get(name).ok_or_else(|| no_cluster(name, fleet.members.iter().map(Member::name)))
+}
+
+pub fn no_cluster<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> anyhow::Error {
+    let help = suggestion(name, &known.collect::<Vec<_>>());
+    anyhow!("there is no cluster `{name}`; {}", help.as_deref().unwrap_or("`varve list` shows them all"))
 }
 
 /// A selector that matches nothing is almost always a typo, and an empty answer would hide it.
@@ -46,12 +49,15 @@ pub fn selected<'a>(fleet: &'a Fleet, selector: &'a Selector) -> Result<Vec<&'a 
 pub fn validate(shared: &Shared, crds: Option<&std::path::Path>) -> Result<Answer> {
     let (format, selector) = (shared.format(&[Format::Json, Format::Github])?, shared.selector()?);
     let snapshot = shared.source()?.snapshot(shared.rev.as_deref())?;
-    let (problems, clusters) = match Fleet::render(&snapshot) {
+    let (problems, clusters) = match during("rendering", || Fleet::render(&snapshot)) {
         Ok(fleet) => {
             let members = selected(&fleet, &selector)?;
-            let mut problems = super::crds::review(&snapshot, &fleet, &members, crds)?;
+            let crds = crds.map(Source::folder_snapshot).transpose()?;
+            let mut problems = during("checking", || crate::plan::review(&snapshot, &fleet, &members, crds.as_ref()));
             crate::plan::review_operations(&fleet, jiff::Timestamp::now(), &mut problems);
-            (problems, members.iter().filter(|member| member.is_cluster()).count())
+            let clusters = members.iter().filter(|member| member.is_cluster()).count();
+            super::abandon(fleet);
+            (problems, clusters)
         }
         Err(problems) => (problems, 0),
     };

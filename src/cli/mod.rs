@@ -2,9 +2,11 @@
 
 mod access;
 mod adopt;
+mod apply;
 mod approve;
 mod args;
 mod bootstrap;
+mod catalog_cache;
 mod crds;
 mod demo;
 mod drift;
@@ -13,10 +15,12 @@ mod files;
 mod import;
 mod import_metal;
 mod inspect;
-mod live;
 mod op;
 mod preview;
+mod progress;
+mod remote;
 mod render;
+mod run;
 mod sandbox;
 mod scaffold;
 mod secret;
@@ -47,19 +51,27 @@ impl Answer {
     fn no_if(condition: bool) -> Self {
         if condition { Self::No } else { Self::Fine }
     }
+
+    fn of(exit_code: u32) -> Self {
+        [Self::Fine, Self::No].get(exit_code as usize).copied().unwrap_or(Self::Incomplete)
+    }
 }
 
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
     let filter = tracing_subscriber::EnvFilter::try_from_env("VARVE_LOG").unwrap_or_else(|_| "varve=info".into());
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let log = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colour)
-        .with_target(false);
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let log = match &cli.command {
+        Command::Run(args) if args.log_format == run::LogFormat::Json => log.json().flatten_event(true).boxed(),
+        _ => log.with_ansi(colour).boxed(),
+    };
     // Libraries log what servers answer, secrets included, so no setting lets them through.
-    log.finish().with(filter_fn(|event| event.target().starts_with("varve"))).init();
+    tracing_subscriber::registry()
+        .with(log)
+        .with(filter)
+        .with(filter_fn(|event| event.target().starts_with("varve")))
+        .init();
     match dispatch(cli) {
         Ok(answer) => ExitCode::from(answer as u8),
         Err(error) => {
@@ -89,13 +101,15 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
         Command::Kubeconfig(args) => block_on(access::show(&shared, args.cluster(), Wanted::Kubeconfig(&args))),
         Command::Bootstrap { cluster, dir } => block_on(bootstrap::bootstrap(&shared, &cluster, dir.as_deref())),
         Command::Schemas { out } => scaffold::schemas(&out),
-        Command::Drift => block_on(drift::drift(&shared)),
+        Command::Drift(server) => block_on(drift::drift(&shared, &server)),
         Command::Import(args) => block_on(import::import(&shared, &args)),
         Command::Adopt { clusters, dry_run } => block_on(adopt::adopt(&shared, &clusters, dry_run)),
         Command::Forget { clusters } => block_on(adopt::forget(&shared, &clusters)),
-        Command::Apply { dry_run } => block_on(live::apply(&shared, dry_run)),
-        Command::Run { interval, read_only } => block_on(live::run(&shared, interval, read_only)),
-        Command::Status { cluster, watch } => block_on(status::status(&shared, cluster.as_deref(), watch)),
+        Command::Apply { dry_run } => block_on(apply::apply(&shared, dry_run)),
+        Command::Run(args) => block_on(run::run(&shared, *args)),
+        Command::Status { cluster, watch, server } => {
+            block_on(status::status(&shared, &server, cluster.as_deref(), watch))
+        }
         Command::Approve(args) => block_on(approve::approve(&shared, &args)),
         Command::Op(command) => block_on(op::op(&shared, command)),
         Command::Crds { command: None } => crds::print_own(&shared),
@@ -110,16 +124,26 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
     }
 }
 
-fn block_on(command: impl Future<Output = Result<Answer>>) -> Result<Answer> {
+fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Runtime::new()?;
     let answer = runtime.block_on(command);
     runtime.shutdown_background();
     answer
 }
 
+/// For a fleet that a command is done with. Freeing it piece by piece would take a tenth of the command's time.
+fn abandon<T>(large: T) {
+    std::mem::forget(large);
+}
+
 /// A styled result. The styles reach only a terminal that wants them.
 fn show(text: &str) -> Result<()> {
     write_to(anstream::stdout().lock(), text)
+}
+
+/// Only text has styles.
+fn present(format: shared::Format, report: &str) -> Result<()> {
+    if format == shared::Format::Text { show(report) } else { print(report) }
 }
 
 /// A result that is data, byte for byte.

@@ -1,21 +1,29 @@
 //! `varve preview`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 
 use super::args::PreviewArgs;
+use super::catalog_cache::CatalogCache;
+use super::progress::{during, spinner};
+use super::remote::{format_name, relay};
 use super::shared::{Format, Shared};
-use super::{Answer, crds, print, show, tell};
+use super::{Answer, block_on, present, tell};
+use crate::api::{Endpoint, describe, v1};
 use crate::forge::{Given, Request};
 use crate::model::digest;
-use crate::plan::{Commit, Preview, wants_history};
-use crate::report::{self, preview::Report};
+use crate::plan::Comparison;
+use crate::report;
+use crate::source::Source;
 
-/// How many commits to replay, to find what the daemon has released.
-const MAX_HISTORY: usize = 10;
+/// A comment's text, and what tells it from those of other inventories in the repository.
+struct Comment {
+    inventory: String,
+    markdown: String,
+}
 
 pub fn preview(shared: &Shared, args: &PreviewArgs) -> Result<Answer> {
-    let (format, selector, source) =
-        (shared.format(&[Format::Markdown, Format::Json, Format::Html])?, shared.selector()?, shared.source()?);
+    let format = shared.format(&report::preview::FORMATS)?;
     let given = Given {
         forge: args.forge,
         api: args.forge_url.clone(),
@@ -23,44 +31,59 @@ pub fn preview(shared: &Shared, args: &PreviewArgs) -> Result<Answer> {
         number: args.pull_request,
     };
     let request = args.comment.then(|| Request::find(given, |name| std::env::var(name).ok())).transpose()?;
-    let snapshot = source.snapshot(shared.rev.as_deref())?;
-    let base = source.merge_base(&args.base, &snapshot)?;
-    let base = Commit::render(base);
-    let head = base.render_next(&snapshot);
-    let depth = if head.as_ref().is_ok_and(|head| wants_history(&base, head)) { MAX_HISTORY } else { 1 };
-    let mut history = vec![base];
-    while let Some(parent) = history.last().filter(|_| history.len() < depth).and_then(Commit::parent) {
-        history.push(parent);
-    }
-    let preview = match &head {
-        Ok(head) => {
-            let members: Vec<_> = head.select(&selector).collect();
-            let was_selected = history[0].fleet.as_ref().is_some_and(|base| base.select(&selector).next().is_some());
-            anyhow::ensure!(selector.is_empty() || was_selected || !members.is_empty(), "--select matches no cluster");
-            Preview::new(
-                &history,
-                &snapshot,
-                head,
-                &crds::review(&snapshot, head, &members, args.crds.as_deref())?,
-                &selector,
-            )
-            .at(args.at.unwrap_or_else(jiff::Timestamp::now), &history[0], head, &selector)
-        }
-        Err(problems) => Preview { problems: problems.clone(), ..Preview::default() },
+    let (answer, comment) = match args.server.endpoint() {
+        Some(endpoint) => from_server(shared, args, &endpoint, format)?,
+        None => from_git(shared, args, format)?,
     };
-
-    let (base, head) = (history[0].snapshot.revision.id(), snapshot.revision.id());
-    let report = std::cell::LazyCell::new(|| Report::new(&preview, base, head));
-    match format {
-        Format::Json => print(&report::json(&report::preview::json(&preview, base, head)))?,
-        Format::Markdown => print(&report.markdown())?,
-        Format::Html => print(&report.html())?,
-        _ => show(&report.text())?,
-    }
     if let Some(request) = request {
-        let key = digest(&(snapshot.repository_path(""), &shared.select), 8);
-        let done = request.comment(&key, &report.markdown()).context("cannot comment")?;
+        let key = digest(&(comment.inventory, &shared.select), 8);
+        let done = request.comment(&key, &comment.markdown).context("cannot comment")?;
         tell(&format!("the comment on pull request {} {done}\n", request.number));
     }
-    Ok(Answer::no_if(preview.problems.has_errors()))
+    Ok(answer)
+}
+
+fn from_server(shared: &Shared, args: &PreviewArgs, endpoint: &Endpoint, format: Format) -> Result<(Answer, Comment)> {
+    ensure!(args.crds.is_none(), "a daemon checks against the inventory's own crds/, so --server takes no --crds");
+    let request = v1::PreviewRequest {
+        rev: shared.rev.clone().context("--server needs --rev: a branch, tag, ref or commit that is pushed")?,
+        base: args.base.clone().unwrap_or_default(),
+        select: shared.select.clone(),
+        format: format_name(format),
+        at: args.at.map(|time| time.to_string()).unwrap_or_default(),
+    };
+    let ask = async { endpoint.connect().await?.preview(request).await.map_err(describe) };
+    let answer = during("previewing", || block_on(ask))?.into_inner();
+    Ok((relay(answer.report, format)?, Comment { inventory: endpoint.url.clone(), markdown: answer.markdown }))
+}
+
+fn from_git(shared: &Shared, args: &PreviewArgs, format: Format) -> Result<(Answer, Comment)> {
+    let (selector, source, now) = (shared.selector()?, shared.source()?, args.at.unwrap_or_else(Timestamp::now));
+    let bar = spinner("previewing");
+    let snapshot = source.snapshot(shared.rev.as_deref())?;
+    let base = source.merge_base(args.base.as_deref().unwrap_or_default(), &snapshot)?;
+    let crds = args.crds.as_deref().map(Source::folder_snapshot).transpose()?;
+
+    let cache = CatalogCache::new(&shared.cache_folder(), &(source.describe() + &snapshot.repository_path("")));
+    let known = (selector.is_empty() && crds.is_none()).then(|| cache.catalog_of(&base));
+    let narrow = known.iter().flatten().find_map(|base| Comparison::narrow(base, &snapshot, now));
+    let comparison = narrow.unwrap_or_else(|| Comparison::whole(base, snapshot));
+    if let Some(None) = known {
+        comparison.base_catalog().inspect(|catalog| cache.store(catalog));
+    }
+    let preview = comparison.preview(&selector, crds.as_ref(), now).context("--select matches no cluster")?;
+    drop(bar);
+
+    let write = |format| {
+        report::preview::write(&preview, comparison.base().revision.id(), comparison.snapshot.revision.id(), format)
+    };
+    present(format, &write(format))?;
+    let markdown = if args.comment { write(Format::Markdown) } else { String::new() };
+    let done = (
+        Answer::no_if(preview.problems.has_errors()),
+        Comment { inventory: comparison.snapshot.repository_path(""), markdown },
+    );
+    super::abandon(preview);
+    super::abandon(comparison);
+    Ok(done)
 }

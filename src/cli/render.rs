@@ -9,15 +9,17 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::args::RenderArgs;
-use super::inspect::{load, member, selected, tell_errors};
+use super::inspect::{no_cluster, selected, tell_errors};
+use super::progress::during;
 use super::shared::{Format, Shared};
 use super::{Answer, files, print, tell};
-use crate::backend::Rendered;
-use crate::model::Object;
+use crate::backend::{Catalog, Fleet, Member, Rendered};
+use crate::model::{Object, ObjectId};
 use crate::{report, yaml};
 
 const SPEC_HEADER: &str = "# A merged spec, rendered by varve. Edits here are lost.\n";
 const HEADER: &str = "# Rendered by varve. Edits here are lost.\n";
+const DOCUMENTS_PER_WRITE: usize = 200;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,60 +29,80 @@ struct List<'a> {
     items: Vec<&'a Object>,
 }
 
-pub fn render(shared: &Shared, args: &RenderArgs) -> Result<Answer> {
-    let (format, selector) = (shared.format(&[Format::Yaml, Format::Json])?, shared.selector()?);
-    if format == Format::Json && args.out.is_some() {
-        bail!("--out writes YAML");
-    }
-    let Some((snapshot, fleet)) = load(shared)? else { return Ok(Answer::No) };
-    args.clusters.iter().try_for_each(|name| member(&fleet, name).map(drop))?;
-    let mut members = selected(&fleet, &selector)?;
-    members.retain(|member| args.clusters.is_empty() || args.clusters.contains(&member.entry.name));
-    // Whatever reads the output would take a cluster that is left out for one to delete.
-    if tell_errors(&fleet.problems(members.iter().copied()), &snapshot) {
-        return Ok(Answer::No);
-    }
-    let clusters: BTreeMap<&str, &Rendered> =
-        members.iter().filter_map(|member| Some((member.name(), member.rendered.as_deref()?))).collect();
-    if let Some(out) = &args.out {
-        clusters.par_iter().try_for_each(|(name, rendered)| write_folder(&out.join(name), rendered, args.spec))?;
-        tell(&format!("wrote {} to {}\n", report::count(clusters.len(), "cluster"), out.display()));
-        for name in fs::read_dir(out)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.file_name().to_string_lossy().into_owned())
-        {
-            if fleet.get(&name).is_none() && !files::generated(&out.join(&name), HEADER).is_empty() {
-                tell(&format!("warning: `{name}` is no longer in the inventory; its folder is left as it is\n"));
-            }
-        }
-    } else if args.spec {
-        let specs: serde_json::Value =
-            clusters.iter().map(|(name, rendered)| (*name, rendered.cluster.tree.to_json())).collect();
-        print(&if format == Format::Json { report::json(&specs) } else { yaml::to_string(&specs) })?;
-    } else {
-        let mut seen = HashSet::new();
-        let items: Vec<&Object> = clusters
-            .values()
-            .flat_map(|rendered| &rendered.release.objects)
-            .filter(|object| seen.insert(object.id()))
-            .collect();
-        print(&match format {
-            Format::Json => report::json(&List { api_version: "v1", kind: "List", items }),
-            _ => items.par_iter().map(|object| document(object)).collect(),
-        })?;
-    }
-    Ok(Answer::Fine)
+/// What a command makes of each cluster, by name.
+struct Output<T> {
+    catalog: Catalog,
+    clusters: BTreeMap<String, T>,
 }
 
-fn write_folder(folder: &Path, rendered: &Rendered, spec: bool) -> Result<()> {
+pub fn render(shared: &Shared, args: &RenderArgs) -> Result<Answer> {
+    let is_json = shared.format(&[Format::Yaml, Format::Json])? == Format::Json;
+    let printed = match &args.out {
+        Some(_) if is_json => bail!("--out writes YAML"),
+        Some(out) => {
+            each(shared, args, |it| file_texts(it, args.spec))?.map(|output| write_folders(out, &output, args.spec))
+        }
+        None if args.spec => each(shared, args, |it| it.cluster.tree.to_json())?.map(|output| {
+            let specs: serde_json::Value = output.clusters.into_iter().collect();
+            print(&if is_json { report::json(&specs) } else { yaml::to_string(&specs) })
+        }),
+        None if is_json => each(shared, args, |it| keyed(it, Object::clone))?.map(|output| {
+            print(&report::json(&List { api_version: "v1", kind: "List", items: once_each(&output).collect() }))
+        }),
+        None => each(shared, args, |it| keyed(it, document))?.map(|output| {
+            let texts: Vec<&str> = once_each(&output).map(String::as_str).collect();
+            texts.chunks(DOCUMENTS_PER_WRITE).try_for_each(|texts| print(&texts.concat()))
+        }),
+    };
+    Ok(Answer::no_if(printed.transpose()?.is_none()))
+}
+
+/// Keeps only what `make` makes of each wanted cluster. Nothing, after telling of errors.
+fn each<T: Send>(
+    shared: &Shared,
+    args: &RenderArgs,
+    make: impl Fn(&Rendered) -> T + Sync,
+) -> Result<Option<Output<T>>> {
+    let (selector, snapshot) = (shared.selector()?, shared.source()?.snapshot(shared.rev.as_deref())?);
+    let is_wanted = |member: &&Member| {
+        member.is_selected(&selector) && (args.clusters.is_empty() || args.clusters.contains(&member.entry.name))
+    };
+    let take =
+        |member: &Member| Some((member.name().to_owned(), make(Some(member).filter(is_wanted)?.rendered.as_ref()?)));
+    let read = during("rendering", || {
+        Catalog::read(&snapshot, take)
+            .and_then(|(catalog, made)| Ok((Fleet::render(&catalog.part(|_| false))?, catalog, made)))
+    });
+    let Ok((doubtful, catalog, made)) = read.map_err(|problems| tell_errors(&problems, &snapshot)) else {
+        return Ok(None);
+    };
+
+    let names = || catalog.all().iter().map(|card| card.name.as_str());
+    if let Some(unknown) = args.clusters.iter().find(|name| names().all(|known| known != *name)) {
+        return Err(no_cluster(unknown, names()));
+    } else if catalog.standalone.iter().all(|card| !selector.matches(&card.attributes)) {
+        selected(&doubtful, &selector)?;
+    }
+    // Whatever reads the output would take a cluster that is left out for one to delete.
+    let members: Vec<&Member> = doubtful.members.iter().filter(is_wanted).collect();
+    let is_all = made.len() + members.iter().filter(|it| it.rendered.is_none()).count() >= catalog.all().len();
+    let has_errors = tell_errors(&doubtful.problems_of(&members, is_all), &snapshot);
+    Ok((!has_errors).then(|| Output { catalog, clusters: made.into_iter().collect() }))
+}
+
+fn keyed<T>(rendered: &Rendered, make: impl Fn(&Object) -> T) -> Vec<(ObjectId, T)> {
+    rendered.release.objects.iter().map(|object| (object.id().clone(), make(object))).collect()
+}
+
+/// Clusters may share an object.
+fn once_each<T>(output: &Output<Vec<(ObjectId, T)>>) -> impl Iterator<Item = &T> {
+    let mut seen = HashSet::new();
+    output.clusters.values().flatten().filter(move |(id, _)| seen.insert(id)).map(|(_, item)| item)
+}
+
+fn file_texts(rendered: &Rendered, spec: bool) -> Vec<(String, String)> {
     if spec {
-        return files::replace_generated(
-            folder,
-            SPEC_HEADER,
-            &vec![("spec.yaml".into(), yaml::to_string(&rendered.cluster.tree.to_json()))],
-        );
+        return vec![("spec.yaml".into(), yaml::to_string(&rendered.cluster.tree.to_json()))];
     }
     let mut texts = BTreeMap::<String, String>::new();
     for object in &rendered.release.objects {
@@ -89,7 +111,22 @@ fn write_folder(folder: &Path, rendered: &Rendered, spec: bool) -> Result<()> {
         *texts.entry(format!("{}-{}.yaml", id.kind.to_lowercase(), id.name.replace(':', "_"))).or_default() +=
             &document(object);
     }
-    files::replace_generated(folder, HEADER, &texts.into_iter().collect())
+    texts.into_iter().collect()
+}
+
+fn write_folders(out: &Path, Output { catalog, clusters }: &Output<Vec<(String, String)>>, spec: bool) -> Result<()> {
+    let header = if spec { SPEC_HEADER } else { HEADER };
+    clusters.par_iter().try_for_each(|(name, texts)| files::replace_generated(&out.join(name), header, texts))?;
+    tell(&format!("wrote {} to {}\n", report::count(clusters.len(), "cluster"), out.display()));
+    let known: HashSet<&str> = catalog.all().iter().map(|card| card.name.as_str()).collect();
+    for name in
+        fs::read_dir(out).into_iter().flatten().flatten().map(|it| it.file_name().to_string_lossy().into_owned())
+    {
+        if !known.contains(&*name) && !files::generated(&out.join(&name), HEADER).is_empty() {
+            tell(&format!("warning: `{name}` is no longer in the inventory; its folder is left as it is\n"));
+        }
+    }
+    Ok(())
 }
 
 fn document(object: &Object) -> String {

@@ -1,6 +1,7 @@
 //! `varve sandbox`.
 
 use anyhow::Result;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::args::SandboxArgs;
 use super::{Answer, print, tell};
@@ -21,13 +22,19 @@ pub async fn sandbox(args: &SandboxArgs) -> Result<Answer> {
     let options = Options { crds: args.crds.clone(), pace: (!args.no_controllers).then_some(args.pace) };
     let serve = async {
         tell(&format!("starting {}\n", describe(&options)));
-        let sandbox = Sandbox::start(&folder, &options).await?;
+        let mut sandbox = Sandbox::start(&folder, &options).await?;
         print(&format!("export KUBECONFIG={}\n", sandbox.kubeconfig.display()))?;
         tell("ready; Ctrl-C stops it\n");
         if !args.until_eof {
             std::future::pending::<()>().await;
         }
-        tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
+        let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
+        while let Some(line) = lines.next_segment().await? {
+            if let Some(server) = String::from_utf8_lossy(&line).trim().strip_prefix("restart ") {
+                sandbox.restart(server).await?;
+                print(&format!("restarted {server}\n"))?;
+            }
+        }
         Ok(Answer::Fine)
     };
     tokio::select! { result = serve => result, () = shutdown()? => Ok(Answer::Fine) }

@@ -6,24 +6,12 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use clap::{Args, ValueEnum};
 
-use crate::kube::{Api, SYSTEM_NAMESPACE};
+use crate::kube::{Api, Connection, SYSTEM_NAMESPACE};
 use crate::model::Selector;
 use crate::model::secret::Plaintext;
+pub use crate::report::Format;
 use crate::secret::{self, VaultOptions};
 use crate::source::{Access, Source, Trust};
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-    Yaml,
-    #[value(alias = "md")]
-    Markdown,
-    Html,
-    Junit,
-    /// Annotations for GitHub and Gitea Actions
-    Github,
-}
 
 #[derive(Args)]
 #[command(next_help_heading = "Shared options")]
@@ -90,7 +78,7 @@ struct GitArgs {
     /// The SSH host keys to accept; an unknown host is always refused
     #[arg(long, global = true, hide_short_help = true, env = "VARVE_SSH_KNOWN_HOSTS", value_name = "FILE")]
     ssh_known_hosts: Option<PathBuf>,
-    /// Where remotes are cached; safe to delete [default: ~/.cache/varve]
+    /// Where remotes and what previews know are cached; safe to delete [default: ~/.cache/varve]
     #[arg(long, global = true, hide_short_help = true, env = "VARVE_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
 }
@@ -164,13 +152,21 @@ struct SecretArgs {
 }
 
 impl Shared {
-    pub fn source(&self) -> Result<Source> {
-        let git = &self.git;
+    pub fn cache_folder(&self) -> PathBuf {
         let user_cache = std::env::var_os("XDG_CACHE_HOME")
             .map(PathBuf::from)
             .or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        self.git.cache_dir.clone().unwrap_or_else(|| user_cache.unwrap_or_else(std::env::temp_dir).join("varve"))
+    }
+
+    pub fn source(&self) -> Result<Source> {
+        self.source_cached_in(self.cache_folder())
+    }
+
+    pub fn source_cached_in(&self, cache: PathBuf) -> Result<Source> {
+        let git = &self.git;
         let access = Access {
-            cache: git.cache_dir.clone().unwrap_or_else(|| user_cache.unwrap_or_else(std::env::temp_dir).join("varve")),
+            cache,
             username: git.git_username.clone(),
             token: std::env::var("VARVE_GIT_TOKEN").ok().filter(|token| !token.is_empty()),
             token_file: git.git_token_file.clone(),
@@ -216,8 +212,12 @@ impl Shared {
         Selector::parse(&self.select).map_err(|message| anyhow!(message))
     }
 
+    pub fn connection(&self) -> Connection {
+        Connection { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+    }
+
     pub async fn api(&self) -> Result<Api> {
-        Api::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+        self.connection().open().await
     }
 
     /// The chosen format, if it is text or one of the command's `others`.

@@ -4,11 +4,14 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use tokio::sync::Notify;
+use tonic::Streaming;
 
+use super::remote::ServerArgs;
 use super::shared::{Format, Shared};
 use super::{Answer, print, show};
+use crate::api::{self, Endpoint, describe, v1};
 use crate::daemon::shutdown;
 use crate::diagnostic::suggestion;
 use crate::kube::RecordStore;
@@ -28,12 +31,65 @@ pub fn no_record(name: &str, records: &Records) -> anyhow::Error {
     anyhow::anyhow!("there is no record of `{name}`; {}", help.as_deref().unwrap_or("`varve status` shows them all"))
 }
 
-async fn read(store: &RecordStore, selector: &Selector, cluster: Option<&str>) -> Result<View> {
-    let (fleet, mut records, mut operations) =
-        (store.fleet().await?, store.clusters().await?, store.operations().await?);
-    if fleet.is_none() && records.is_empty() {
-        bail!("this management cluster has no fleet yet; `varve apply` or `varve run` starts one");
-    } else if let Some(name) = cluster.filter(|name| !records.contains_key(*name)) {
+/// Where the records come from.
+enum Feed {
+    Cluster(Box<RecordStore>, Arc<Notify>),
+    Daemon(Endpoint, Option<Box<Streaming<v1::WatchResponse>>>, Box<api::View>),
+}
+
+impl Feed {
+    async fn read(&mut self, cluster: Option<&str>) -> Result<View> {
+        match self {
+            Self::Cluster(store, _) => {
+                let (fleet, records, operations) =
+                    (store.fleet().await?, store.clusters().await?, store.operations().await?);
+                if fleet.is_none() && records.is_empty() {
+                    bail!("this management cluster has no fleet yet; `varve apply` or `varve run` starts one");
+                }
+                Ok((fleet.unwrap_or_default(), records, operations))
+            }
+            Self::Daemon(endpoint, stream, view) => {
+                if stream.is_none() {
+                    let mut opened = endpoint
+                        .connect()
+                        .await?
+                        .watch(v1::WatchRequest::default())
+                        .await
+                        .map_err(describe)?
+                        .into_inner();
+                    **view = Default::default();
+                    view.take(opened.message().await.map_err(describe)?.context("the server sent nothing")?);
+                    *stream = Some(opened.into());
+                }
+                let mut view = view.clone();
+                if let Some(name) = cluster.filter(|name| view.clusters.contains_key(*name)) {
+                    let whole =
+                        endpoint.connect().await?.get_cluster(v1::GetClusterRequest { name: name.into() }).await;
+                    view.clusters
+                        .extend(whole.map_err(describe)?.into_inner().cluster.map(|it| (name.into(), it.into())));
+                }
+                Ok(view.records())
+            }
+        }
+    }
+
+    async fn news(&mut self) {
+        match self {
+            Self::Cluster(_, changed) => tokio::time::timeout(REFRESH, changed.notified()).await.unwrap_or_default(),
+            Self::Daemon(_, slot, view) => {
+                let Some(stream) = slot else { return };
+                match tokio::time::timeout(REFRESH, stream.message()).await {
+                    Ok(Ok(Some(news))) => view.take(news),
+                    Ok(_) => *slot = None,
+                    Err(_) => {}
+                }
+            }
+        }
+    }
+}
+
+fn narrow((fleet, mut records, mut operations): View, selector: &Selector, cluster: Option<&str>) -> Result<View> {
+    if let Some(name) = cluster.filter(|name| !records.contains_key(*name)) {
         return Err(no_record(name, &records));
     }
     records.retain(|name, record| {
@@ -44,7 +100,7 @@ async fn read(store: &RecordStore, selector: &Selector, cluster: Option<&str>) -
         Arc::make_mut(record).targets.retain(|name, _| records.contains_key(name));
     }
     operations.retain(|_, record| !record.as_ref().is_ok_and(|record| record.is_over()));
-    Ok((fleet.unwrap_or_default(), records, operations))
+    Ok((fleet, records, operations))
 }
 
 fn display((fleet, records, operations): &View, cluster: Option<&str>, format: Format) -> Result<()> {
@@ -60,19 +116,26 @@ fn display((fleet, records, operations): &View, cluster: Option<&str>, format: F
     }
 }
 
-pub async fn status(shared: &Shared, cluster: Option<&str>, watch: bool) -> Result<Answer> {
+pub async fn status(shared: &Shared, server: &ServerArgs, cluster: Option<&str>, watch: bool) -> Result<Answer> {
     let (format, selector, changed) = (shared.format(&[Format::Json])?, shared.selector()?, Arc::new(Notify::new()));
-    let store = RecordStore::new(&shared.api().await?, &shared.system_namespace, watch.then(|| changed.clone()));
+    let mut feed = match server.endpoint() {
+        Some(endpoint) => Feed::Daemon(endpoint, None, Box::default()),
+        None => {
+            let store =
+                RecordStore::new(&shared.api().await?, &shared.system_namespace, watch.then(|| changed.clone()));
+            Feed::Cluster(store.into(), changed)
+        }
+    };
     let (mut stop, mut shown) = (std::pin::pin!(shutdown()?), None);
     let redraws = watch && format == Format::Text && std::io::stdout().is_terminal();
     loop {
-        let view = read(&store, &selector, cluster).await?;
+        let view = narrow(feed.read(cluster).await?, &selector, cluster)?;
         if redraws || shown.as_ref() != Some(&view) {
             print(if redraws { CLEAR_SCREEN } else { "" })?;
             display(shown.insert(view), cluster, format)?;
         }
         let news = async {
-            tokio::time::timeout(REFRESH, changed.notified()).await.unwrap_or_default();
+            feed.news().await;
             tokio::time::sleep(Duration::from_millis(250)).await;
         };
         if !watch || tokio::select! { () = news => false, () = &mut stop => true } {

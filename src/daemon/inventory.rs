@@ -2,25 +2,31 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
-use std::time::Duration;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use notify::{RecursiveMode, Watcher};
 use tokio::sync::watch;
 
 use super::retry_delay;
-use crate::backend::Fleet;
+use crate::backend::{Catalog, Fleet};
 use crate::diagnostic::Problems;
-use crate::source::{Revision, Source, Trust, Untrusted};
+use crate::source::{Revision, Snapshot, Source, Trust, Untrusted};
 
 /// A checkout or an editor writes several files, and the state in between is nobody's intent.
 const QUIET: Duration = Duration::from_millis(200);
+/// However many prompts there are, fetches start at least this far apart.
+const LEAST_GAP: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Default)]
 pub struct Latest {
     /// The last usable inventory, which stays in force through any trouble.
-    pub fleet: Option<Arc<Fleet>>,
+    pub catalog: Option<Arc<Catalog>>,
     pub trouble: Option<Arc<Trouble>>,
+    /// When the last attempt began, and whether it was asked for.
+    pub attempt: Option<(Instant, bool)>,
+    pub fetched: Option<Timestamp>,
 }
 
 pub enum Trouble {
@@ -28,60 +34,94 @@ pub enum Trouble {
     Unusable(Revision, Problems),
 }
 
-pub fn follow(source: Source, trust: Trust, rev: Option<String>, interval: Duration) -> watch::Receiver<Latest> {
-    let (publish, latest) = watch::channel(Latest::default());
-    std::thread::spawn(move || {
-        let (touch, touched) = mpsc::channel();
-        let _watcher = source.watched_folder(rev.as_deref()).and_then(|folder| {
+/// Asks for a fetch. Prompts that come while one is waiting are that one.
+#[derive(Clone)]
+pub struct Prompt(SyncSender<()>);
+
+impl Prompt {
+    pub fn send(&self) {
+        self.0.try_send(()).unwrap_or_default();
+    }
+}
+
+pub struct Follower {
+    pub source: Source,
+    pub trust: Trust,
+    pub rev: Option<String>,
+    pub interval: Duration,
+}
+
+impl Follower {
+    pub fn start(self) -> (watch::Receiver<Latest>, Prompt) {
+        let ((publish, latest), (prompt, prompts)) = (watch::channel(Latest::default()), mpsc::sync_channel(1));
+        let touch = Prompt(prompt.clone());
+        std::thread::spawn(move || self.follow(&publish, &touch, &prompts));
+        (latest, Prompt(prompt))
+    }
+
+    fn follow(&self, publish: &watch::Sender<Latest>, touch: &Prompt, prompts: &Receiver<()>) {
+        let watcher = self.source.watched_folder(self.rev.as_deref()).and_then(|folder| {
             watch_folder(&folder, touch.clone())
                 .map_err(|error| tracing::warn!("cannot watch {}, so only polling it: {error}", folder.display()))
                 .ok()
         });
-        let (mut read, mut said, mut failures) = (None, Vec::new(), 0);
+        let (mut latest, mut said, mut failures, mut is_prompted) = (Latest::default(), None, 0, false);
         while !publish.is_closed() {
-            let mut wait = interval;
-            match source.snapshot(rev.as_deref()).and_then(|snapshot| trust.check(&snapshot).map(|()| snapshot)) {
-                Ok(snapshot)
-                    if failures == 0
-                        && snapshot.revision != Revision::WorkTree
-                        && read.as_ref() == Some(&snapshot.revision) => {}
+            let (started, mut wait) = (Instant::now(), self.interval);
+            match self.source.snapshot(self.rev.as_deref()).and_then(|it| self.trust.check(&it).map(|()| it)) {
                 Ok(snapshot) => {
-                    let rendered =
-                        Fleet::render(&snapshot).map(|fleet| fleet.with_origins(&snapshot, jiff::Timestamp::now()));
-                    let problems =
-                        rendered.as_ref().map_or_else(Problems::clone, |fleet| fleet.problems(&fleet.members));
-                    let errors: Vec<String> = problems.errors().map(|problem| problem.diagnostic.to_string()).collect();
-                    let commit = snapshot.revision.id();
-                    if read.as_ref() != Some(&snapshot.revision) || failures > 0 || errors != said {
-                        tracing::info!(commit, "read the inventory");
-                        errors.iter().take(20).for_each(|error| tracing::error!(commit, "{error}"));
-                    }
-                    publish.send_modify(|latest| match rendered {
-                        Ok(fleet) => *latest = Latest { fleet: Some(Arc::new(fleet)), trouble: None },
-                        Err(problems) => {
-                            latest.trouble = Some(Arc::new(Trouble::Unusable(snapshot.revision.clone(), problems)))
+                    let is_known = |(revision, _): &(Revision, _)| *revision == snapshot.revision;
+                    if snapshot.revision == Revision::WorkTree || !said.as_ref().is_some_and(is_known) {
+                        let read = (snapshot.revision.clone(), read(&snapshot, &mut latest));
+                        if said.as_ref() != Some(&read) {
+                            let commit = snapshot.revision.id();
+                            tracing::info!(commit, "read the inventory");
+                            read.1.iter().take(20).for_each(|error| tracing::error!(commit, "{error}"));
                         }
-                    });
-                    (read, said, failures) = (Some(snapshot.revision), errors, 0);
+                        said = Some(read);
+                    }
+                    (latest.fetched, failures) = (Some(Timestamp::now()), 0);
                 }
                 Err(error) => {
                     // The remote is fine, and its next commit should not have to wait.
-                    wait = if error.is::<Untrusted>() { interval } else { retry_delay(failures, interval) };
-                    failures += 1;
+                    wait = if error.is::<Untrusted>() { wait } else { retry_delay(failures, wait) };
                     tracing::error!("{error:#}; trying again in {wait:?}");
-                    publish.send_modify(|latest| latest.trouble = Some(Arc::new(Trouble::Unread(error))));
+                    (latest.trouble, said, failures) = (Some(Arc::new(Trouble::Unread(error))), None, failures + 1);
                 }
             }
-            if touched.recv_timeout(wait).is_ok() {
-                let deadline = std::time::Instant::now() + interval;
-                while touched.recv_timeout(QUIET).is_ok() && std::time::Instant::now() < deadline {}
+            latest.attempt = Some((started, is_prompted));
+            publish.send_replace(latest.clone());
+
+            is_prompted = prompts.recv_timeout(wait).is_ok();
+            if is_prompted && watcher.is_some() {
+                let deadline = Instant::now() + self.interval.min(QUIET * 25);
+                while prompts.recv_timeout(QUIET).is_ok() && Instant::now() < deadline {}
+            } else if is_prompted {
+                std::thread::sleep(LEAST_GAP.saturating_sub(started.elapsed()));
+                prompts.try_recv().unwrap_or_default();
             }
         }
-    });
-    latest
+    }
 }
 
-fn watch_folder(folder: &Path, touch: Sender<()>) -> notify::Result<notify::RecommendedWatcher> {
+/// Returns the inventory's errors.
+fn read(snapshot: &Snapshot, latest: &mut Latest) -> Vec<String> {
+    let read = Catalog::following(latest.catalog.as_deref(), snapshot)
+        .and_then(|catalog| Ok((Fleet::render(&catalog.part(|_| false))?, catalog)));
+    let problems = match read {
+        Ok((doubtful, catalog)) => {
+            (latest.catalog, latest.trouble) = (Some(Arc::new(catalog)), None);
+            doubtful.problems(&doubtful.members)
+        }
+        Err(problems) => {
+            latest.trouble = Some(Arc::new(Trouble::Unusable(snapshot.revision.clone(), problems.clone())));
+            problems
+        }
+    };
+    problems.errors().map(|problem| problem.diagnostic.to_string()).collect()
+}
+
+fn watch_folder(folder: &Path, touch: Prompt) -> notify::Result<notify::RecommendedWatcher> {
     let git_folder = folder.join(".git");
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         // Reading the inventory is an event too.
@@ -89,7 +129,7 @@ fn watch_folder(folder: &Path, touch: Sender<()>) -> notify::Result<notify::Reco
             event.kind.is_access()
                 || (!event.paths.is_empty() && event.paths.iter().all(|path| path.starts_with(&git_folder)))
         }) {
-            touch.send(()).unwrap_or_default();
+            touch.send();
         }
     })?;
     watcher.watch(folder, RecursiveMode::Recursive)?;

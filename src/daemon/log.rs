@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use crate::diagnostic::Diagnostic;
 use crate::model::Effect;
 use crate::model::record::State;
-use crate::plan::Outcome;
 use crate::reconcile::{OperationOutcome, Pass};
 
 #[derive(Default)]
@@ -17,25 +16,28 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn operations(&mut self, pass: &Pass) {
-        pass.errors.iter().filter(|error| !self.errors.contains(error)).for_each(|error| tracing::error!("{error}"));
+    pub fn operations(&mut self, commit: &str, pass: &Pass) {
+        pass.errors
+            .iter()
+            .filter(|error| !self.errors.contains(error))
+            .for_each(|error| tracing::error!(commit, "{error}"));
         self.errors = pass.errors.clone();
         for OperationOutcome { id: operation, record, failure } in &pass.operations {
-            failure.iter().for_each(|failure| tracing::warn!(operation, "{}", failure.message));
+            failure.iter().for_each(|failure| tracing::warn!(operation, commit, "{}", failure.message));
             for (cluster, target) in &record.targets {
                 let line =
                     format!("{}{}{}", target.state, if target.message.is_empty() { "" } else { ": " }, target.message);
                 if self.steps.insert((operation.clone(), cluster.clone()), line.clone()).as_ref() != Some(&line) {
-                    tracing::info!(operation, cluster, "{line}");
+                    tracing::info!(operation, cluster, commit, "{line}");
                 }
             }
             self.steps.retain(|(id, _), _| id != operation || !record.is_over());
         }
     }
 
-    pub fn outcomes(&mut self, commit: &str, outcomes: &[Outcome]) {
+    pub fn outcomes(&mut self, commit: &str, pass: &Pass) {
         let mut said = HashMap::new();
-        for outcome in outcomes {
+        for outcome in pass.outcomes() {
             let cluster = outcome.name.as_str();
             if let Some(change) = &outcome.released {
                 let (impact, machines) = Effect::total(&change.effects);

@@ -1,34 +1,50 @@
-//! The daemon: a pass whenever git or the management cluster changes.
+//! The daemon: a pass whenever git or the management cluster changes, and servers that show the result.
 
 mod inventory;
 mod log;
+mod memory;
+mod metrics;
+mod passes;
+mod peers;
+mod publish;
+mod server;
+mod tell;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
 
-use crate::kube::{self, Api, ApiError, Lease, Patience};
+pub use inventory::Follower;
+pub use server::Listen;
+pub use tell::{Receivers, StatusTarget};
+
+use crate::api::{Endpoint, View};
+use crate::kube::{self, Api, ApiError, Connection, Lease, Patience};
 use crate::model::Selector;
-use crate::reconcile::{Mode, Pass, Progress, Reconciler};
-use crate::source::{Source, Trust};
-use inventory::{Latest, Trouble};
+use crate::reconcile::Reconciler;
+use crate::source::Source;
+use passes::{Passes, Role};
 
-/// Changes come in bursts, and one pass serves a whole burst.
-const SETTLE: Duration = Duration::from_millis(100);
+/// How soon changed credentials for the API server are noticed.
+const RELOAD: Duration = Duration::from_secs(5);
 
 pub struct Daemon {
-    pub api: Api,
+    pub connection: Connection,
     pub namespace: String,
-    pub source: Source,
-    pub trust: Trust,
+    pub follower: Follower,
+    /// The same repository through a cache of its own, so that no preview can hold up a fetch.
+    pub previews: Source,
     pub secrets: crate::secret::Options,
     pub executor: crate::executor::Options,
-    pub rev: Option<String>,
     pub selector: Selector,
-    pub interval: Duration,
     pub read_only: bool,
+    pub listen: Listen,
+    pub peers: BTreeMap<String, Endpoint>,
+    pub receivers: Receivers,
 }
 
 /// Doubles from a second, up to five minutes or ten intervals, whichever is less.
@@ -56,123 +72,114 @@ pub fn shutdown() -> Result<impl Future<Output = ()>> {
 
 impl Daemon {
     pub async fn run(self) -> Result<()> {
-        let mut stop = std::pin::pin!(shutdown()?);
-        let Self { api, namespace, source, trust, secrets, executor, rev, selector, interval, read_only } = self;
+        let stop = shutdown()?;
+        let Self {
+            connection,
+            namespace,
+            follower,
+            previews,
+            secrets,
+            executor,
+            selector,
+            read_only,
+            listen,
+            peers,
+            receivers,
+        } = self;
+        let (interval, origin, rev) = (follower.interval, follower.source.describe(), follower.rev.clone());
+        let listeners = listen.bind().await?;
+        let (api, reload) = connection.open_following(interval.min(RELOAD)).await?;
         if !read_only {
             kube::install(&api, &namespace).await?;
         }
-        let changed = Arc::new(Notify::new());
+        tracing::info!(source = origin, read_only, "started");
+
+        let (changed, view, metrics) =
+            (Arc::new(Notify::new()), watch::Sender::new(View::default()), metrics::Metrics::new());
+        let (latest, prompt) = follower.start();
+        let mut background = JoinSet::new();
+        background.spawn(reload);
+        for (name, endpoint) in &peers {
+            background.spawn(peers::follow(name.clone(), endpoint.clone(), view.clone(), interval));
+        }
+        let state = server::State {
+            api: api.clone(),
+            namespace: namespace.clone(),
+            selector: selector.clone(),
+            view: view.subscribe(),
+            latest: latest.clone(),
+            prompt: prompt.clone(),
+            metrics: metrics.clone(),
+            previews,
+            rev,
+            peers,
+            turn: Default::default(),
+        };
+        listeners.serve(state, &mut background)?;
+
         let reconciler =
             Reconciler::new(&api, &namespace, selector, Some(changed.clone())).with_options(executor, secrets);
-        let origin = source.describe();
-        tracing::info!(source = origin, read_only, "started");
         let mut passes = Passes {
             reconciler: &reconciler,
+            teller: tell::Teller::start(receivers, &origin, &metrics)?,
+            publisher: publish::Publisher::new(view),
             origin,
-            latest: inventory::follow(source, trust, rev, interval),
+            latest,
+            prompt,
             changed,
             interval,
+            metrics,
             log: log::Log::default(),
         };
-        if read_only {
-            tokio::select! { () = passes.run(None) => {}, () = stop => {} }
-            return Ok(());
-        }
-        let mut has_led = false;
-        loop {
-            let lease = tokio::select! {
-                lease = Lease::acquire(&api, &namespace, Patience::Daemon) => lease,
-                () = &mut stop => return Ok(()),
-            };
-            match lease {
-                Ok(lease) => {
-                    has_led = true;
-                    // A pass may be dropped at any point: its intent is on record before it acts.
-                    let tenure = lease.tenure();
-                    let stopped = tokio::select! {
-                        () = passes.run(Some(&lease)) => false,
-                        () = reconciler.executor.serve(&tenure, interval) => false,
-                        () = &mut stop => true,
-                    };
-                    reconciler.executor.assign([]);
-                    lease.release().await;
-                    if stopped {
-                        return Ok(());
-                    }
-                    tracing::warn!("lost the Lease");
-                }
-                Err(error) if has_led || matches!(error.downcast_ref(), Some(ApiError::Unreachable(_))) => {
-                    tracing::warn!("{error:#}");
-                    tokio::time::sleep(retry_delay(1, interval)).await;
-                }
-                Err(error) => return Err(error),
-            }
-        }
-    }
-}
-
-struct Passes<'a> {
-    reconciler: &'a Reconciler,
-    origin: String,
-    latest: watch::Receiver<Latest>,
-    changed: Arc<Notify>,
-    interval: Duration,
-    log: log::Log,
-}
-
-impl Passes<'_> {
-    /// Returns when the Lease is lost.
-    async fn run(&mut self, lease: Option<&Lease>) {
-        let mut failures: u32 = 0;
-        while lease.is_none_or(Lease::is_held) {
-            let latest = self.latest.borrow_and_update().clone();
-            let pass =
-                self.pass(&latest, lease).await.inspect_err(|error| tracing::error!("the pass failed: {error}")).ok();
-            failures = if pass.as_ref().is_none_or(Pass::has_failures) { failures + 1 } else { 0 };
-            let until =
-                |time: jiff::Timestamp| time.duration_since(jiff::Timestamp::now()).try_into().unwrap_or(SETTLE);
-            let sooner = [
-                failures.checked_sub(1).map(|earlier| retry_delay(earlier, self.interval)),
-                pass.and_then(|pass| if pass.has_more { Some(SETTLE) } else { pass.wake.map(until) }),
-            ];
-            let wait = sooner.into_iter().flatten().fold(self.interval, Duration::min);
-            tokio::select! {
-                Ok(()) = self.latest.changed() => {}
-                () = self.changed.notified() => tokio::time::sleep(SETTLE).await,
-                () = tokio::time::sleep(wait) => {}
-            }
-        }
-    }
-
-    async fn pass(&mut self, latest: &Latest, lease: Option<&Lease>) -> Result<Pass, ApiError> {
-        let mut pass = Pass::default();
-        if let Some(fleet) = &latest.fleet {
-            match lease {
-                Some(lease) => pass = self.reconciler.pass(fleet, Mode::Write(lease)).await?,
-                None => pass.clusters = self.reconciler.survey(fleet).await?.clusters,
-            };
-            self.log.outcomes(fleet.revision.id(), &pass.clusters);
-            self.log.operations(&pass);
-        }
-        let progress = match (latest.trouble.as_deref(), &latest.fleet) {
-            (Some(Trouble::Unread(error)), _) => Some(Progress::Unread(error)),
-            (Some(Trouble::Unusable(revision, problems)), _) => Some(Progress::Unusable(revision, problems)),
-            (None, fleet) => fleet.as_ref().map(|fleet| Progress::Passed(fleet, &pass)),
+        let result = match read_only {
+            true => tokio::select! { result = passes.run(Role::ReadOnly) => result, () = stop => Ok(()) },
+            false => take_turns(&mut passes, &api, &namespace, stop).await,
         };
-        if let Some((progress, lease)) = progress.zip(lease) {
-            self.reconciler.report(&self.origin, progress, lease).await?;
-        }
-        Ok(pass)
+        passes.teller.finish().await;
+        result
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn retries_slow_down_to_a_ceiling() {
-        let delays = [0, 1, 4, 9, 1000].map(|failures| retry_delay(failures, Duration::from_secs(30)).as_secs());
-        assert_eq!(delays, [1, 2, 16, 300, 300]);
+/// Stands by and leads in turn, until it is told to stop.
+async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: impl Future<Output = ()>) -> Result<()> {
+    let (mut stop, mut has_led) = (std::pin::pin!(stop), false);
+    let (executor, interval) = (&passes.reconciler.executor, passes.interval);
+    loop {
+        let acquire = async {
+            loop {
+                match Lease::acquire(api, namespace, Patience::Daemon).await {
+                    Err(error) if has_led || error.downcast_ref().is_some_and(ApiError::may_pass) => {
+                        tracing::warn!("{error:#}");
+                        tokio::time::sleep(retry_delay(1, interval)).await;
+                    }
+                    result => return result,
+                }
+            }
+        };
+        let stand_by = async {
+            // A Lease that is free is had sooner than this.
+            tokio::time::sleep(Duration::from_millis(if has_led { 0 } else { 500 })).await;
+            passes.run(Role::Standby).await
+        };
+        let lease = tokio::select! {
+            lease = acquire => lease?,
+            result = stand_by => return result,
+            () = &mut stop => return Ok(()),
+        };
+        has_led = true;
+        tracing::info!("leading");
+        // A pass may be dropped at any point: its intent is on record before it acts.
+        let tenure = lease.tenure();
+        let end = tokio::select! {
+            result = passes.run(Role::Leader(&lease)) => result.is_err().then_some(result),
+            () = executor.serve(&tenure, interval) => None,
+            () = &mut stop => Some(Ok(())),
+        };
+        executor.assign([], &|_| false);
+        lease.release().await;
+        match end {
+            Some(result) => return result,
+            None => tracing::warn!("lost the Lease"),
+        }
     }
 }

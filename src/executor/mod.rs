@@ -177,8 +177,16 @@ impl Executor {
         Self { api: api.clone(), options, assignments: watch::Sender::default() }
     }
 
-    pub fn assign(&self, all: impl IntoIterator<Item = Assignment>) {
-        self.assignments.send_replace(all.into_iter().map(|it| (it.name.clone(), Arc::new(it))).collect());
+    /// Earlier assignments end, but for those that `stays` accepts.
+    pub fn assign(&self, new: impl IntoIterator<Item = Assignment>, stays: &dyn Fn(&str) -> bool) {
+        self.assignments.send_modify(|all| {
+            all.retain(|name, _| stays(name));
+            all.extend(new.into_iter().map(|it| (it.name.clone(), Arc::new(it))));
+        });
+    }
+
+    pub fn serves(&self, cluster: &str) -> bool {
+        self.assignments.borrow().contains_key(cluster)
     }
 
     async fn step(&self, it: &Assignment, tenure: &Tenure) -> Next {

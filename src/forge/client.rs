@@ -6,7 +6,7 @@ use reqwest::header::HeaderMap;
 use reqwest::{Method, Url};
 use serde_json::Value as Json;
 
-use super::{Forge, Request};
+use super::{Forge, Project};
 use crate::diagnostic::excerpt;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
@@ -29,14 +29,14 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(request: &Request) -> reqwest::Result<Self> {
+    pub fn new(project: &Project) -> reqwest::Result<Self> {
         // A redirect would turn a POST into a GET that seems to succeed.
         let http = reqwest::blocking::Client::builder()
             .user_agent(concat!("varve/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .build()?;
-        let page_size = if request.forge == Forge::Gitea { "limit=50" } else { "per_page=100" };
-        Ok(Self { http, api: request.api.clone(), token: request.token.clone(), page_size })
+        let page_size = if project.forge == Forge::Gitea { "limit=50" } else { "per_page=100" };
+        Ok(Self { http, api: project.api.trim_end_matches('/').into(), token: project.token.clone(), page_size })
     }
 
     pub fn send(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Json, Failure> {
@@ -47,7 +47,10 @@ impl Client {
         let (mut items, mut query) = (Vec::new(), self.page_size.to_owned());
         for _ in 0..MAX_PAGES {
             let (page, headers) = self.exchange(Method::GET, &format!("{}{path}?{query}", self.api), None)?;
-            let Json::Array(page) = page else {
+            // Gitea answers null for no statuses.
+            let Json::Array(page) =
+                (if page.is_null() && path.ends_with("/statuses") { Json::Array(Vec::new()) } else { page })
+            else {
                 return Err(Failure::Final(format!("{path} did not answer with a list; is the API's URL right?")));
             };
             items.extend(page);

@@ -31,12 +31,26 @@ pub struct Given {
     pub number: Option<u64>,
 }
 
-pub struct Request {
+/// A repository on a forge, and the means to write to it.
+pub struct Project {
     pub forge: Forge,
-    pub(super) api: String,
-    pub(super) repository: String,
+    pub api: String,
+    pub repository: String,
+    pub token: String,
+}
+
+impl Project {
+    pub(super) fn path(&self) -> String {
+        match self.forge {
+            Forge::Gitlab => format!("/projects/{}", self.repository.replace('/', "%2F")),
+            Forge::Github | Forge::Gitea => format!("/repos/{}", self.repository),
+        }
+    }
+}
+
+pub struct Request {
+    pub(super) project: Project,
     pub number: u64,
-    pub(super) token: String,
 }
 
 impl Request {
@@ -89,17 +103,17 @@ impl Request {
                 &["GITLAB_TOKEN"],
             ),
         };
-        Ok(Self {
+        let number = (given.number.or(number))
+            .context("--comment found no pull request; run it in a pull request's pipeline, or pass --pull-request")?;
+        let project = Project {
             forge,
-            number: given.number.or(number).context(
-                "--comment found no pull request; run it in a pull request's pipeline, or pass --pull-request",
-            )?,
             api: given.api.or(api).context("--comment needs --forge-url")?.trim_end_matches('/').to_owned(),
             repository: given.repository.or(repository).context("--comment needs --forge-repo")?,
             token: first(&[&["VARVE_FORGE_TOKEN"], tokens].concat())
                 .with_context(|| format!("--comment needs a token in {} or VARVE_FORGE_TOKEN", tokens[0]))?
                 .trim()
                 .to_owned(),
-        })
+        };
+        Ok(Self { project, number })
     }
 }

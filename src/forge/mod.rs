@@ -1,82 +1,12 @@
-//! Keeping one comment up to date on a pull request of GitHub, GitLab or Gitea.
+//! GitHub, GitLab and Gitea: comments on pull requests, statuses on commits, and their webhooks.
 
 mod client;
+mod comment;
 mod detect;
+mod status;
+mod webhook;
 
-use anyhow::{Result, bail};
-use reqwest::Method;
-use serde_json::{Value as Json, json};
-
-pub use detect::{Forge, Given, Request};
-
-use client::{Client, Failure};
-
-const ATTEMPTS: usize = 3;
-
-impl Request {
-    fn comments(&self) -> String {
-        match self.forge {
-            Forge::Gitlab => {
-                format!("/projects/{}/merge_requests/{}/notes", self.repository.replace('/', "%2F"), self.number)
-            }
-            Forge::Github | Forge::Gitea => format!("/repos/{}/issues/{}/comments", self.repository, self.number),
-        }
-    }
-
-    fn edit(&self, id: &Json) -> (Method, String) {
-        match self.forge {
-            Forge::Gitlab => (Method::PUT, format!("{}/{id}", self.comments())),
-            Forge::Github | Forge::Gitea => (Method::PATCH, format!("/repos/{}/issues/comments/{id}", self.repository)),
-        }
-    }
-
-    /// `key` tells apart the comments of several inventories in one repository. Says what it did.
-    pub fn comment(&self, key: &str, markdown: &str) -> Result<&'static str> {
-        let client = Client::new(self)?;
-        let marker = format!("<!-- varve preview {key} -->");
-        let body = format!("{marker}\n{}", markdown.trim_end());
-        let mut last = String::new();
-        for attempt in 0..ATTEMPTS {
-            // A POST that fails may still have landed, so each attempt starts by looking.
-            match self.upsert(&client, &marker, &body) {
-                Ok(done) => return Ok(done),
-                Err(Failure::Passing(why)) => last = why,
-                Err(Failure::Denied(why)) => bail!("{why}; {}", self.forge.permission_hint()),
-                Err(Failure::Final(why)) => bail!(why),
-            }
-            if attempt + 1 < ATTEMPTS {
-                std::thread::sleep(std::time::Duration::from_millis(500 << attempt));
-            }
-        }
-        bail!(last)
-    }
-
-    fn upsert(&self, client: &Client, marker: &str, body: &str) -> Result<&'static str, Failure> {
-        // The tokens that Actions hands out are not users, and may not ask who they are.
-        let me = match client.send(Method::GET, "/user", None) {
-            Err(Failure::Denied(_)) => None,
-            user => Some(user?["id"].clone()),
-        };
-        let is_mine = |comment: &Json| {
-            let author = comment.get("author").unwrap_or(&comment["user"]);
-            me.as_ref().map_or(author["type"] == "Bot" || self.forge != Forge::Github, |me| author["id"] == *me)
-        };
-        let comments = client.list(&self.comments())?;
-        let payload = json!({"body": body});
-        for comment in comments
-            .iter()
-            .filter(|comment| comment["body"].as_str().is_some_and(|text| text.starts_with(marker)) && is_mine(comment))
-        {
-            if comment["body"] == body {
-                return Ok("is up to date");
-            }
-            let (method, path) = self.edit(&comment["id"]);
-            match client.send(method, &path, Some(&payload)) {
-                // It was deleted meanwhile, or is someone else's after all.
-                Err(Failure::Denied(_)) => continue,
-                result => return result.map(|_| "was updated"),
-            }
-        }
-        client.send(Method::POST, &self.comments(), Some(&payload)).map(|_| "was created")
-    }
-}
+pub use client::Failure;
+pub use detect::{Forge, Given, Project, Request};
+pub use status::CommitState;
+pub use webhook::is_authentic;

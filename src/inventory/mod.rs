@@ -58,15 +58,9 @@ impl<'a> Inventory<'a> {
         snapshot: &'a Snapshot,
         known: impl Fn(&str) -> Option<Entry> + Sync,
     ) -> Result<Self, Vec<Diagnostic>> {
-        let files = Files::new(snapshot);
-        let settings = Settings::load(&files)?;
-        let (paths, unreadable) = snapshot.list("clusters");
-        let cluster_files = paths.par_iter().filter(|path| is_yaml(path));
+        let (mut inventory, paths) = Self::open(snapshot)?;
         let mut entries: Vec<Entry> =
-            cluster_files.map(|path| known(path).unwrap_or_else(|| Entry::load(&files, &settings, path))).collect();
-        // With both spellings there, its entry says so.
-        let providers = files.find(management::STEM).unwrap_or_else(|error| Some(error.span.file.to_string()));
-        entries.extend(providers.map(|path| known(&path).unwrap_or_else(|| management::load(&files, &path))));
+            paths.par_iter().map(|path| known(path).unwrap_or_else(|| inventory.entry(path))).collect();
         entries.sort_by(|a, b| (&a.name, &a.file).cmp(&(&b.name, &b.file)));
         for namesakes in entries.chunk_by_mut(|a, b| a.name == b.name).filter(|namesakes| namesakes.len() > 1) {
             let error =
@@ -77,7 +71,26 @@ impl<'a> Inventory<'a> {
                 entry.diagnostics.push(error.clone());
             }
         }
-        Ok(Self { files, settings, entries, unreadable })
+        inventory.entries = entries;
+        Ok(inventory)
+    }
+
+    /// The inventory without its entries, and the files that each give one.
+    pub fn open(snapshot: &'a Snapshot) -> Result<(Self, Vec<String>), Vec<Diagnostic>> {
+        let files = Files::new(snapshot);
+        let settings = Settings::load(&files)?;
+        let (mut paths, unreadable) = snapshot.list("clusters");
+        paths.retain(|path| is_yaml(path));
+        // With both spellings there, its entry says so.
+        paths.extend(files.find(management::STEM).unwrap_or_else(|error| Some(error.span.file.to_string())));
+        Ok((Self { files, settings, entries: Vec::new(), unreadable }, paths))
+    }
+
+    pub fn entry(&self, path: &str) -> Entry {
+        match path.starts_with("clusters/") {
+            true => Entry::load(&self.files, &self.settings, path),
+            false => management::load(&self.files, path),
+        }
     }
 
     /// What a cluster file's layers merge to before its own settings, with references as written.

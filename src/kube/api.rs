@@ -1,15 +1,15 @@
 //! Requests for objects of any kind, as plain JSON.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Context;
 use futures::Stream;
 use http::Method;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::WatchEvent;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
 
 use crate::model::{Kind, LiveObject, MANAGER, ObjectId};
@@ -40,6 +40,11 @@ impl ApiError {
         }
     }
 
+    /// The server is away, overloaded, or not yet itself after a restart.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Refused { code: 429 | 500.., .. })
+    }
+
     pub fn is(&self, wanted: u16) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == wanted)
     }
@@ -52,6 +57,19 @@ impl From<kube::Error> for ApiError {
             other => Self::Unreachable(anyhow::Error::from(other).root_cause().to_string()),
         }
     }
+}
+
+impl From<serde_json::Error> for ApiError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Unreachable(format!("its answer is not the JSON that was expected: {error}"))
+    }
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Json,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Clone)]
@@ -72,70 +90,35 @@ pub enum Patch<'a> {
 
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
+    client: Arc<Mutex<kube::Client>>,
     resources: Arc<Mutex<HashMap<Kind, Resource>>>,
     dry_run: bool,
 }
 
 impl Api {
-    /// Without a file: `$KUBECONFIG` or `~/.kube/config`, and failing those the pod's service account.
-    pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
-        let config = match kubeconfig {
-            Some(path) => {
-                let file = Kubeconfig::read_from(path).map_err(|error| {
-                    anyhow::anyhow!("cannot read the kubeconfig {}: {}", path.display(), first_line(&error))
-                })?;
-                kube::Config::from_custom_kubeconfig(file, &options).await?
-            }
-            None if context.is_none()
-                && std::env::var_os("KUBECONFIG").is_none()
-                && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() =>
-            {
-                kube::Config::incluster()?
-            }
-            None => kube::Config::from_kubeconfig(&options).await.map_err(|error| {
-                anyhow::anyhow!("found no usable kubeconfig; pass --kubeconfig ({})", first_line(&error))
-            })?,
-        };
-        Self::open(config).await
-    }
-
-    /// A workload cluster. Someone else wrote the kubeconfig, so only an address and credentials are taken from it.
-    pub async fn of_workload(kubeconfig: &[u8]) -> anyhow::Result<Self> {
-        let given: Json = serde_yaml::from_slice(kubeconfig).ok().context("its kubeconfig is not YAML")?;
-        let only = |from: &Json, keys: &[&str]| {
-            keys.iter().filter_map(|key| Some((*key, from.get(key)?.clone()))).collect::<Json>()
-        };
-        let cluster = only(&given["clusters"][0]["cluster"], &["server", "certificate-authority-data"]);
-        let user = only(&given["users"][0]["user"], &["client-certificate-data", "client-key-data", "token"]);
-        let file = json!({
-            "clusters": [{"name": "a", "cluster": cluster}],
-            "users": [{"name": "a", "user": user}],
-            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
-            "current-context": "a",
-        });
-        let file = serde_json::from_value(file).ok().context("its kubeconfig is incomplete")?;
-        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        // Otherwise an eviction that a budget refuses would be retried until it timed out.
-        config.default_retry = false;
-        Self::open(config).await
-    }
-
-    async fn open(mut config: kube::Config) -> anyhow::Result<Self> {
-        config.connect_timeout = Some(Duration::from_secs(10));
+    pub(super) async fn open(config: kube::Config) -> anyhow::Result<Self> {
         let server = config.cluster_url.to_string();
-        let api = Self { client: config.try_into()?, resources: Arc::default(), dry_run: false };
+        let client = Arc::new(Mutex::new(config.try_into()?));
+        let api = Self { client, resources: Arc::default(), dry_run: false };
         api.send(Method::GET, "/version", None).await.with_context(|| format!("cannot use {server}"))?;
         Ok(api)
     }
 
-    /// The name that the server knows this identity by.
-    pub async fn user(&self) -> Result<String, ApiError> {
-        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
-        let answer = self.send(Method::POST, path, Some(("application/json", &review))).await?;
-        Ok(answer["status"]["userInfo"]["username"].as_str().unwrap_or("unknown").to_owned())
+    fn client(&self) -> kube::Client {
+        self.client.lock().expect("never held across a panic").clone()
+    }
+
+    /// From now on, this and every clone of it connect as `other` does.
+    pub(super) fn switch_to(&self, other: &Self) {
+        *self.client.lock().expect("never held across a panic") = other.client();
+    }
+
+    /// Asks the server something by creating an object that it does not store, and returns its status.
+    pub(super) async fn review(&self, group: &str, kind: &str, spec: Json) -> Result<Json, ApiError> {
+        let mut review = json!({"apiVersion": format!("{group}.k8s.io/v1"), "kind": kind, "spec": spec});
+        crate::backend::drop_nulls(&mut review);
+        let path = format!("/apis/{group}.k8s.io/v1/{}s", kind.to_lowercase());
+        Ok(self.send(Method::POST, &path, Some(("application/json", &review))).await?["status"].take())
     }
 
     /// The same connection, with every write checked by the server and then discarded.
@@ -144,15 +127,17 @@ impl Api {
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<(&str, &Json)>) -> Result<Json, ApiError> {
+        Ok(serde_json::from_str(&self.exchange(method, path, body).await?)?)
+    }
+
+    async fn exchange(&self, method: Method, path: &str, body: Option<(&str, &Json)>) -> Result<String, ApiError> {
         let (content_type, bytes) =
             body.map_or(("application/json", Vec::new()), |(kind, body)| (kind, body.to_string().into()));
         let request =
             http::Request::builder().method(method).uri(path).header("Content-Type", content_type).body(bytes);
         let request = request.map_err(|error| ApiError::Refused { code: 400, message: error.to_string() })?;
-        let text = tokio::time::timeout(TIMEOUT, self.client.request_text(request))
-            .await
-            .map_err(|_| ApiError::Unreachable("it did not answer in time".into()))??;
-        serde_json::from_str(&text).map_err(|error| ApiError::Unreachable(format!("its answer is not JSON: {error}")))
+        let answer = tokio::time::timeout(TIMEOUT, self.client().request_text(request)).await;
+        Ok(answer.map_err(|_| ApiError::Unreachable("it did not answer in time".into()))??)
     }
 
     /// Absence is never remembered, so a CRD installed later is found.
@@ -224,22 +209,33 @@ impl Api {
         namespace: &str,
         fields: &str,
     ) -> Result<(Vec<LiveObject>, String), ApiError> {
-        let collection = self.collection(kind, namespace).await?;
-        let fields = if fields.is_empty() { String::new() } else { format!("&fieldSelector={fields}") };
+        let (objects, version) = self.list_by_id(kind, namespace, fields).await?;
+        Ok((objects.into_values().collect(), version))
+    }
+
+    pub(super) async fn list_by_id(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        fields: &str,
+    ) -> Result<(BTreeMap<ObjectId, LiveObject>, String), ApiError> {
+        let (collection, kind) = (self.collection(kind, namespace).await?, Arc::new(kind.clone()));
         let (mut objects, mut next) = (Vec::new(), String::new());
         loop {
-            let mut page =
-                self.send(Method::GET, &format!("{collection}?limit={PAGE_SIZE}{fields}{next}"), None).await?;
-            if let Json::Array(items) = page["items"].take() {
-                objects.extend(items.into_iter().map(|mut item| {
-                    // Lists of built-in kinds leave these out of their items.
-                    (item["apiVersion"], item["kind"]) = (json!(kind.api_version), json!(kind.kind));
-                    LiveObject::from(item)
-                }));
+            let path = format!("{collection}?limit={PAGE_SIZE}&fieldSelector={fields}{next}");
+            let text = self.exchange(Method::GET, &path, None).await?;
+            let Page { metadata, items } = serde_json::from_str(&text)?;
+            for item in items.into_iter().flatten() {
+                objects.push(LiveObject::from_text(item.get(), &kind)?);
             }
-            match page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()) {
+            match metadata["continue"].as_str().filter(|token| !token.is_empty()) {
                 Some(token) => next = format!("&continue={token}"),
-                None => return Ok((objects, page["metadata"]["resourceVersion"].as_str().unwrap_or_default().into())),
+                None => {
+                    return Ok((
+                        objects.into_iter().collect(),
+                        metadata["resourceVersion"].as_str().unwrap_or_default().into(),
+                    ));
+                }
             }
         }
     }
@@ -248,15 +244,16 @@ impl Api {
         &self,
         kind: &Kind,
         namespace: &str,
+        fields: &str,
         version: u64,
     ) -> Result<impl Stream<Item = kube::Result<WatchEvent<Json>>> + use<>, ApiError> {
         let collection = self.collection(kind, namespace).await?;
         let path = format!(
-            "{collection}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}"
+            "{collection}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}&fieldSelector={fields}"
         );
         let request =
             http::Request::get(path).body(Vec::new()).map_err(|error| ApiError::Unreachable(error.to_string()))?;
-        Ok(self.client.request_events::<Json>(request).await?)
+        Ok(self.client().request_events::<Json>(request).await?)
     }
 
     pub async fn get(&self, kind: &Kind, namespace: &str, name: &str) -> Result<Option<LiveObject>, ApiError> {
@@ -318,11 +315,6 @@ impl Api {
         let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background", "dryRun": dry_run});
         absent_as_none(self.send(Method::DELETE, &path, Some(("application/json", &options))).await).map(drop)
     }
-}
-
-/// A parser's error goes on to quote the file, which holds keys.
-fn first_line(error: &impl ToString) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
 }
 
 fn group_path(kind: &Kind) -> String {

@@ -77,7 +77,16 @@ impl Lease {
         let mut last_seen: Option<(Json, Instant)> = None;
         loop {
             let started = Instant::now();
-            let attempt = match api.get(&kind(), namespace, NAME).await.context("cannot read the Lease")? {
+            let found = match api.get(&kind(), namespace, NAME).await {
+                // It could read the Lease before. A server that has just restarted refuses everyone for a moment.
+                Err(error) if last_seen.is_some() && patience == Patience::Daemon => {
+                    tracing::warn!("cannot read the Lease: {error}");
+                    tokio::time::sleep(RENEW_EVERY).await;
+                    continue;
+                }
+                found => found.context("cannot read the Lease")?,
+            };
+            let attempt = match found {
                 None => {
                     let new = json!({"apiVersion": kind().api_version, "kind": "Lease", "metadata": {"name": NAME, "namespace": namespace}});
                     api.create(&held_by(&new, &identity)).await

@@ -1,13 +1,18 @@
 //! The management cluster's API server.
 
 mod api;
+mod connect;
 mod crds;
+mod identity;
 mod lease;
 mod observer;
 mod records;
+mod stored;
 
 pub use api::{Api, ApiError, Patch};
+pub use connect::Connection;
 pub use crds::{definitions, install};
+pub use identity::{Permission, Verdict};
 pub use lease::{HeldByDaemon, Lease, Patience, Tenure};
-pub use observer::Observer;
+pub use observer::{News, Observer};
 pub use records::{RecordStore, SYSTEM_NAMESPACE};

@@ -1,6 +1,6 @@
 //! Seeing live objects: by listing each kind once, and for a daemon, by watching from there.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -13,6 +13,8 @@ use super::api::{Api, ApiError, WATCH_SECONDS};
 use crate::model::{Kind, Listing, Live, LiveObject, ObjectId};
 
 const CONCURRENT_LISTS: usize = 4;
+/// More changes than this are not worth telling apart.
+const MAX_NEWS: usize = 50_000;
 
 #[derive(Clone)]
 pub struct Observer {
@@ -22,26 +24,37 @@ pub struct Observer {
     watches: Option<Arc<Watches>>,
 }
 
+/// What others have changed.
+#[derive(Default)]
+pub struct News {
+    pub objects: BTreeSet<ObjectId>,
+    /// Anything may have, since a watch broke.
+    pub is_partial: bool,
+}
+
 struct Watches {
     kinds: Mutex<HashMap<Kind, Watched>>,
+    news: Mutex<News>,
     changed: Arc<Notify>,
 }
 
 struct Watched {
     namespaced: bool,
-    objects: BTreeMap<ObjectId, LiveObject>,
+    objects: Arc<BTreeMap<ObjectId, LiveObject>>,
     /// Every change up to this resource version is in `objects`.
     version: u64,
 }
 
-fn version_of(object: &Json) -> u64 {
-    object["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok()).unwrap_or(0)
+/// Helm's records are large and many, and no inventory renders one.
+fn wanted_of(kind: &Kind) -> &'static str {
+    if *kind == Kind::new("v1", "Secret") { "type!%3Dhelm.sh/release.v1" } else { "" }
 }
 
 impl Observer {
     /// With `changed`, kinds stay watched once listed, and it is notified of each change.
     pub fn new(api: &Api, namespace: &str, changed: Option<Arc<Notify>>) -> Self {
-        let watches = changed.map(|changed| Arc::new(Watches { kinds: Mutex::default(), changed }));
+        let watches =
+            changed.map(|changed| Arc::new(Watches { kinds: Mutex::default(), news: Mutex::default(), changed }));
         Self { api: api.clone(), namespace: namespace.into(), watches }
     }
 
@@ -49,9 +62,45 @@ impl Observer {
         self.watches.is_some()
     }
 
-    /// An observer that asks the server every time, for decisions that must not rest on a cache.
-    pub fn uncached(&self) -> Self {
-        Self { watches: None, ..self.clone() }
+    pub fn watched_kinds(&self) -> Vec<Kind> {
+        self.watches.iter().flat_map(|watches| watches.kinds().keys().cloned().collect::<Vec<_>>()).collect()
+    }
+
+    /// Since this was last called.
+    pub fn take_news(&self) -> News {
+        self.watches.as_ref().map(|watches| std::mem::take(&mut *watches.news())).unwrap_or_default()
+    }
+
+    /// Frees the trees of the objects that have been looked at.
+    pub fn pack(&self) {
+        let Some(watches) = &self.watches else { return };
+        for (kind, watched) in watches.kinds().iter_mut() {
+            let kind = Arc::new(kind.clone());
+            Arc::make_mut(&mut watched.objects).values_mut().for_each(|object| object.pack(&kind));
+        }
+    }
+
+    /// Asks the server, for decisions that must not rest on a cache. An empty namespace means all.
+    pub async fn observe_afresh(
+        &self,
+        kinds: &BTreeSet<Kind>,
+        namespaces: &BTreeSet<String>,
+    ) -> Result<Live, ApiError> {
+        let mut live = Live::default();
+        for namespace in namespaces {
+            let known =
+                |kind: &&Kind| matches!(live.0.get(kind), None | Some(Listing::Listed { namespaced: true, .. }));
+            let left: Vec<Kind> = kinds.iter().filter(known).cloned().collect();
+            for (kind, listing) in Self::new(&self.api, namespace, None).observe(left).await?.0 {
+                match (live.0.get_mut(&kind), listing) {
+                    (Some(Listing::Listed { objects, .. }), Listing::Listed { objects: more, .. }) => {
+                        Arc::make_mut(objects).extend(Arc::unwrap_or_clone(more))
+                    }
+                    (_, listing) => drop(live.0.insert(kind, listing)),
+                }
+            }
+        }
+        Ok(live)
     }
 
     pub async fn observe(&self, kinds: impl IntoIterator<Item = Kind>) -> Result<Live, ApiError> {
@@ -68,8 +117,8 @@ impl Observer {
         {
             return Ok(Listing::Listed { namespaced: watched.namespaced, objects: watched.objects.clone() });
         }
-        let (objects, version) = match self.api.list(kind, &self.namespace).await {
-            Ok(listed) => listed,
+        let (objects, version) = match self.api.list_by_id(kind, &self.namespace, wanted_of(kind)).await {
+            Ok((objects, version)) => (Arc::new(objects), version),
             Err(ApiError::NotServed(_) | ApiError::Refused { code: 404, .. }) => return Ok(Listing::NotInstalled),
             Err(ApiError::Refused { code: 403, .. }) => {
                 let plural =
@@ -82,13 +131,13 @@ impl Observer {
                 };
                 return Ok(Listing::Unreadable(format!("missing permission: list {resource} {place}")));
             }
-            Err(ApiError::Refused { code, message }) if code != 401 => {
+            // An API server that is overloaded or has lost its store says nothing about this one kind.
+            Err(ApiError::Refused { code, message }) if !matches!(code, 401 | 429 | 504) => {
                 return Ok(Listing::Unreadable(format!("cannot list {kind}: {message}")));
             }
             Err(error) => return Err(error),
         };
         let namespaced = self.api.resource(kind).await?.namespaced;
-        let objects: BTreeMap<_, _> = objects.into_iter().map(|object| (object.id(), object)).collect();
         if let Some((watches, version)) = self.watches.clone().zip(version.parse().ok()) {
             watches.kinds().insert(kind.clone(), Watched { namespaced, objects: objects.clone(), version });
             tokio::spawn(self.clone().follow(watches, kind.clone(), version));
@@ -100,9 +149,10 @@ impl Observer {
     pub fn note(&self, object: &LiveObject) {
         if let Some(watches) = &self.watches
             && let Some(watched) = watches.kinds().get_mut(&Kind::of(object))
-            && version_of(object) > watched.version
+            && object.version() > watched.version
         {
-            watched.objects.insert(object.id(), object.clone());
+            watches.news().objects.insert(object.id());
+            Arc::make_mut(&mut watched.objects).insert(object.id(), packed(object.clone()));
         }
     }
 
@@ -111,22 +161,27 @@ impl Observer {
         let mut was_working = false;
         let error = loop {
             let follow_once = async {
-                let mut events = std::pin::pin!(self.api.watch(&kind, &self.namespace, version).await?);
+                let mut events =
+                    std::pin::pin!(self.api.watch(&kind, &self.namespace, wanted_of(&kind), version).await?);
                 while let Some(event) = events.try_next().await? {
                     version = watches.take(&kind, event)?;
                     was_working = true;
                 }
                 Ok::<(), ApiError>(())
             };
-            let started = tokio::time::Instant::now();
-            match tokio::time::timeout(Duration::from_secs(WATCH_SECONDS + 10), follow_once).await {
-                Ok(Ok(())) => tokio::time::sleep_until(started + Duration::from_secs(1)).await,
+            let earliest_next = tokio::time::Instant::now() + Duration::from_secs(1);
+            let ended = tokio::time::timeout(Duration::from_secs(WATCH_SECONDS + 10), follow_once).await;
+            was_working |= tokio::time::Instant::now() > earliest_next;
+            match ended {
+                Ok(Ok(())) => tokio::time::sleep_until(earliest_next).await,
                 Ok(Err(error)) => break error.to_string(),
                 Err(_) => break "it went silent".into(),
             }
         };
         tracing::debug!(%kind, "the watch ended: {error}");
-        watches.kinds().remove(&kind);
+        let mut kinds = watches.kinds();
+        kinds.remove(&kind);
+        watches.news().is_partial = true;
         // A watch that is forbidden would otherwise make the daemon list in a loop.
         if was_working {
             watches.changed.notify_one();
@@ -134,9 +189,22 @@ impl Observer {
     }
 }
 
+fn packed(mut object: LiveObject) -> LiveObject {
+    object.pack(&Arc::new(Kind::of(&object)));
+    object
+}
+
 impl Watches {
     fn kinds(&self) -> MutexGuard<'_, HashMap<Kind, Watched>> {
         self.kinds.lock().expect("never held across a panic")
+    }
+
+    fn news(&self) -> MutexGuard<'_, News> {
+        let mut news = self.news.lock().expect("never held across a panic");
+        if news.objects.len() > MAX_NEWS {
+            *news = News { objects: BTreeSet::new(), is_partial: true };
+        }
+        news
     }
 
     /// Returns the version to go on from.
@@ -144,17 +212,18 @@ impl Watches {
         let mut kinds = self.kinds();
         let watched = kinds.get_mut(kind).ok_or_else(|| ApiError::NotServed(kind.clone()))?;
         let (object, exists) = match event {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
-            WatchEvent::Deleted(object) => (object, false),
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => (LiveObject::from(object), true),
+            WatchEvent::Deleted(object) => (object.into(), false),
             WatchEvent::Bookmark(mark) => return Ok(mark.metadata.resource_version.parse().unwrap_or(watched.version)),
             WatchEvent::Error(status) => return Err(ApiError::Refused { code: status.code, message: status.message }),
         };
-        let id = ObjectId::of(&object);
-        watched.version = version_of(&object);
-        if watched.objects.get(&id).is_none_or(|known| version_of(known) < watched.version) {
+        let id = object.id();
+        watched.version = object.version();
+        if watched.objects.get(&id).is_none_or(|known| known.version() < watched.version) {
+            self.news().objects.insert(id.clone());
             match exists {
-                true => watched.objects.insert(id, object.into()),
-                false => watched.objects.remove(&id),
+                true => Arc::make_mut(&mut watched.objects).insert(id, packed(object)),
+                false => Arc::make_mut(&mut watched.objects).remove(&id),
             };
             self.changed.notify_one();
         }

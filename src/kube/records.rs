@@ -1,14 +1,15 @@
 //! Reading and writing `Fleet`, `ManagedCluster` and `Operation` records, and their Events.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use tokio::sync::Notify;
 
+use super::stored::{self, Envelope};
 use super::{Api, ApiError, Observer, Patch};
-use crate::model::config::FORMAT;
 use crate::model::record::{API_VERSION, ClusterRecord, FleetRecord, Records, Requests, Stored};
 use crate::model::rollout::Approval;
 use crate::model::run::{OperationRecord, OperationRequests, Operations};
@@ -17,15 +18,21 @@ use crate::model::{Kind, Listing, LiveObject, ObjectId};
 pub const SYSTEM_NAMESPACE: &str = "varve-system";
 const FLEET: &str = "fleet";
 
-type Parsed = Result<Arc<ClusterRecord>, String>;
+/// On the `Fleet`. Changing its value makes the leader fetch.
+const FETCH_REQUEST: &str = "varve.dev/fetch";
 
 pub struct RecordStore {
     api: Api,
     namespace: String,
-    observer: Observer,
-    /// Each record as last read or written. A write succeeds only if the server still has that version.
-    seen: Mutex<HashMap<ObjectId, (LiveObject, Option<Parsed>)>>,
+    pub observer: Observer,
+    /// Each record's metadata as last read or written. A write succeeds only if the server still has that version.
+    seen: Mutex<HashMap<ObjectId, Json>>,
+    parsed_clusters: Parsed<ClusterRecord>,
+    parsed_operations: Parsed<OperationRecord>,
 }
+
+/// By name, with the resource version that was read.
+type Parsed<T> = Mutex<HashMap<String, (u64, Arc<Envelope<T>>)>>;
 
 fn cluster_kind() -> Kind {
     Kind::new(API_VERSION, "ManagedCluster")
@@ -39,31 +46,6 @@ fn operation_kind() -> Kind {
     Kind::new(API_VERSION, "Operation")
 }
 
-/// Absent if its writer was stopped between creating it and filling it in.
-fn parse_operation(object: &LiveObject) -> Option<Result<Arc<OperationRecord>, String>> {
-    let status = object.get("status")?;
-    let record = match OperationRecord::deserialize(status) {
-        _ if status["format"].as_u64() > Some(FORMAT.into()) => Err("its record was written by a newer varve".into()),
-        Ok(record) if record.targets.values().any(|it| !it.is_over() && it.steps.len() != record.steps.len()) => {
-            Err("its record is damaged: a target lacks steps".into())
-        }
-        record => record.map_err(|error| format!("its record is damaged: {error}")),
-    };
-    let requests = OperationRequests::deserialize(&object["spec"]).unwrap_or_default();
-    Some(record.map(|record| Arc::new(OperationRecord { requests, ..record })))
-}
-
-fn parse(object: &LiveObject) -> Parsed {
-    let record = match &object["status"] {
-        Json::Null => ClusterRecord::default(),
-        status if status["format"].as_u64() > Some(FORMAT.into()) => {
-            return Err("its record was written by a newer varve".into());
-        }
-        status => ClusterRecord::deserialize(status).map_err(|error| format!("its record is damaged: {error}"))?,
-    };
-    Ok(Arc::new(ClusterRecord { requests: Requests::deserialize(&object["spec"]).unwrap_or_default(), ..record }))
-}
-
 impl RecordStore {
     pub fn new(api: &Api, namespace: &str, changed: Option<Arc<Notify>>) -> Self {
         Self {
@@ -71,10 +53,12 @@ impl RecordStore {
             namespace: namespace.into(),
             observer: Observer::new(api, namespace, changed),
             seen: Mutex::default(),
+            parsed_clusters: Mutex::default(),
+            parsed_operations: Mutex::default(),
         }
     }
 
-    fn seen(&self) -> MutexGuard<'_, HashMap<ObjectId, (LiveObject, Option<Parsed>)>> {
+    fn seen(&self) -> MutexGuard<'_, HashMap<ObjectId, Json>> {
         self.seen.lock().expect("never held across a panic")
     }
 
@@ -88,36 +72,53 @@ impl RecordStore {
     }
 
     /// Without varve's CRDs there are simply no records.
-    async fn list(&self, kind: &Kind) -> Result<Vec<LiveObject>, ApiError> {
-        let objects = match self.observer.listing(kind).await? {
-            Listing::Listed { objects, .. } => objects,
-            Listing::NotInstalled => Default::default(),
-            Listing::Unreadable(message) => return Err(ApiError::Refused { code: 403, message }),
-        };
-        let mut seen = self.seen();
-        seen.retain(|id, (known, _)| {
-            id.kind != kind.kind || objects.get(id).is_some_and(|object| Arc::ptr_eq(&object.0, &known.0))
-        });
-        for (id, object) in &objects {
-            seen.entry(id.clone()).or_insert_with(|| (object.clone(), None));
+    async fn list(&self, kind: &Kind) -> Result<Arc<BTreeMap<ObjectId, LiveObject>>, ApiError> {
+        match self.observer.listing(kind).await? {
+            Listing::Listed { objects, .. } => Ok(objects),
+            Listing::NotInstalled => Ok(Arc::default()),
+            Listing::Unreadable(message) => Err(ApiError::Refused { code: 403, message }),
         }
-        Ok(objects.into_values().collect())
+    }
+
+    /// Parses only the records that have changed since they were last asked for.
+    async fn read<T: Send + Sync>(
+        &self,
+        kind: &Kind,
+        cache: &Parsed<T>,
+        is_wanted: impl Fn(&str) -> bool,
+        open: fn(&LiveObject) -> Envelope<T>,
+    ) -> Result<BTreeMap<String, Result<Arc<T>, String>>, ApiError> {
+        let objects = self.list(kind).await?;
+        let wanted: Vec<_> = objects.iter().filter(|(id, _)| is_wanted(&id.name)).collect();
+        let mut cache = cache.lock().expect("never held across a panic");
+        let earlier = std::mem::take(&mut *cache);
+        let read = wanted.into_par_iter().map(|(id, object)| {
+            let known = earlier.get(&id.name).filter(|(version, _)| *version == object.version()).cloned();
+            (id.name.clone(), known.unwrap_or_else(|| (object.version(), Arc::new(open(object)))))
+        });
+        *cache = read.collect();
+        let mut seen = self.seen();
+        seen.retain(|id, _| id.kind != kind.kind);
+        seen.extend(cache.iter().map(|(name, (_, it))| (self.id(kind, name), it.metadata.clone())));
+        Ok(cache.iter().filter_map(|(name, (_, it))| Some((name.clone(), it.record.clone()?))).collect())
     }
 
     pub async fn clusters(&self) -> Result<Records, ApiError> {
-        let objects = self.list(&cluster_kind()).await?;
-        let mut seen = self.seen();
-        let parsed = objects.iter().filter_map(|object| {
-            let id = object.id();
-            let parsed = seen.get_mut(&id)?.1.get_or_insert_with(|| parse(object)).clone();
-            Some((id.name, parsed))
-        });
-        Ok(parsed.collect())
+        self.clusters_where(|_| true).await
+    }
+
+    pub async fn clusters_where(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Records, ApiError> {
+        self.read(&cluster_kind(), &self.parsed_clusters, is_wanted, stored::cluster).await
+    }
+
+    /// Straight from the server.
+    pub async fn cluster(&self, name: &str) -> Result<Option<Result<Arc<ClusterRecord>, String>>, ApiError> {
+        let found = self.api.get(&cluster_kind(), &self.namespace, name).await?;
+        Ok(found.and_then(|object| stored::cluster(&object).record))
     }
 
     pub async fn operations(&self) -> Result<Operations, ApiError> {
-        let objects = self.list(&operation_kind()).await?;
-        Ok(objects.iter().filter_map(|object| Some((object.id().name, parse_operation(object)?))).collect())
+        self.read(&operation_kind(), &self.parsed_operations, |_| true, stored::operation).await
     }
 
     pub async fn all(&self) -> Result<Stored, ApiError> {
@@ -145,22 +146,43 @@ impl RecordStore {
     }
 
     pub async fn fleet(&self) -> Result<Option<FleetRecord>, ApiError> {
-        let fleet = self.list(&fleet_kind()).await?.into_iter().find(|object| object.id().name == FLEET);
+        let (all, id) = (self.list(&fleet_kind()).await?, self.id(&fleet_kind(), FLEET));
+        let fleet = all.get(&id);
+        match fleet {
+            Some(fleet) => self.seen().insert(id, fleet["metadata"].clone()),
+            None => self.seen().remove(&id),
+        };
         Ok(fleet.map(|fleet| FleetRecord::deserialize(&fleet["status"]).unwrap_or_default()))
+    }
+
+    /// For a daemon that stands by, and has been told of a commit that the leader may not know.
+    pub async fn request_fetch(&self, commit: &str) -> Result<(), ApiError> {
+        let metadata = json!({"name": FLEET, "namespace": self.namespace, "annotations": {FETCH_REQUEST: commit}});
+        let body = json!({"apiVersion": API_VERSION, "kind": fleet_kind().kind, "metadata": metadata});
+        self.api.patch(Patch::Merge("varve-request"), &body).await.map(drop)
+    }
+
+    /// As of when the `Fleet` was last read.
+    pub fn requested_fetch(&self) -> Option<String> {
+        self.seen().get(&self.id(&fleet_kind(), FLEET))?["annotations"][FETCH_REQUEST].as_str().map(str::to_owned)
     }
 
     async fn save(&self, kind: &Kind, name: &str, status: &impl Serialize) -> Result<(), ApiError> {
         let id = self.id(kind, name);
-        let known = self.seen().get(&id).map(|(object, _)| object.clone());
+        let body = |metadata: Json| json!({"apiVersion": API_VERSION, "kind": kind.kind, "metadata": metadata});
+        let known = self.seen().get(&id).cloned();
         let current = match known {
             Some(current) => current,
-            None => self.api.create(&json!({"apiVersion": API_VERSION, "kind": kind.kind, "metadata": {"name": name, "namespace": self.namespace}})).await?,
+            None => {
+                self.api.create(&body(json!({"name": name, "namespace": self.namespace}))).await?["metadata"].clone()
+            }
         };
-        let body =
-            json!({"apiVersion": API_VERSION, "kind": kind.kind, "metadata": current["metadata"], "status": status});
+        let (uid, version) = (&current["uid"], &current["resourceVersion"]);
+        let mut body = body(json!({"name": name, "namespace": self.namespace, "uid": uid, "resourceVersion": version}));
+        body["status"] = json!(status);
         let stored = self.api.replace(&body, "/status").await?;
         self.observer.note(&stored);
-        self.seen().insert(id, (stored, None));
+        self.seen().insert(id, stored["metadata"].clone());
         Ok(())
     }
 
@@ -192,7 +214,7 @@ impl RecordStore {
         let id = self.id(kind, name);
         let known = self.seen().remove(&id);
         match known {
-            Some((object, _)) => self.api.delete(kind, &id, object.uid()).await,
+            Some(metadata) => self.api.delete(kind, &id, metadata["uid"].as_str().unwrap_or_default()).await,
             None => Ok(()),
         }
     }
@@ -200,7 +222,7 @@ impl RecordStore {
     /// An Event on a cluster's record, or without a name, on the `Fleet`. Losing one stops nothing.
     pub async fn event(&self, cluster: Option<&str>, is_warning: bool, reason: &str, message: &str) {
         let id = cluster.map_or_else(|| self.id(&fleet_kind(), FLEET), |name| self.id(&cluster_kind(), name));
-        let Some(uid) = self.seen().get(&id).map(|(object, _)| object.uid().to_owned()) else { return };
+        let Some(uid) = self.seen().get(&id).map(|metadata| metadata["uid"].clone()) else { return };
         let now = format!("{:.0}", jiff::Timestamp::now());
         let event = json!({
             "apiVersion": "v1",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -39,24 +39,75 @@ impl fmt::Display for Kind {
     }
 }
 
+/// An object as the server has it. A large fleet's are kept as text, which is a tenth of the size of a tree.
 #[derive(Clone, Debug)]
-pub struct LiveObject(pub Arc<Json>);
+pub struct LiveObject(Arc<Forms>);
+
+#[derive(Debug)]
+struct Forms {
+    /// With its kind, which lists of built-in kinds leave out of their items.
+    text: Option<(Arc<str>, Arc<Kind>)>,
+    tree: OnceLock<Json>,
+    version: u64,
+}
 
 impl std::ops::Deref for LiveObject {
     type Target = Json;
 
     fn deref(&self) -> &Json {
-        &self.0
+        self.0.tree.get_or_init(|| {
+            let Some((text, kind)) = &self.0.text else { return Json::Null };
+            let mut tree: Json = serde_json::from_str(text).unwrap_or_default();
+            (tree["apiVersion"], tree["kind"]) = (kind.api_version.as_str().into(), kind.kind.as_str().into());
+            tree
+        })
     }
 }
 
 impl From<Json> for LiveObject {
     fn from(object: Json) -> Self {
-        Self(Arc::new(object))
+        let version = object["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok());
+        Self(Arc::new(Forms { text: None, tree: object.into(), version: version.unwrap_or(0) }))
     }
 }
 
 impl LiveObject {
+    /// Reads only the object's identity. The rest is parsed if something looks at it.
+    pub fn from_text(text: &str, kind: &Arc<Kind>) -> serde_json::Result<(ObjectId, Self)> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Identity,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Identity {
+            name: String,
+            namespace: String,
+            resource_version: String,
+        }
+        let Identity { name, namespace, resource_version } = serde_json::from_str::<Head>(text)?.metadata;
+        let (text, version) = (Some((text.into(), kind.clone())), resource_version.parse().unwrap_or(0));
+        let id = ObjectId { group: kind.group().into(), kind: kind.kind.clone(), namespace, name };
+        Ok((id, Self(Arc::new(Forms { text, tree: OnceLock::new(), version }))))
+    }
+
+    pub fn text(&self) -> Arc<str> {
+        self.0.text.as_ref().map_or_else(|| self.to_string().into(), |(text, _)| text.clone())
+    }
+
+    /// Lets go of its tree, if it has one.
+    pub fn pack(&mut self, kind: &Arc<Kind>) {
+        if self.0.tree.get().is_some() {
+            let text = Some((self.text(), kind.clone()));
+            self.0 = Arc::new(Forms { text, tree: OnceLock::new(), version: self.0.version });
+        }
+    }
+
+    /// Its `resourceVersion`.
+    pub fn version(&self) -> u64 {
+        self.0.version
+    }
+
     pub fn id(&self) -> ObjectId {
         ObjectId::of(self)
     }
@@ -104,7 +155,7 @@ impl LiveObject {
 pub enum Listing {
     Listed {
         namespaced: bool,
-        objects: BTreeMap<ObjectId, LiveObject>,
+        objects: Arc<BTreeMap<ObjectId, LiveObject>>,
     },
     NotInstalled,
     /// Why not, in words that name the missing permission if that is the cause.
@@ -150,25 +201,29 @@ impl Live {
     /// Records what the server answered to a write.
     pub fn insert(&mut self, object: LiveObject) {
         let id = object.id();
-        let empty = || Listing::Listed { namespaced: !id.namespace.is_empty(), objects: BTreeMap::new() };
+        let empty = || Listing::Listed { namespaced: !id.namespace.is_empty(), objects: Arc::default() };
         let listing = self.0.entry(Kind::of(&object)).or_insert_with(empty);
         if matches!(listing, Listing::NotInstalled) {
             *listing = empty();
         }
         if let Listing::Listed { objects, .. } = listing {
-            objects.insert(id, object);
+            Arc::make_mut(objects).insert(id, object);
         }
     }
 
     /// The same kinds, holding only the objects named.
     pub fn only<'a>(&self, wanted: impl Iterator<Item = (Kind, &'a ObjectId)>) -> Self {
         let emptied = |listing: &Listing| match listing {
-            Listing::Listed { namespaced, .. } => Listing::Listed { namespaced: *namespaced, objects: BTreeMap::new() },
+            Listing::Listed { namespaced, .. } => Listing::Listed { namespaced: *namespaced, objects: Arc::default() },
             other => other.clone(),
         };
         let mut part = Self(self.0.iter().map(|(kind, listing)| (kind.clone(), emptied(listing))).collect());
         wanted.filter_map(|(kind, id)| self.get(&kind, id)).for_each(|object| part.insert(object.clone()));
         part
+    }
+
+    pub fn ids(&self, kind: &Kind) -> impl Iterator<Item = &ObjectId> + use<'_> {
+        self.listed(kind).into_iter().flat_map(BTreeMap::keys)
     }
 
     pub fn all(&self, kind: &Kind) -> impl Iterator<Item = &LiveObject> + use<'_> {

@@ -1,6 +1,7 @@
 //! A rendered Kubernetes object and its identity.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,11 @@ impl ObjectId {
             namespace: text(&manifest["metadata"]["namespace"]),
             name: text(&manifest["metadata"]["name"]),
         }
+    }
+
+    /// For sets in which a collision costs only some work.
+    pub fn key(&self) -> u64 {
+        quick_hash(self)
     }
 
     pub fn is(&self, group: &str, kind: &str) -> bool {
@@ -164,6 +170,11 @@ impl Serialize for Object {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.manifest().serialize(serializer)
     }
+}
+
+/// The same only within one build of varve.
+pub fn quick_hash(value: &impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 /// The first hex digits of the SHA-256 of compact JSON with sorted keys. Format 1 fixes this.

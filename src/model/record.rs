@@ -11,6 +11,8 @@ use super::rollout::{Approval, Plan, Rollout, WaveProgress};
 use super::{Attributes, Cause, Effect, Kind, ObjectId, Release};
 
 pub const API_VERSION: &str = "varve.dev/v1alpha1";
+/// The `Fleet`'s condition that all of git has arrived.
+pub const READY: &str = "Ready";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -83,6 +85,11 @@ pub struct ClusterRecord {
     /// What its back end has logged, newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Item>,
+    /// The last etcd backup that is known of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backed_up: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificates_expire: Option<Timestamp>,
     pub conditions: Vec<Condition>,
     #[serde(skip)]
     pub requests: Requests,

@@ -64,6 +64,13 @@ impl OperationRecord {
         self.steps.iter().any(|step| test(step.action))
     }
 
+    /// It is not over, or someone has asked for something that has not been looked at.
+    pub fn is_current(&self) -> bool {
+        let mut decisions = self.requests.decisions.iter();
+        !self.is_over()
+            || decisions.any(|(name, it)| self.targets.get(name).is_some_and(|target| target.turn == it.turn))
+    }
+
     pub fn is_over(&self) -> bool {
         self.targets.values().all(Target::is_over)
     }

@@ -62,6 +62,20 @@ impl Selector {
         Self { covers_providers: true, ..self }
     }
 
+    /// What both select. The providers come only with a daemon's whole selection.
+    pub fn narrowed(&self, other: &Self) -> Self {
+        let mut terms = self.terms.clone();
+        for (key, choices) in &other.terms {
+            let values = match choices {
+                Choices::One(only) => std::slice::from_ref(only),
+                Choices::Any(all) => all,
+            };
+            let both = values.iter().filter(|value| self.terms.get(key).is_none_or(|own| own.contains(value)));
+            terms.insert(key.clone(), Choices::Any(both.cloned().collect()));
+        }
+        Self { terms, covers_providers: self.covers_providers && other.is_empty() }
+    }
+
     fn covers(&self, attributes: &Attributes) -> bool {
         self.covers_providers && attributes.get("name").is_some_and(|name| name == super::management::NAME)
     }

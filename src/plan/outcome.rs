@@ -13,7 +13,7 @@ pub struct Failure {
     pub is_refusal: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Outcome {
     pub name: String,
     pub state: State,

@@ -10,12 +10,28 @@ use crate::backend::{Fleet, Member, Rendered, Schemas};
 use crate::diagnostic::{Diagnostic, Problems, Severity, Span};
 use crate::inventory::provenance::origins;
 use crate::machineconfig::schematic_id;
-use crate::model::Version;
 use crate::model::format::same_meaning;
+use crate::model::{Kind, Object, Version};
+use crate::source::Snapshot;
 use crate::yaml::{Node, Path};
 
-pub fn review(fleet: &Fleet, members: &[&Member], schemas: Option<&Schemas>) -> Problems {
+/// The inventory's folder of CRDs to check objects against.
+pub const SAVED_CRDS: &str = "crds";
+
+pub fn rendered_kinds<'a>(members: impl IntoIterator<Item = &'a Member>) -> BTreeSet<Kind> {
+    let rendered = members.into_iter().filter_map(|member| member.rendered.as_deref());
+    rendered.flat_map(|rendered| &rendered.release.objects).map(Object::kind).collect()
+}
+
+/// Reviews `members`, against the CRDs in `crds` or else those saved in the inventory, if any.
+pub fn review(snapshot: &Snapshot, fleet: &Fleet, members: &[&Member], crds: Option<&Snapshot>) -> Problems {
     let mut problems = fleet.problems(members.iter().copied());
+    let place = crds.map(|given| (given, "")).or(snapshot.exists(SAVED_CRDS).then_some((snapshot, SAVED_CRDS)));
+    let schemas = place.and_then(|(snapshot, folder)| {
+        Schemas::load(snapshot, folder, rendered_kinds(members.iter().copied()))
+            .map_err(|error| problems.add(error))
+            .ok()
+    });
     let rendered: Vec<(&str, &Rendered)> =
         members.iter().filter_map(|member| Some((member.name(), member.rendered.as_deref()?))).collect();
     let check = |(name, rendered): &(&str, &Rendered)| {
@@ -25,7 +41,7 @@ pub fn review(fleet: &Fleet, members: &[&Member], schemas: Option<&Schemas>) -> 
             .map(|error| Diagnostic { severity: Severity::Warning, ..error });
         let found: Vec<Diagnostic> = pairs
             .chain(pinned_installers(rendered))
-            .chain(schemas.into_iter().flat_map(|schemas| schemas.check(rendered)))
+            .chain(schemas.iter().flat_map(|schemas| schemas.check(rendered)))
             .collect();
         (name.to_string(), found)
     };

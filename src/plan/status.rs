@@ -80,6 +80,9 @@ impl Assessment<'_> {
         record.machines = backend.machines(release, live).into_iter().take(MAX_MACHINES).collect();
         record.history = backend.history(release, live).into_iter().take(MAX_HISTORY).collect();
 
+        let backups = [backend.backed_up(release, live), backend::native::backed_up(self.name, release, live)];
+        record.backed_up = backups.into_iter().fold(record.backed_up, Option::max);
+        record.certificates_expire = backend.certificates_expire(release, live);
         match &backend::native::notices(self.name, release, live, now)[..] {
             [] => record.conditions.retain(|condition| condition.name != NOTICE),
             notices => {

@@ -8,9 +8,10 @@ use super::fields::Owners;
 use super::{Action, Assessment, Hold, Planner};
 use crate::model::config::FORMAT;
 use crate::model::record::{ClusterRecord, Owned, Released};
+use crate::model::run::Phase;
 use crate::model::secret::Values;
 use crate::model::spec::DriftAction;
-use crate::model::{Live, LiveObject, Object, ObjectId, Size, placeholder};
+use crate::model::{Live, LiveObject, Object, ObjectId, Size, operation, placeholder};
 
 pub struct Steps {
     /// Stored first, so that whatever happens next, the record knows every object that may exist.
@@ -104,6 +105,15 @@ impl Planner<'_> {
         let acted = self.acted.get(it.name).into_iter().flatten().filter(|(.., target)| target.begun);
         record.operations.extend(acted.filter_map(|(id, operation, _)| Some((id.to_string(), operation.expires?))));
         record.operations.retain(|_, expires| *expires >= self.now);
+        let runs = self
+            .acted
+            .get(it.name)
+            .into_iter()
+            .flatten()
+            .flat_map(|(_, it, target)| it.steps.iter().zip(&target.steps));
+        let backups =
+            runs.filter(|(step, run)| step.action == operation::Action::EtcdBackup && run.state == Phase::Succeeded);
+        record.backed_up = backups.map(|(_, run)| run.started).fold(record.backed_up, Option::max);
         if let Some(Hold::Destroyed(id)) = &it.hold {
             (record.destroyed, record.owned) = (Some(id.clone()), Vec::new());
         }

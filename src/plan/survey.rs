@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use super::{Hold, Outcome, Planner, Wait};
 use crate::backend;
 use crate::model::record::State;
+use crate::model::rollout::WaveProgress;
 use crate::model::spec::BackendKind;
 use crate::model::{Kind, Listing, Live, ObjectId, Selector};
 
@@ -15,7 +16,8 @@ pub struct Survey {
     /// What could not be checked, other than for one cluster.
     pub gaps: Vec<String>,
     /// Broken files that may be of selected clusters. They are left out, as they may be another customer's.
-    pub undecided: usize,
+    pub unread: usize,
+    pub waves: Vec<WaveProgress>,
 }
 
 pub fn root_kinds() -> impl Iterator<Item = Kind> {
@@ -23,9 +25,10 @@ pub fn root_kinds() -> impl Iterator<Item = Kind> {
 }
 
 impl Planner<'_> {
-    pub fn survey(&self, live: &Live, selector: &Selector) -> Survey {
+    /// `is_left_out` tells the objects of clusters that the inventory has and this planner was not given.
+    pub fn survey(&self, live: &Live, selector: &Selector, is_left_out: &dyn Fn(&ObjectId) -> bool) -> Survey {
         let mut all = self.assess_all(selector, live);
-        self.schedule(&mut all, live, &BTreeSet::new());
+        let waves = self.schedule(&mut all, live, &BTreeSet::new()).waves;
         let real =
             all.par_iter().filter(|it| it.is_selected && (it.hold != Some(Hold::Orphaned) || it.released.is_some()));
         let is_surely_selected = |it: &super::Assessment<'_>| {
@@ -34,10 +37,10 @@ impl Planner<'_> {
         };
         let outcomes: Vec<Option<Outcome>> =
             real.map(|it| (selector.is_empty() || is_surely_selected(it)).then(|| Outcome::of(it))).collect();
-        let undecided = outcomes.iter().filter(|outcome| outcome.is_none()).count();
-        let mut survey = Survey { clusters: outcomes.into_iter().flatten().collect(), gaps: Vec::new(), undecided };
+        let unread = outcomes.iter().filter(|outcome| outcome.is_none()).count() + self.fleet.unreadable.len();
+        let mut survey = Survey { clusters: outcomes.into_iter().flatten().collect(), gaps: Vec::new(), unread, waves };
         if selector.is_empty() {
-            self.add_strangers(live, &mut survey);
+            self.add_strangers(live, is_left_out, &mut survey);
         } else {
             self.hide_other_names(&mut survey.clusters);
         }
@@ -45,7 +48,7 @@ impl Planner<'_> {
     }
 
     /// Live clusters that neither git nor a record knows.
-    fn add_strangers(&self, live: &Live, survey: &mut Survey) {
+    fn add_strangers(&self, live: &Live, is_left_out: &dyn Fn(&ObjectId) -> bool, survey: &mut Survey) {
         let rendered = self.fleet.members.iter().filter_map(|member| member.rendered.as_deref());
         let known: BTreeSet<&ObjectId> = rendered
             .filter_map(|rendered| Some(backend::root(&rendered.release)?.id()))
@@ -55,7 +58,7 @@ impl Planner<'_> {
             if let Some(Listing::Unreadable(why)) = live.0.get(&kind) {
                 survey.gaps.push(format!("clusters that the inventory does not know; {why}"));
             }
-            for id in live.all(&kind).map(|root| root.id()).filter(|id| !known.contains(id)) {
+            for id in live.ids(&kind).filter(|id| !known.contains(id) && !is_left_out(id)) {
                 // While its file is broken, a cluster's namespace is not known.
                 if self.fleet.get(&id.name).is_some_and(|member| member.rendered.is_none()) {
                     continue;

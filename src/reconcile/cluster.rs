@@ -57,7 +57,7 @@ impl Reconciler {
     ) -> Option<Done> {
         let (name, stored) = (it.name, it.record);
         if it.hold == Some(Hold::Orphaned) && it.released.is_none() {
-            if let Mode::Write(_) = mode {
+            if matches!(mode, Mode::Write(lease) if lease.is_held()) {
                 self.records
                     .delete_cluster(name)
                     .await
@@ -104,6 +104,8 @@ impl Reconciler {
             if is_release {
                 record.state = State::Pending;
             }
+            // Even if it is the same, so that it is claimed.
+            saved = None;
             if let Err(error) = self.save(name, &record, &mut saved, lease).await {
                 (outcome.released, outcome.failure) = (None, Some(error));
                 return Done::without_writing(outcome);
@@ -141,6 +143,13 @@ impl Reconciler {
         Some(Done { outcome, record: saved.filter(|saved| Some(saved) != stored), may_prune, has_more })
     }
 
+    /// Stores the record, unless someone else has since it was read. So a writer that was frozen or cut off while
+    /// another took over starts nothing, whatever its clock says of the Lease.
+    pub(super) async fn claim(&self, name: &str, record: &ClusterRecord, lease: &Lease) -> Result<(), ApiError> {
+        require(lease)?;
+        self.records.save_cluster(name, record).await
+    }
+
     async fn save(
         &self,
         name: &str,
@@ -149,8 +158,9 @@ impl Reconciler {
         lease: &Lease,
     ) -> Result<(), Failure> {
         if saved.as_ref() != Some(record) {
-            let save = async { require(lease).map(|()| self.records.save_cluster(name, record))?.await };
-            save.await.map_err(|error| Failure { is_refusal: false, ..failure("cannot write its record", &error) })?;
+            self.claim(name, record, lease)
+                .await
+                .map_err(|error| Failure { is_refusal: false, ..failure("cannot write its record", &error) })?;
             *saved = Some(record.clone());
         }
         Ok(())

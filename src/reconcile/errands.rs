@@ -47,6 +47,11 @@ impl Reconciler {
             return Ok(false);
         };
         let is_new = marks.iter().any(|(key, mark)| record.errands.get(*key) != Some(mark));
+        if is_new {
+            let unclaimed =
+                |error| Failure { is_refusal: false, ..super::cluster::failure("cannot write its record", &error) };
+            self.claim(name, record, lease).await.map_err(unclaimed)?;
+        }
         let result = match work {
             Work::Generate(secret, make) => self.generate(&secret, make(&crate::talos::pki::random_word), lease).await,
             Work::Furnish { kubeconfigs, objects } => {

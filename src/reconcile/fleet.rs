@@ -5,11 +5,10 @@ use crate::backend::Fleet;
 use crate::diagnostic::{Problems, excerpt};
 use crate::kube::{ApiError, Lease};
 use crate::model::config::FORMAT;
-use crate::model::record::{FleetRecord, Mark, State, condition, set_condition};
+use crate::model::record::{Condition, FleetRecord, Mark, READY, State, condition, set_condition};
 use crate::plan::{Hold, Outcome};
 use crate::source::{Revision, Untrusted};
 
-const READY: &str = "Ready";
 const FETCHED: &str = "Fetched";
 const MAX_ERRORS: usize = 10;
 
@@ -30,9 +29,23 @@ fn mark(slot: &mut Option<Mark>, revision: &Revision) {
 }
 
 impl Reconciler {
-    pub async fn report(&self, source: &str, progress: Progress<'_>, lease: &Lease) -> Result<(), ApiError> {
+    pub async fn report(&self, source: &str, progress: Progress<'_>, lease: &Lease) -> Result<FleetRecord, ApiError> {
         let before = self.records.fleet().await?;
-        let mut record = FleetRecord { format: FORMAT, source: source.into(), ..before.clone().unwrap_or_default() };
+        let record = self.summary(before.clone().unwrap_or_default(), source, progress);
+        if before.as_ref() != Some(&record) {
+            require(lease)?;
+            self.records.save_fleet(&record).await?;
+            let said = before.as_ref().and_then(|before| condition(&before.conditions, READY));
+            let is_news = |it: &&Condition| it.status != "True" && said.is_none_or(|said| said.reason != it.reason);
+            if let Some(ready) = condition(&record.conditions, READY).filter(is_news) {
+                self.records.event(None, true, &ready.reason, &ready.message).await;
+            }
+        }
+        Ok(record)
+    }
+
+    pub fn summary(&self, before: FleetRecord, source: &str, progress: Progress<'_>) -> FleetRecord {
+        let mut record = FleetRecord { format: FORMAT, source: source.into(), ..before };
         let mut fetched = |revision: &Revision, problems: &Problems| {
             mark(&mut record.fetched, revision);
             record.errors = problems
@@ -54,35 +67,28 @@ impl Reconciler {
                 (Some(false), "InvalidInventory", record.errors.first().cloned().unwrap_or_default())
             }
             Progress::Passed(fleet, pass) => {
-                let mut problems = fleet.problems(fleet.select(&self.selector));
+                let selected: Vec<_> = fleet.select(&self.selector).collect();
+                let mut problems = fleet.problems_of(&selected, self.selector.is_empty());
                 pass.errors.iter().for_each(|error| problems.add(error.clone()));
                 fetched(&fleet.revision, &problems);
                 record.waves = pass.waves.clone();
                 summarise(
                     &mut record,
                     &fleet.revision,
-                    &pass.clusters,
+                    &pass.outcomes().collect::<Vec<_>>(),
                     fleet.unreadable.is_empty() && pass.errors.is_empty(),
                 )
             }
         };
         set_condition(&mut record.conditions, READY, ready, reason, &message, now());
-        if before.as_ref() != Some(&record) {
-            require(lease)?;
-            self.records.save_fleet(&record).await?;
-            let said = before.as_ref().and_then(|before| condition(&before.conditions, READY));
-            if ready != Some(true) && said.is_none_or(|said| said.reason != reason) {
-                self.records.event(None, true, reason, &message).await;
-            }
-        }
-        Ok(())
+        record
     }
 }
 
 fn summarise(
     record: &mut FleetRecord,
     revision: &Revision,
-    outcomes: &[Outcome],
+    outcomes: &[&Outcome],
     sees_all: bool,
 ) -> (Option<bool>, &'static str, String) {
     record.clusters = outcomes.len();
@@ -96,14 +102,14 @@ fn summarise(
     if sees_all && counted().all(|outcome| !outcome.is_behind) {
         mark(&mut record.applied, revision);
     }
-    let mut lagging = counted().filter(|outcome| outcome.state != State::InSync);
-    match lagging.next() {
+    let lagging = || counted().filter(|outcome| outcome.state != State::InSync);
+    match lagging().min_by_key(|outcome| &outcome.name) {
         Some(first) => (
             Some(false),
             "NotInSync",
             format!(
                 "{} of {} clusters are not in sync, such as {}: {}",
-                lagging.count() + 1,
+                lagging().count(),
                 outcomes.len(),
                 first.name,
                 first.message

@@ -7,13 +7,15 @@ mod errands;
 mod fleet;
 mod operations;
 mod prune;
+mod rest;
+mod tend;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::backend::Fleet;
 use crate::diagnostic::Diagnostic;
@@ -23,12 +25,13 @@ use crate::model::record::Stored;
 use crate::model::rollout::WaveProgress;
 use crate::model::run::Phase;
 use crate::model::secret::Values;
-use crate::model::{Live, Selector};
-use crate::plan::{Adoption, Assessment, Hold, Outcome, Planner, Survey, root_kinds};
+use crate::model::{Live, ObjectId, Selector};
+use crate::plan::{Adoption, Assessment, Hold, Outcome, Planner, Preview, Pruning, Survey, root_kinds};
 use crate::secret::{self, Sources};
 use backoff::Backoff;
 pub use fleet::Progress;
 pub use operations::OperationOutcome;
+pub use tend::{Tended, Tender};
 
 const CONCURRENT_CLUSTERS: usize = 16;
 const MAX_FOLLOW_UPS: usize = 100;
@@ -54,9 +57,18 @@ pub struct Pass {
     pub wake: Option<Timestamp>,
     /// It stored something that the next pass can act on at once.
     pub has_more: bool,
+    /// The clusters that it left out because nothing about them has changed, as they were last seen.
+    pub resting: Vec<Arc<Outcome>>,
+    /// The records of the others, before and after.
+    pub before: Stored,
+    pub after: Stored,
 }
 
 impl Pass {
+    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        self.clusters.iter().chain(self.resting.iter().map(|it| &**it))
+    }
+
     pub fn has_failures(&self) -> bool {
         self.clusters.iter().any(|it| it.failure.is_some()) || self.operations.iter().any(|it| it.failure.is_some())
     }
@@ -71,6 +83,8 @@ pub struct Reconciler {
     backoff: Backoff,
     visits: errands::Visits,
     pub executor: Executor,
+    /// How many of the current pass's clusters are done, and of how many.
+    pub progress: watch::Sender<(usize, usize)>,
 }
 
 impl Reconciler {
@@ -86,6 +100,7 @@ impl Reconciler {
             backoff: Backoff::default(),
             visits: Default::default(),
             executor: Executor::new(api, Default::default()),
+            progress: Default::default(),
         }
     }
 
@@ -113,12 +128,30 @@ impl Reconciler {
             .operations()
             .await
             .or_else(|error| if error.is(403) { Ok(Default::default()) } else { Err(error) })?;
-        let stored = Stored { records, operations, ..Stored::default() };
-        let planner = Planner::new(fleet, &stored, now());
+        self.survey_of(fleet, &Stored { records, operations, ..Stored::default() }, &|_| false).await
+    }
+
+    async fn survey_of(
+        &self,
+        fleet: &Fleet,
+        stored: &Stored,
+        is_left_out: &dyn Fn(&ObjectId) -> bool,
+    ) -> Result<Survey, ApiError> {
+        let planner = Planner::new(fleet, stored, now());
         let mut kinds = planner.kinds(&self.selector);
         kinds.extend(root_kinds().filter(|_| self.selector.is_empty()));
         let live = self.observer.observe(kinds).await?;
-        Ok(planner.survey(&live, &self.selector))
+        Ok(planner.survey(&live, &self.selector, is_left_out))
+    }
+
+    /// Only gets and lists, and reads no secret's value.
+    pub async fn correct(&self, preview: &mut Preview<'_>, head: &Fleet, is_current: bool) -> Result<(), ApiError> {
+        if !preview.clusters.is_empty() {
+            let stored = self.records.all().await?;
+            let planner = Planner::new(head, &stored, now());
+            preview.against_live(&planner, &self.observer.observe(planner.kinds(&self.selector)).await?, is_current);
+        }
+        Ok(())
     }
 
     /// The plan for each selected cluster that is unmanaged, and where each other one stands.
@@ -150,9 +183,18 @@ impl Reconciler {
 
     /// One cluster's trouble is in its outcome. An error means that no cluster could be looked at.
     pub async fn pass(&self, fleet: &Fleet, mode: Mode<'_>) -> Result<Pass, ApiError> {
+        self.pass_over(fleet, self.records.all().await?, &|_| false, mode).await
+    }
+
+    /// Records are read first: whatever they say was created is then in the listing too.
+    async fn pass_over(
+        &self,
+        fleet: &Fleet,
+        stored: Stored,
+        is_resting: &dyn Fn(&str) -> bool,
+        mode: Mode<'_>,
+    ) -> Result<Pass, ApiError> {
         self.secrets.forget_expired();
-        // Records are read first: whatever they say was created is then in the listing too.
-        let stored = self.records.all().await?;
         let planner = Planner::new(fleet, &stored, now());
         let live = self.observer.observe(planner.kinds(&self.selector)).await?;
         let contested = self.backoff.contested();
@@ -174,12 +216,14 @@ impl Reconciler {
         let assignments =
             futures::future::join_all(all.iter().zip(&values).map(|(it, values)| self.assignment(it, values, &live)))
                 .await;
-        self.executor.assign(assignments.into_iter().flatten());
+        self.executor.assign(assignments.into_iter().flatten(), is_resting);
 
         let selected = all.into_iter().zip(&values).filter(|(it, _)| it.is_selected);
         let work: Vec<_> =
             selected.map(|(it, values)| self.cluster(&planner, it, values, &live, &contested, mode)).collect();
-        let done: Vec<_> = futures::stream::iter(work).buffer_unordered(CONCURRENT_CLUSTERS).collect().await;
+        self.progress.send_replace((0, work.len()));
+        let done = futures::stream::iter(work).buffer_unordered(CONCURRENT_CLUSTERS);
+        let done: Vec<_> = done.inspect(|_| self.progress.send_modify(|(done, _)| *done += 1)).collect().await;
         let (mut after, mut settled) = (stored.clone(), BTreeSet::new());
         for done in done.into_iter().flatten() {
             after.records.extend(done.record.map(|record| (done.outcome.name.clone(), Ok(Arc::new(record)))));
@@ -189,8 +233,18 @@ impl Reconciler {
         }
         pass.clusters.sort_by(|a, b| a.name.cmp(&b.name));
         if let Mode::Write(lease) = mode {
-            self.prune(fleet, after, &live, &settled, &mut pass.clusters, lease).await?;
+            // What was done is still reported, and pruning is tried again.
+            if let Err(error) = self.prune(fleet, after.clone(), &live, &settled, &mut pass.clusters, lease).await {
+                let due = |name: &str| {
+                    after.records.get(name).into_iter().flatten().any(|it| Pruning::candidates(it).next().is_some())
+                };
+                let unpruned = pass.clusters.iter_mut().filter(|it| settled.contains(&it.name) && due(&it.name));
+                unpruned.for_each(|it| it.failure = Some(cluster::failure("cannot prune", &error)));
+            }
         }
+        let saved = pass.operations.iter().filter(|it| it.failure.is_none());
+        after.operations.extend(saved.map(|it| (it.id.clone(), Ok(Arc::new(it.record.clone())))));
+        (pass.before, pass.after) = (stored.clone(), after);
         Ok(pass)
     }
 

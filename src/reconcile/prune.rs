@@ -14,6 +14,20 @@ use crate::plan::{Action, Outcome, Planner, Pruning};
 /// A pool's deployment goes, then its templates, then the record forgets them.
 const ROUNDS: usize = 3;
 
+/// Beyond this, one listing of everything is cheaper.
+const MAX_NAMESPACES: usize = 8;
+
+/// Where anything can be that bears on what these clusters may prune. An empty name means everywhere.
+fn namespaces<'a>(records: impl Iterator<Item = &'a ClusterRecord>) -> BTreeSet<String> {
+    let mut all = BTreeSet::new();
+    for record in records {
+        all.extend(record.owned.iter().map(|owned| owned.id.namespace.clone()).filter(|name| !name.is_empty()));
+        let related = record.release().map(|release| crate::backend::of(release.facts.backend).related(release));
+        all.extend(related.into_iter().flatten().map(|(_, namespace)| namespace));
+    }
+    if all.is_empty() || all.contains("") || all.len() > MAX_NAMESPACES { [String::new()].into() } else { all }
+}
+
 impl Reconciler {
     pub(super) async fn prune(
         &self,
@@ -34,7 +48,9 @@ impl Reconciler {
                 break;
             }
             let needed = names.iter().filter_map(|name| planner.record(name)).flat_map(Pruning::kinds);
-            let kinds: BTreeSet<Kind> = needed.chain(seen.0.keys().cloned()).collect();
+            let kinds: BTreeSet<Kind> =
+                needed.chain(seen.0.keys().cloned()).chain(self.observer.watched_kinds()).collect();
+            let namespaces = namespaces(names.iter().filter_map(|name| planner.record(name)));
             let plan = |live: &Live| -> Vec<(&String, Pruning)> {
                 let plans = names.iter().map(|name| (*name, planner.prune(name, live)));
                 plans.filter(|(_, pruning)| !pruning.delete.is_empty() || !pruning.forget.is_empty()).collect()
@@ -46,7 +62,7 @@ impl Reconciler {
             }
             let mut changed = Vec::new();
             let mut deleted = false;
-            for (name, pruning) in plan(&self.observer.uncached().observe(kinds).await?) {
+            for (name, pruning) in plan(&self.observer.observe_afresh(&kinds, &namespaces).await?) {
                 let (Some(record), Some(outcome)) =
                     (planner.record(name), outcomes.iter_mut().find(|outcome| outcome.name == *name))
                 else {
@@ -73,6 +89,9 @@ impl Reconciler {
         outcome: &mut Outcome,
         lease: &Lease,
     ) -> Result<ClusterRecord, ApiError> {
+        if !pruning.delete.is_empty() {
+            self.claim(&outcome.name, record, lease).await?;
+        }
         for owned in &pruning.delete {
             require(lease)?;
             self.api.delete(&owned.kind(), &owned.id, owned.uid.as_deref().unwrap_or_default()).await?;
@@ -82,8 +101,7 @@ impl Reconciler {
         let mut record = record.clone();
         if !pruning.forget.is_empty() {
             record.owned.retain(|owned| !pruning.forget.contains(&owned.id));
-            require(lease)?;
-            self.records.save_cluster(&outcome.name, &record).await?;
+            self.claim(&outcome.name, &record, lease).await?;
         }
         Ok(record)
     }

@@ -2,22 +2,40 @@
 
 use serde_json::{Value as Json, json};
 
+use super::Format;
 use super::document::{self, Block, Inline, Line, Tone, code, escape, names, text as words};
 use super::text::{brief, count, say, short_commit};
 use crate::model::record::State;
-use crate::plan::{Finding, Outcome};
+use crate::plan::{Finding, Outcome, Survey};
 
-pub struct Report<'a> {
-    pub commit: &'a str,
-    pub clusters: &'a [Outcome],
+struct Report<'a> {
+    commit: &'a str,
+    clusters: &'a [Outcome],
     /// What could not be checked, other than for one cluster.
-    pub gaps: &'a [String],
+    gaps: &'a [String],
 }
 
 /// Whether live is not what it should be.
-pub fn fails(cluster: &Outcome) -> bool {
+fn fails(cluster: &Outcome) -> bool {
     matches!(cluster.state, State::Drifted | State::Missing)
         || (cluster.state == State::Unmanaged && !cluster.findings.is_empty())
+}
+
+/// Besides text.
+pub const FORMATS: [Format; 4] = [Format::Markdown, Format::Json, Format::Junit, Format::Html];
+
+/// The report, what belongs on standard error, and the exit code.
+pub fn conclude(commit: &str, Survey { clusters, gaps, unread, .. }: &Survey, format: Format) -> (String, String, u8) {
+    let remark = (*unread > 0).then(|| {
+        let files = count(*unread, "inventory file");
+        format!("error: {files} could not be read, and may belong in this report; see `varve validate`\n")
+    });
+    let code = match () {
+        () if clusters.iter().any(fails) => 1,
+        () if *unread > 0 || clusters.iter().any(|cluster| cluster.state == State::Unknown) => 2,
+        () => 0,
+    };
+    (Report { commit, clusters, gaps }.write(format), remark.unwrap_or_default(), code)
 }
 
 fn tone(cluster: &Outcome) -> Tone {
@@ -121,19 +139,29 @@ impl Report<'_> {
         self.blocks().into_iter().chain((!in_sync.is_empty()).then_some(list)).collect()
     }
 
-    pub fn text(&self) -> String {
+    fn write(&self, format: Format) -> String {
+        match format {
+            Format::Json => super::json(&self.json()),
+            Format::Markdown => self.markdown(),
+            Format::Junit => self.junit(),
+            Format::Html => self.html(),
+            _ => self.text(),
+        }
+    }
+
+    fn text(&self) -> String {
         document::terminal(&self.blocks())
     }
 
-    pub fn markdown(&self) -> String {
+    fn markdown(&self) -> String {
         document::markdown(&self.full_blocks())
     }
 
-    pub fn html(&self) -> String {
+    fn html(&self) -> String {
         document::html("varve drift", &self.full_blocks())
     }
 
-    pub fn json(&self) -> Json {
+    fn json(&self) -> Json {
         let cluster = |cluster: &Outcome| {
             json!({
                 "name": cluster.name,
@@ -149,7 +177,7 @@ impl Report<'_> {
     }
 
     /// A test case for each cluster: a failure where `drift` exits with 1, and an error where with 2.
-    pub fn junit(&self) -> String {
+    fn junit(&self) -> String {
         let verdict = |cluster: &Outcome| match cluster.state {
             _ if fails(cluster) => Some("failure"),
             State::Unknown => Some("error"),

@@ -12,6 +12,8 @@ pub mod status;
 
 mod document;
 mod effects;
+mod format;
 mod text;
 
-pub use text::{count, json};
+pub use format::Format;
+pub use text::{count, json, short_commit};

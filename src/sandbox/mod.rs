@@ -19,7 +19,7 @@ pub struct Sandbox {
     pub api: Api,
     pub kubeconfig: PathBuf,
     _simulations: tokio::task::JoinSet<()>,
-    _servers: servers::Servers,
+    servers: servers::Servers,
 }
 
 pub struct Options {
@@ -46,6 +46,10 @@ impl Sandbox {
             simulations.spawn(simulated::run(api.clone(), pace, std::fs::read(&kubeconfig)?));
             simulations.spawn(nodes::run(api.clone(), pace, std::fs::read(&kubeconfig)?));
         }
-        Ok(Self { api, kubeconfig, _simulations: simulations, _servers: servers })
+        Ok(Self { api, kubeconfig, _simulations: simulations, servers })
+    }
+
+    pub async fn restart(&mut self, server: &str) -> Result<()> {
+        self.servers.restart(server, &self.kubeconfig).await
     }
 }

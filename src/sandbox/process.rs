@@ -15,6 +15,7 @@ pub struct Process {
     name: String,
     child: Child,
     log: PathBuf,
+    command: Command,
 }
 
 impl Process {
@@ -39,7 +40,14 @@ impl Process {
             .stderr(output)
             .spawn()
             .with_context(|| format!("cannot start {name}"))?;
-        Ok(Self { name, child, log: log.to_owned() })
+        Ok(Self { name, child, log: log.to_owned(), command })
+    }
+
+    /// Kills it, as a power cut would, and starts it again.
+    pub fn restart(&mut self) -> Result<()> {
+        self.child.wait()?;
+        self.child = self.command.spawn().with_context(|| format!("cannot start {}", self.name))?;
+        Ok(())
     }
 
     /// Fails with the end of its log if it has stopped.

@@ -92,13 +92,22 @@ impl Servers {
         Ok((servers, api))
     }
 
+    pub async fn restart(&mut self, name: &str, kubeconfig: &Path) -> Result<()> {
+        match name {
+            "etcd" => self.etcd.restart()?,
+            "kube-apiserver" => self.api_server.restart()?,
+            _ => bail!("the sandbox runs etcd and kube-apiserver, and no `{name}`"),
+        }
+        self.until_ready(kubeconfig).await.map(drop)
+    }
+
     async fn until_ready(&mut self, kubeconfig: &Path) -> Result<Api> {
         let deadline = Instant::now() + STARTUP;
         loop {
             self.etcd.check()?;
             self.api_server.check()?;
             // The API server makes this namespace once it is up.
-            if let Ok(api) = Api::connect(Some(kubeconfig), None).await
+            if let Ok(api) = Api::connect(kubeconfig).await
                 && let Ok(Some(_)) = api.get(&Kind::new("v1", "Namespace"), "", "default").await
             {
                 return Ok(api);

@@ -50,8 +50,9 @@ impl Store for CommitTree {
         commit.author().ok().map(|author| format!("{} <{}>", author.name, author.email))
     }
 
-    fn parent(&self, prefix: &str) -> Option<Snapshot> {
-        snapshot(&*self.repository.lock().ok()?, self.parent?, prefix).ok()
+    fn relative(&self, id: Option<&str>, prefix: &str) -> Option<Snapshot> {
+        let id = id.map_or(self.parent, |id| id.parse().ok())?;
+        snapshot(&*self.repository.lock().ok()?, id, prefix).ok()
     }
 
     fn folder(&self, _: &str, entry: Entry) -> Result<Folder, ReadError> {

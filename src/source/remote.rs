@@ -201,11 +201,14 @@ impl Remote {
 
     /// Finds damage now, while it can be repaired, rather than as a broken inventory later.
     fn verify(&self, repository: &gix::Repository, id: ObjectId, prefix: &str) -> Result<()> {
-        if *self.verified.lock().expect("never held across a panic") == Some(id) {
+        let verified = *self.verified.lock().expect("never held across a panic");
+        if verified == Some(id) {
             return Ok(());
         }
         let snapshot = commit::snapshot(repository, id, prefix)?;
-        let (files, unreadable) = snapshot.list("");
+        let earlier = verified.and_then(|id| commit::snapshot(repository, id, prefix).ok());
+        let (mut files, unreadable) = snapshot.list("");
+        files.retain(|file| earlier.as_ref().is_none_or(|earlier| !earlier.has_same(&snapshot, file)));
         let read = files.iter().filter_map(|file| snapshot.read(file).err());
         let mut errors = unreadable.into_iter().map(|entry| entry.error).chain(read);
         if let Some(error) = errors.find(|error| matches!(error, ReadError::Io(_))) {

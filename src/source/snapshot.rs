@@ -1,6 +1,7 @@
 //! Reading and listing files, with the same rules for links and submodules whatever holds them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use crate::diagnostic::{Diagnostic, Span};
@@ -43,7 +44,8 @@ pub(super) trait Store: Send + Sync {
         None
     }
 
-    fn parent(&self, _prefix: &str) -> Option<Snapshot> {
+    /// Another commit of its repository, or without an id, its first parent.
+    fn relative(&self, _id: Option<&str>, _prefix: &str) -> Option<Snapshot> {
         None
     }
 }
@@ -100,23 +102,41 @@ impl Revision {
     }
 }
 
+type Cache<T> = Arc<Mutex<HashMap<String, Result<T, ReadError>>>>;
+
 /// The files of one inventory. Paths are relative to the inventory's root.
+///
+/// Whatever it has read stays as it was read, even if the work tree changes or the git cache is wiped.
+#[derive(Clone)]
 pub struct Snapshot {
     pub revision: Revision,
-    store: Box<dyn Store>,
+    store: Arc<dyn Store>,
     /// The inventory's folder within the repository.
     prefix: String,
-    folders: Mutex<HashMap<String, Result<Arc<Folder>, ReadError>>>,
+    folders: Cache<Arc<Folder>>,
+    contents: Cache<Arc<[u8]>>,
+    left_out: Arc<HashSet<Arc<str>>>,
 }
 
 impl Snapshot {
     pub(super) fn new(store: impl Store + 'static, prefix: &str, revision: Revision) -> Self {
-        Self { revision, store: Box::new(store), prefix: prefix.to_owned(), folders: Mutex::default() }
+        let (folders, contents, left_out) = Default::default();
+        Self { revision, store: Arc::new(store), prefix: prefix.to_owned(), folders, contents, left_out }
+    }
+
+    /// The same snapshot, whose listings leave out these files, and so do its parents'.
+    pub fn without(&self, files: HashSet<Arc<str>>) -> Self {
+        Self { left_out: files.into(), ..self.clone() }
     }
 
     /// The same inventory in the commit's first parent, if the repository has it.
     pub fn parent(&self) -> Option<Snapshot> {
-        self.store.parent(&self.prefix)
+        Some(Self { left_out: self.left_out.clone(), ..self.store.relative(None, &self.prefix)? })
+    }
+
+    /// The same inventory in another commit, if the repository has that.
+    pub fn at(&self, commit: &str) -> Option<Snapshot> {
+        if self.revision.id() == commit { Some(self.clone()) } else { self.store.relative(Some(commit), &self.prefix) }
     }
 
     /// The commit that gave a file its present content, and its author, looking back along first parents.
@@ -145,15 +165,32 @@ impl Snapshot {
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, ReadError> {
         match self.locate(path)? {
-            (real, entry) if entry.kind == EntryKind::File => self.store.content(&real, entry),
+            (real, entry) if entry.kind == EntryKind::File => self.content(&real, entry).map(|bytes| bytes.to_vec()),
             _ => Err(ReadError::NotFound),
         }
     }
 
-    /// Whether `path` leads to the same place in both, with the same content.
+    /// Whether `path` leads to the same place in both, with the same content. If so, `other` need not read it again.
     pub fn has_same(&self, other: &Snapshot, path: &str) -> bool {
+        if Arc::ptr_eq(&self.contents, &other.contents) {
+            return true;
+        }
         let (Ok((here, mine)), Ok((there, theirs))) = (self.locate(path), other.locate(path)) else { return false };
-        here == there && mine.id.zip(theirs.id).map_or_else(|| self.read(path) == other.read(path), |(a, b)| a == b)
+        match (mine.id, theirs.id) {
+            _ if here != there => return false,
+            (Some(_), Some(_)) => {}
+            // Hashing a file is quicker than unpacking a blob.
+            (Some(id), None) if theirs.kind == EntryKind::File => {
+                let hash = |bytes: Arc<[u8]>| gix::objs::compute_hash(id.kind(), gix::objs::Kind::Blob, &bytes).ok();
+                return other.content(&there, theirs).ok().and_then(hash) == Some(id);
+            }
+            _ => return self.read(path) == other.read(path),
+        }
+        let known = self.contents.lock().expect("no reader panics").get(&here).cloned();
+        if let Some(known @ Ok(_)) = known.filter(|_| mine.id == theirs.id) {
+            other.contents.lock().expect("no reader panics").insert(there, known);
+        }
+        mine.id == theirs.id
     }
 
     /// Whether anything stands at `path`, readable or not.
@@ -194,8 +231,18 @@ impl Snapshot {
                 return (Vec::new(), vec![Unreadable { path: folder.to_owned(), error: ReadError::TooMany }]);
             }
         }
+        files.retain(|file| !self.left_out.contains(file.as_str()));
         files.sort();
         (files, unreadable)
+    }
+
+    fn content(&self, real: &str, entry: Entry) -> Result<Arc<[u8]>, ReadError> {
+        let contents = || self.contents.lock().expect("no reader panics");
+        let known = contents().get(real).cloned();
+        known.unwrap_or_else(|| {
+            let read = self.store.content(real, entry).map(Arc::from);
+            contents().entry(real.to_owned()).or_insert(read).clone()
+        })
     }
 
     fn folder(&self, real: &str, entry: Entry) -> Result<Arc<Folder>, ReadError> {
@@ -211,16 +258,14 @@ impl Snapshot {
         if path.starts_with('/') {
             return Err(ReadError::Outside);
         }
-        let components = |path: &str, linked: bool| -> Vec<(String, bool)> {
-            path.rsplit('/').map(|name| (name.to_owned(), linked)).collect()
-        };
-        let mut pending = components(&join(&self.prefix, path), false);
+        let named = self.prefix.split('/').chain(path.split('/'));
+        let mut pending: Vec<(Cow<'_, str>, bool)> = named.rev().map(|name| (name.into(), false)).collect();
         let mut here = (String::new(), self.store.root());
         let mut parents = Vec::new();
         let mut links = 0;
         while let Some((name, linked)) = pending.pop() {
             let absent = if linked { ReadError::BrokenLink } else { ReadError::NotFound };
-            match name.as_str() {
+            match &*name {
                 "" | "." => continue,
                 ".." => {
                     here = parents.pop().ok_or(ReadError::Outside)?;
@@ -231,19 +276,19 @@ impl Snapshot {
                 _ if here.1.kind != EntryKind::Folder => return Err(absent),
                 _ => {}
             }
-            let entry = *self.folder(&here.0, here.1)?.get(&name).ok_or(absent)?;
+            let entry = *self.folder(&here.0, here.1)?.get(&*name).ok_or(absent)?;
             let real = join(&here.0, &name);
             match entry.kind {
                 EntryKind::Submodule => return Err(ReadError::Submodule(real)),
                 EntryKind::Link => {
-                    let target = String::from_utf8_lossy(&self.store.content(&real, entry)?).into_owned();
+                    let target = String::from_utf8_lossy(&self.content(&real, entry)?).into_owned();
                     links += 1;
                     if target.starts_with('/') {
                         return Err(ReadError::Outside);
                     } else if links > MAX_LINKS {
                         return Err(ReadError::BrokenLink);
                     }
-                    pending.extend(components(&target, true));
+                    pending.extend(target.rsplit('/').map(|name| (name.to_owned().into(), true)));
                 }
                 EntryKind::File | EntryKind::Folder => parents.push(std::mem::replace(&mut here, (real, entry))),
             }
@@ -253,5 +298,5 @@ impl Snapshot {
 }
 
 pub(super) fn join(folder: &str, name: &str) -> String {
-    if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
+    if folder.is_empty() { name.to_owned() } else { [folder, "/", name].concat() }
 }

@@ -20,9 +20,16 @@ fn every_object_of_the_example_passes_the_crds_under_strict_validation() {
     let site = Site::of(Server::bare(), "example", Repo::copy_of("inventory-example"));
     let rendered = site.repo.varve(&["render", "-o", "json"]).ok().json();
     let report = site.apply().ok().json();
-    let written: usize = report["clusters"].as_array().unwrap().iter().map(|cluster| writes(cluster).len()).sum();
-    assert_eq!(written, rendered["items"].as_array().unwrap().len());
-    assert_eq!(site.fleet()["states"], json!({"inSync": 10}));
+    // A hosted cluster's pools wait for its control plane. kamaji.rs takes them further.
+    let hosted = "birch-staging-ams2";
+    let others = report["clusters"].as_array().unwrap().iter().filter(|cluster| cluster["name"] != hosted);
+    let is_hosted = |object: &&Value| ["namespace", "name"].iter().any(|key| object["metadata"][key] == hosted);
+    let expected = rendered["items"].as_array().unwrap().iter().filter(|object| !is_hosted(object));
+    assert_eq!(others.map(|cluster| writes(cluster).len()).sum::<usize>(), expected.count());
+    assert_eq!(
+        (site.reason(hosted), &site.fleet()["states"]),
+        ("WaitingForDependency".into(), &json!({"inSync": 11, "pending": 1}))
+    );
 }
 
 #[test]

@@ -7,8 +7,11 @@ mod render;
 
 use serde_json::Value as Json;
 
+use jiff::Timestamp;
+
 use super::capi::{self, Capi, HOSTED_CONTROL_PLANE};
 use super::manifest::Draft;
+use super::status_times;
 use super::{Backend, Errand, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
@@ -95,6 +98,10 @@ impl Backend for Kamaji {
 
     fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route {
         Capi.route(running, released, rendered, config)
+    }
+
+    fn certificates_expire(&self, release: &Release, live: &Live) -> Option<Timestamp> {
+        status_times(release, live, "Certificate", "notAfter").min()
     }
 
     fn related(&self, release: &Release) -> Vec<(Kind, String)> {

@@ -9,6 +9,9 @@ mod render;
 mod request;
 mod upgrade;
 
+use jiff::Timestamp;
+
+use super::status_times;
 use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, live_root, native};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
@@ -140,6 +143,15 @@ impl Backend for Seam {
 
     fn history(&self, release: &Release, live: &Live) -> Vec<Item> {
         history::read(release, live)
+    }
+
+    /// Seam says when it started a backup, and not how that ended.
+    fn backed_up(&self, release: &Release, live: &Live) -> Option<Timestamp> {
+        status_times(release, live, "TalosEtcdBackupSchedule", "lastRunAt").max()
+    }
+
+    fn certificates_expire(&self, release: &Release, live: &Live) -> Option<Timestamp> {
+        status_times(release, live, "TalosCluster", "pkiExpiryDate").min()
     }
 
     fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> Route {

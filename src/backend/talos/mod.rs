@@ -3,6 +3,9 @@
 mod change;
 mod render;
 
+use jiff::Timestamp;
+
+use super::status_times;
 use super::{Backend, Health, Job, Move, Objection, Rendered, Route, Running, Task, live_root, native};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
@@ -91,6 +94,10 @@ impl Backend for Talos {
     fn unseen(&self, release: &Release, live: &Live) -> Option<String> {
         let (machine, status) = machines(release, live).find(|(_, status)| status.unreachable && status.joined)?;
         Some(format!("node {} cannot be compared: {}", machine.label(NODE_LABEL)?, status.message))
+    }
+
+    fn certificates_expire(&self, release: &Release, live: &Live) -> Option<Timestamp> {
+        status_times(release, live, metal::CLUSTER, "certificatesExpire").min()
     }
 
     fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route {

@@ -61,14 +61,7 @@ impl<'a> Planner<'a> {
         let mut out = Ledgered { ledger: self.stored.ledger, ..Ledgered::default() };
         let mut records = Vec::new();
         for (id, record) in &self.stored.operations {
-            let is_asked = |record: &OperationRecord| {
-                record
-                    .requests
-                    .decisions
-                    .iter()
-                    .any(|(name, it)| record.targets.get(name).is_some_and(|target| target.turn == it.turn))
-            };
-            let current = record.as_deref().ok().filter(|record| !record.is_over() || is_asked(record));
+            let current = record.as_deref().ok().filter(|record| record.is_current());
             records.extend(current.map(|record| (id.clone(), record.clone())));
         }
         out.errors.extend(self.fleet.operations.iter().flat_map(|file| file.diagnostics.clone()));

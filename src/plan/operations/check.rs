@@ -69,7 +69,7 @@ pub(super) fn check_clusters(operation: &Operation, tree: &Node, fleet: &Fleet, 
     found
 }
 
-pub(super) fn has_expired(file: &OperationFile, now: Timestamp) -> bool {
+pub(in crate::plan) fn has_expired(file: &OperationFile, now: Timestamp) -> bool {
     file.content.as_ref().is_some_and(|(operation, _)| operation.expires.0 < now)
 }
 

@@ -8,8 +8,8 @@ mod start;
 use std::collections::{BTreeMap, HashMap};
 
 pub(super) use accept::root_uid;
-pub(super) use check::meant;
 pub use check::{Resolved, review_operations};
+pub(super) use check::{has_expired, meant};
 
 use crate::backend::Act;
 use crate::diagnostic::Diagnostic;

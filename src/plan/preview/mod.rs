@@ -2,7 +2,9 @@
 
 mod attribute;
 mod baseline;
+mod comparison;
 mod edits;
+mod live;
 mod timing;
 mod unseen;
 
@@ -15,7 +17,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::Serialize;
 
-pub use baseline::{Commit, wants_history};
+pub use comparison::Comparison;
 pub use timing::{OperationPreview, Timing};
 
 use super::{Change, refusal};
@@ -24,7 +26,7 @@ use crate::diagnostic::{Diagnostic, Problems, Severity, Span};
 use crate::model::{Cause, Effect, Impact, Selector};
 use crate::source::Snapshot;
 use attribute::Held;
-use baseline::{Baseline, Known, baseline};
+use baseline::{Baseline, Commit, Known, baseline};
 use edits::Edits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -85,7 +87,7 @@ pub struct Preview<'a> {
 }
 
 impl<'a> Preview<'a> {
-    /// `history` is the base, then its recent ancestors if [`wants_history`] asked for them.
+    /// `history` is the base, then its recent ancestors where they matter.
     /// `review` is what validating the head found.
     pub fn new(
         history: &'a [Commit],

@@ -35,7 +35,7 @@ impl World {
         let kinds =
             objects.map(|object| object.kind()).chain(JOBS.map(|kind| Kind::new("platform.ontai.dev/v1alpha1", kind)));
         let live =
-            Live(kinds.map(|kind| (kind, Listing::Listed { namespaced: true, objects: BTreeMap::new() })).collect());
+            Live(kinds.map(|kind| (kind, Listing::Listed { namespaced: true, objects: Default::default() })).collect());
         Self { now: "2027-01-01T00:00:00Z".parse().unwrap(), live, budget: usize::MAX, ..Self::default() }
     }
 
@@ -64,7 +64,7 @@ impl World {
         let is_free = edited["metadata"]["finalizers"][0].is_null();
         match self.live.0.get_mut(&Kind::of(object)) {
             Some(Listing::Listed { objects, .. }) if is_free && edited["metadata"]["deletionTimestamp"].is_string() => {
-                objects.remove(&object.id());
+                std::sync::Arc::make_mut(objects).remove(&object.id());
                 self.rolling.remove(&object.id());
             }
             _ => self.live.insert(edited.into()),

@@ -7,12 +7,10 @@ mod timing;
 
 use std::collections::BTreeMap;
 
-pub use json::json;
-
 use super::document::{self, Block, Inline, Tone, code, names, text};
-use super::effects;
 use super::problems::reach;
 use super::text::{count, short_commit};
+use super::{Format, effects};
 use crate::diagnostic::{Problem, Problems, excerpt};
 use crate::plan::{ClusterPreview, Preview, Verdict};
 use diff::SharedDiff;
@@ -40,7 +38,7 @@ const COMMENT_DETAIL: [Detail; 5] = [
     Detail { groups: 0, names: 0, diffs: 0, diff_lines: 0, alike_problems: 1 },
 ];
 
-pub struct Report<'a> {
+struct Report<'a> {
     preview: &'a Preview<'a>,
     base: &'a str,
     head: &'a str,
@@ -128,6 +126,19 @@ impl<'a> Report<'a> {
     }
 }
 
+/// Besides text.
+pub const FORMATS: [Format; 3] = [Format::Markdown, Format::Json, Format::Html];
+
+pub fn write(preview: &Preview<'_>, base: &str, head: &str, format: Format) -> String {
+    let report = || Report::new(preview, base, head);
+    match format {
+        Format::Json => super::json(&json::json(preview, base, head)),
+        Format::Markdown => report().markdown(),
+        Format::Html => report().html(),
+        _ => report().text(),
+    }
+}
+
 fn left_out(all: usize, shown: usize, noun: &str) -> Option<Block> {
     (all > shown).then(|| {
         Block::Note(vec![
@@ -138,7 +149,7 @@ fn left_out(all: usize, shown: usize, noun: &str) -> Option<Block> {
     })
 }
 
-fn summary(preview: &Preview<'_>) -> String {
+pub fn summary(preview: &Preview<'_>) -> String {
     let accepted = || preview.clusters.iter().filter(|cluster| cluster.refusals.is_empty());
     let with = |verdict: Verdict| accepted().filter(|cluster| cluster.verdict == verdict).count();
     let are = |is_one: bool| if is_one { "is" } else { "are" };

@@ -1,14 +1,13 @@
-//! Commands that work with the management cluster: `apply` and `run`.
-
-use std::time::Duration;
+//! `varve apply`.
 
 use anyhow::{Result, anyhow, bail};
 
 use super::inspect::{problems_text, tell_errors};
+use super::progress::{counting, during};
 use super::shared::{Format, Shared};
 use super::{Answer, print, show, tell};
 use crate::backend::Fleet;
-use crate::daemon::{Daemon, shutdown};
+use crate::daemon::shutdown;
 use crate::diagnostic::Problems;
 use crate::kube::{self, Lease, Patience};
 use crate::model::run::Phase;
@@ -26,7 +25,7 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
     let report_json = |outcomes: &[Outcome], operations: &[Operated<'_>], problems: &Problems| {
         print(&report::json(&report::apply::json(snapshot.revision.id(), outcomes, operations, problems, dry_run)))
     };
-    let fleet = match Fleet::render(&snapshot) {
+    let fleet = match during("rendering", || Fleet::render(&snapshot)) {
         Ok(fleet) => fleet.with_origins(&snapshot, jiff::Timestamp::now()),
         Err(problems) => {
             tell_errors(&problems, &snapshot);
@@ -40,12 +39,12 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
     let reconciler = Reconciler::new(&api, &shared.system_namespace, selector.clone(), None)
         .with_options(shared.executor_options(), shared.secret_options());
     let pass = if dry_run {
-        reconciler.pass(&fleet, Mode::DryRun).await?
+        counting("checking", &reconciler, reconciler.pass(&fleet, Mode::DryRun)).await?
     } else {
         kube::install(&api, &shared.system_namespace).await?;
         let lease = Lease::acquire(&api, &shared.system_namespace, Patience::Command).await?;
         let pass = async {
-            let outcomes = reconciler.settle(&fleet, &lease).await?;
+            let outcomes = counting("applying", &reconciler, reconciler.settle(&fleet, &lease)).await?;
             reconciler.report(&source.describe(), Progress::Passed(&fleet, &outcomes), &lease).await?;
             Ok(outcomes)
         };
@@ -98,25 +97,4 @@ fn answer(outcome: &Outcome) -> Answer {
         }
         (None, hold) => Answer::no_if(hold.as_ref().is_some_and(Hold::needs_a_person)),
     }
-}
-
-pub async fn run(shared: &Shared, interval: Duration, read_only: bool) -> Result<Answer> {
-    let (source, selector) = (shared.source()?, shared.selector()?.with_providers());
-    let (api, namespace) = (shared.api().await?, shared.system_namespace.clone());
-    let secrets = crate::secret::Options { max_age: interval, ..shared.secret_options() };
-    Daemon {
-        api,
-        namespace,
-        source,
-        trust: shared.trust(),
-        secrets,
-        executor: shared.executor_options(),
-        rev: shared.rev.clone(),
-        selector,
-        interval,
-        read_only,
-    }
-    .run()
-    .await?;
-    Ok(Answer::Fine)
 }

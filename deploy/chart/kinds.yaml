@@ -1,0 +1,66 @@
+# What each part of varve touches, in every namespace. Unless an entry says otherwise, it reads with get, list and
+# watch, and writes with create, patch and delete. A read-only daemon gets the reads alone, and no Secrets.
+always:
+  - {group: "", resources: [namespaces], writes: [create, patch]}
+secrets:
+  - &secrets {group: "", resources: [secrets]}
+
+cluster-api:
+  - {group: cluster.x-k8s.io, resources: [clusters, machinedeployments, machinehealthchecks]}
+  - {group: cluster.x-k8s.io, resources: [machinesets], writes: []}
+  - {group: cluster.x-k8s.io, resources: [machines], writes: [delete]}
+  - {group: bootstrap.cluster.x-k8s.io, resources: [talosconfigtemplates]}
+capi:
+  - {group: controlplane.cluster.x-k8s.io, resources: [taloscontrolplanes]}
+  - &jobs {group: talos.varve.dev, resources: [talosjobs]}
+  - &job-status {group: talos.varve.dev, resources: [talosjobs/status], reads: [], writes: [update, patch]}
+kamaji:
+  - {group: controlplane.cluster.x-k8s.io, resources: [kamajicontrolplanes]}
+  - {group: bootstrap.cluster.x-k8s.io, resources: [kubeadmconfigtemplates]}
+  - {group: infrastructure.cluster.x-k8s.io, resources: [kubevirtclusters, kubevirtmachinetemplates]}
+  - {group: cert-manager.io, resources: [issuers, certificates]}
+  - {group: "", resources: [services], writes: []}
+  - *secrets
+viti:
+  - {group: vitistack.io, resources: [kubernetesclusters]}
+  - {group: vitistack.io, resources: [machines], writes: []}
+seam:
+  - {group: seam.ontai.dev, resources: [talosclusters], writes: [create, patch]}
+  - {group: seam.ontai.dev, resources: [runnerconfigs, clusterlogs], writes: []}
+  - group: platform.ontai.dev
+    resources: [clustermaintenances, hardeningprofiles, machineconfigs, talosetcdbackupschedules, talosmachineconfigbackupschedules]
+  - group: platform.ontai.dev
+    resources: [clusterresets, etcdmaintenances, maintenancebundles, nodemaintenances, nodeoperations, pkirotations,
+      talosmachineconfigbackups, talosmachineconfigrestores, upgradepolicies]
+  - *jobs
+  - *job-status
+talos:
+  - {group: talos.varve.dev, resources: [metalclusters], writes: [create, patch]}
+  - {group: talos.varve.dev, resources: [metalmachines], writes: [create, patch, delete]}
+  - {group: talos.varve.dev, resources: [metalclusters/status, metalmachines/status], reads: [], writes: [update, patch]}
+  - *jobs
+  - *job-status
+  - {group: "", resources: [secrets], writes: [create, patch, update]}
+
+on-proxmox:
+  - {group: infrastructure.cluster.x-k8s.io, resources: [proxmoxclusters, proxmoxmachinetemplates]}
+on-vsphere:
+  - {group: infrastructure.cluster.x-k8s.io, resources: [vsphereclusters, vspheremachinetemplates]}
+on-hetzner:
+  - {group: infrastructure.cluster.x-k8s.io, resources: [hetznerclusters, hcloudmachinetemplates]}
+on-kubevirt:
+  - {group: infrastructure.cluster.x-k8s.io, resources: [kubevirtclusters, kubevirtmachinetemplates]}
+on-seam:
+  - {group: infrastructure.cluster.x-k8s.io, resources: [seaminfrastructureclusters, seaminfrastructuremachinetemplates]}
+
+addons:
+  - {group: addons.cluster.x-k8s.io, resources: [clusterresourcesets, helmchartproxies]}
+  - *secrets
+providers:
+  - {group: operator.cluster.x-k8s.io, resources: [coreproviders], writes: [create, patch]}
+  - {group: operator.cluster.x-k8s.io, resources: [bootstrapproviders, controlplaneproviders, infrastructureproviders, ipamproviders, addonproviders]}
+  # To tell whether a provider is in use.
+  - {group: cluster.x-k8s.io, resources: [clusters, machinedeployments, machinepools], writes: []}
+  - {group: addons.cluster.x-k8s.io, resources: [helmchartproxies], writes: []}
+  - {group: ipam.cluster.x-k8s.io, resources: [ipaddresses], writes: []}
+  - *secrets

@@ -1,0 +1,82 @@
+image:
+  # No image is published yet. Build the Dockerfile, and name yours here.
+  repository: varve
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+repo:
+  # Required: an https or ssh URL.
+  url: ""
+  rev: ""
+  path: ""
+# Only these clusters, such as [site=fra1].
+select: []
+interval: 30s
+
+# Looks and reports, with no right to write anything.
+readOnly: false
+
+# What varve may touch. Any of capi, kamaji, viti, seam and talos.
+backends: [capi]
+# For capi and kamaji. Any of proxmox, vsphere, hetzner, kubevirt and seam.
+infrastructure: [proxmox]
+# Whether the inventory has `addons`, and a management.yaml.
+addons: false
+providers: false
+# Whether it renders or reads Secrets. kamaji, talos, addons and providers always do.
+secrets: false
+# Other kinds that it renders, through `objects` or your own templates.
+extraKinds: []
+# - {group: infrastructure.cluster.x-k8s.io, resources: [openstackclusters, openstackmachinetemplates]}
+
+# Subjects of RoleBindings. Viewers may read the records, the API and the page, and ask for previews.
+# Approvers may also approve, steer operations and ask for a fetch.
+viewers: []
+approvers: []
+
+# A Secret of yours. It is mounted at /etc/varve/credentials, and each key that is named below is passed to varve.
+credentials:
+  secretName: ""
+  # Any of git-token, git-ca, ssh-key, ssh-known-hosts, age-key, vault-token, allowed-signers, gpg-keyring,
+  # webhook-secret, forge-token, notify-url and slack-url. NAME.token and NAME.crt serve the peers.
+  keys: []
+
+# The API and the fleet page. With neither setting they are on loopback, for `kubectl port-forward`.
+api:
+  # A kubernetes.io/tls Secret. Callers then need a Kubernetes token.
+  tlsSecretName: ""
+  # A proxy does TLS and authentication. Name it, and only it, in networkPolicy.apiFrom.
+  behindProxy: false
+# Other daemons to show, by name, such as {ams: "https://varve.ams.example"}.
+peers: {}
+
+networkPolicy:
+  enabled: true
+  # Who may reach the API, and who the metrics and the webhook. Empty means any pod of this cluster.
+  apiFrom: []
+  probesFrom: []
+  # Rules for the API server, git, Vault, nodes and receivers. Empty leaves egress open.
+  egress: []
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+  backupMaxAgeSeconds: 172800
+
+replicas: 2
+logFormat: json
+# Any other flag is a variable too, such as {VARVE_COMMIT_STATUS: varve}.
+env: {}
+resources:
+  # A pass over the whole fleet takes far more than an idle daemon; see docs/performance.md.
+  requests: {cpu: 50m, memory: 256Mi}
+cacheSize: 2Gi
+extraVolumes: []
+extraVolumeMounts: []
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""

@@ -1,0 +1,71 @@
+//! Reaching a daemon.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig};
+use tonic::{Request, Status};
+
+use super::v1::fleet_service_client::FleetServiceClient;
+use crate::secret::read_credential;
+
+const MAX_ANSWER_BYTES: usize = 512 << 20;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Its files are read at each connection.
+#[derive(Clone, Default)]
+pub struct Endpoint {
+    pub url: String,
+    pub token: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        self.0.iter().for_each(|token| drop(request.metadata_mut().insert("authorization", token.clone())));
+        Ok(request)
+    }
+}
+
+impl Endpoint {
+    pub async fn connect(&self) -> Result<FleetServiceClient<InterceptedService<Channel, Bearer>>> {
+        let uri = self.url.parse::<http::Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        let uri = uri.context("a server's address is a URL like https://varve.example:8443")?;
+        let token = self.token_file.as_deref().map(read_credential).transpose()?.or(self.token.clone());
+        let (host, is_tls) =
+            (uri.host().unwrap_or_default().trim_matches(['[', ']']), uri.scheme_str() == Some("https"));
+        let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+        ensure!(token.is_none() || is_tls || is_local, "a token is sent only over https, or to loopback");
+        let header = token.map(|token| format!("Bearer {}", token.trim()).parse()).transpose();
+        let header = header.map_err(|_| anyhow!("the token is not one line of text"))?;
+
+        let mut endpoint = Channel::builder(uri.clone())
+            .connect_timeout(PATIENCE)
+            .http2_keep_alive_interval(PATIENCE)
+            .keep_alive_timeout(PATIENCE);
+        if is_tls {
+            let tls = ClientTlsConfig::new().domain_name(host).timeout(PATIENCE);
+            endpoint = endpoint.tls_config(match &self.ca_file {
+                Some(file) => tls.ca_certificate(Certificate::from_pem(read_credential(file)?)),
+                None => tls.with_native_roots(),
+            })?;
+        }
+        let channel = (endpoint.connect().await)
+            .map_err(|error| anyhow!("cannot reach {}: {}", self.url, anyhow::Error::from(error).root_cause()))?;
+        Ok(FleetServiceClient::with_interceptor(channel, Bearer(header)).max_decoding_message_size(MAX_ANSWER_BYTES))
+    }
+}
+
+/// A call's failure in the server's words alone.
+pub fn describe(status: Status) -> anyhow::Error {
+    anyhow!(if status.message().is_empty() { status.code().description() } else { status.message() }.to_owned())
+}

@@ -1,0 +1,168 @@
+//! A small card for each cluster, from which to tell which ones a job has to render.
+//!
+//! A rendered cluster takes a hundred times the memory of its card. Rendering a part of the fleet gives the same
+//! clusters and errors as rendering all of it, provided that the part has every cluster that is not `standalone`.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::reuse::{Comparer, inputs};
+use super::{Member, Rendered};
+use crate::diagnostic::Problems;
+use crate::inventory::Inventory;
+use crate::model::{Attributes, CLUSTER_LABEL, Object, digest, placeholder, quick_hash};
+use crate::source::Snapshot;
+use crate::template::Templates;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Card {
+    pub name: String,
+    pub file: Arc<str>,
+    pub attributes: Attributes,
+    pub endpoint: Option<u64>,
+    /// It renders on its own.
+    is_valid: bool,
+    /// It removes a provider, which any cluster may be using.
+    concerns_all: bool,
+    inputs: Vec<Arc<str>>,
+    /// Each object's key, and a hash of its content if other clusters may render it too.
+    claims: Vec<(u64, Option<u64>)>,
+}
+
+impl Card {
+    fn of(member: &Member) -> Self {
+        let (entry, rendered) = (&member.entry, member.rendered.as_deref());
+        let claims = rendered.into_iter().flat_map(|it| it.release.objects.iter().map(move |object| claim(object, it)));
+        let endpoint = rendered.and_then(|it| it.release.facts.endpoint.as_ref());
+        Self {
+            name: entry.name.clone(),
+            file: entry.file.clone(),
+            attributes: entry.attributes.clone(),
+            endpoint: endpoint.map(|endpoint| quick_hash(&endpoint.authority())),
+            is_valid: rendered.is_some(),
+            concerns_all: rendered.is_some_and(|it| it.cluster.spec.providers.all().any(|it| it.provider.remove)),
+            inputs: inputs(member),
+            claims: claims.chain([(quick_hash(&entry.name), None)]).collect(),
+        }
+    }
+
+    /// The keys of its objects.
+    pub fn keys(&self) -> impl Iterator<Item = u64> {
+        self.claims.iter().map(|(key, _)| *key)
+    }
+}
+
+fn claim(object: &Object, rendered: &Rendered) -> (u64, Option<u64>) {
+    let id = object.id();
+    let is_its_own = id.is_anchor() || id.holds_machines() || object.label(CLUSTER_LABEL).is_some();
+    let content = || {
+        let secrets = placeholder::in_json(object.manifest()).into_iter();
+        let sources = secrets.map(|found| Some(&rendered.secrets.get(placeholder::name_in(found))?.fingerprint));
+        u64::from_str_radix(&digest(&(object, sources.collect::<Vec<_>>()), 16), 16).unwrap_or_default()
+    };
+    (id.key(), (!is_its_own).then(content))
+}
+
+/// What a catalog knows apart from its snapshot, and so what can be stored.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Cards {
+    root_file: String,
+    /// By file.
+    all: Vec<Arc<Card>>,
+}
+
+pub struct Catalog {
+    pub snapshot: Snapshot,
+    pub cards: Cards,
+    /// The valid clusters that no other one can make invalid, nor they another.
+    pub standalone: Vec<Arc<Card>>,
+}
+
+impl Catalog {
+    pub fn new(snapshot: Snapshot, cards: Cards) -> Self {
+        let mut contents = HashMap::<u64, Option<u64>>::with_capacity(cards.all.len() * 10);
+        let mut disputed = HashSet::new();
+        for (key, content) in cards.all.iter().flat_map(|card| &card.claims) {
+            if contents.insert(*key, *content).is_some_and(|other| other.is_none() || other != *content) {
+                disputed.insert(*key);
+            }
+        }
+        let all_matter = cards.all.iter().any(|card| card.concerns_all);
+        let is_standalone = |card: &&Arc<Card>| {
+            !all_matter && card.is_valid && (disputed.is_empty() || card.keys().all(|key| !disputed.contains(&key)))
+        };
+        Self { snapshot, standalone: cards.all.iter().filter(is_standalone).cloned().collect(), cards }
+    }
+
+    /// Renders every cluster, and keeps only what `take` makes of it. Fails only when `varve.yaml` does.
+    pub fn read<T: Send>(
+        snapshot: &Snapshot,
+        take: impl Fn(&Member) -> Option<T> + Sync,
+    ) -> Result<(Self, Vec<T>), Problems> {
+        Self::read_rest(snapshot, &HashMap::new(), take)
+    }
+
+    fn read_rest<T: Send>(
+        snapshot: &Snapshot,
+        known: &HashMap<&str, &Arc<Card>>,
+        take: impl Fn(&Member) -> Option<T> + Sync,
+    ) -> Result<(Self, Vec<T>), Problems> {
+        let (inventory, paths) = Inventory::open(snapshot).map_err(Problems::from_iter)?;
+        let templates = Templates::new(&inventory.files);
+        let read = |path: &String| match known.get(path.as_str()) {
+            Some(card) => (Arc::clone(card), None),
+            None => {
+                let member = Member::render(inventory.entry(path), &templates, &inventory);
+                (Arc::new(Card::of(&member)), take(&member))
+            }
+        };
+        let (all, taken): (Vec<_>, Vec<_>) = paths.par_iter().map(read).unzip();
+        let cards = Cards { root_file: inventory.settings.file.to_string(), all };
+        Ok((Self::new(snapshot.clone(), cards), taken.into_iter().flatten().collect()))
+    }
+
+    /// A cluster whose inputs are the same keeps its very card.
+    pub fn following(earlier: Option<&Self>, snapshot: &Snapshot) -> Result<Self, Problems> {
+        let known = earlier.map(|earlier| earlier.unchanged_in(snapshot)).unwrap_or_default();
+        Self::read_rest(snapshot, &known, |_| None::<()>).map(|(catalog, _)| catalog)
+    }
+
+    /// The same, unless so much has changed that the whole fleet may as well be rendered.
+    pub fn following_closely(&self, snapshot: &Snapshot) -> Option<Self> {
+        let known = Some(self.unchanged_in(snapshot)).filter(|known| known.len() * 2 > self.all().len())?;
+        Self::read_rest(snapshot, &known, |_| None::<()>).ok().map(|(catalog, _)| catalog)
+    }
+
+    /// Of a whole fleet that is rendered already. A member that another made invalid is read again when it is needed.
+    pub fn of(fleet: &super::Fleet, snapshot: &Snapshot) -> Self {
+        let mut all: Vec<_> = fleet.members.par_iter().map(|member| Arc::new(Card::of(member))).collect();
+        all.sort_by(|a, b| a.file.cmp(&b.file));
+        Self::new(snapshot.clone(), Cards { root_file: fleet.settings.file.to_string(), all })
+    }
+
+    pub fn all(&self) -> &[Arc<Card>] {
+        &self.cards.all
+    }
+
+    /// The cards, by file, that hold in `snapshot` too.
+    fn unchanged_in(&self, snapshot: &Snapshot) -> HashMap<&str, &Arc<Card>> {
+        let Some(mut files) = Comparer::new(&self.snapshot, snapshot, &self.cards.root_file) else {
+            return HashMap::new();
+        };
+        let cards = self.all().iter().filter(|card| card.is_valid && files.are_same(&card.inputs));
+        cards.map(|card| (&*card.file, card)).collect()
+    }
+
+    /// The snapshot without the standalone clusters that `is_needed` turns down.
+    pub fn part(&self, is_needed: impl Fn(&Arc<Card>) -> bool) -> Snapshot {
+        self.snapshot.without(self.spare(is_needed))
+    }
+
+    pub fn spare(&self, is_needed: impl Fn(&Arc<Card>) -> bool) -> HashSet<Arc<str>> {
+        let spare = self.standalone.iter().filter(|card| card.file.starts_with("clusters/") && !is_needed(card));
+        spare.map(|card| card.file.clone()).collect()
+    }
+}

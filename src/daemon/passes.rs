@@ -1,0 +1,172 @@
+//! When to make a pass, and who hears of it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::sync::{Notify, watch};
+
+use super::inventory::{Latest, Prompt, Trouble};
+use super::log::Log;
+use super::metrics::Metrics;
+use super::publish::Publisher;
+use super::tell::Teller;
+use super::{memory, retry_delay};
+use crate::kube::{ApiError, Lease};
+use crate::model::record::FleetRecord;
+use crate::reconcile::{Progress, Reconciler, Tended, Tender};
+
+/// Changes come in bursts, and one pass serves a whole burst.
+const SETTLE: Duration = Duration::from_millis(100);
+const TIDY_AFTER: Duration = Duration::from_secs(1);
+/// A pass over this many clusters more than the next leaves memory that is worth giving back.
+const MANY: usize = 20;
+
+#[derive(Clone, Copy)]
+pub enum Role<'a> {
+    Leader(&'a Lease),
+    /// It looks, so that it can answer for the fleet and take over quickly.
+    Standby,
+    ReadOnly,
+}
+
+impl<'a> Role<'a> {
+    fn lease(self) -> Option<&'a Lease> {
+        if let Self::Leader(lease) = self { Some(lease) } else { None }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Leader(_) => "leader",
+            Self::Standby => "standby",
+            Self::ReadOnly => "readOnly",
+        }
+    }
+}
+
+pub struct Passes<'a> {
+    pub reconciler: &'a Reconciler,
+    pub origin: String,
+    pub latest: watch::Receiver<Latest>,
+    pub prompt: Prompt,
+    pub changed: Arc<Notify>,
+    pub interval: Duration,
+    pub log: Log,
+    pub metrics: Metrics,
+    pub publisher: Publisher,
+    pub teller: Teller,
+}
+
+/// What lasts for as long as a role does.
+struct Stint<'a> {
+    role: Role<'a>,
+    tender: Tender<'a>,
+    fleet: FleetRecord,
+    /// The last commit that a standby has pointed the leader to.
+    relayed: Option<String>,
+}
+
+impl Passes<'_> {
+    /// Returns when the Lease is lost.
+    pub async fn run(&mut self, role: Role<'_>) -> Result<()> {
+        let tender = Tender::new(self.reconciler, self.interval);
+        let mut stint = Stint { role, tender, fleet: FleetRecord::default(), relayed: None };
+        let (mut failures, mut most_planned) = (0u32, 0);
+        self.publisher.role(role);
+        while role.lease().is_none_or(Lease::is_held) {
+            let (latest, started) = (self.latest.borrow_and_update().clone(), Instant::now());
+            let commit = latest.catalog.as_ref().map(|catalog| catalog.snapshot.revision.id());
+            let result = self.pass(&latest, &mut stint).await;
+            let result = result.inspect_err(|error| tracing::error!(commit, "the pass failed: {error}"));
+            let has_failures = !result.as_ref().is_ok_and(|it| it.as_ref().is_none_or(|it| !it.pass.has_failures()));
+            failures = if has_failures { failures + 1 } else { 0 };
+
+            let tended = result.ok().flatten();
+            let planned = tended.as_ref().map_or(0, |it| it.fleet.members.len());
+            self.metrics.passed(started.elapsed(), planned, has_failures);
+            let retry = failures.checked_sub(1).map(|earlier| retry_delay(earlier, self.interval));
+            let wait = retry.into_iter().chain(tended.and_then(next_due)).fold(self.interval, Duration::min);
+            most_planned = most_planned.max(planned);
+            if most_planned >= planned + MANY {
+                memory::release();
+                most_planned = planned;
+            }
+            tokio::select! {
+                read = self.latest.changed() => read.context("the reader of the inventory has stopped")?,
+                () = self.changed.notified() => tokio::select! {
+                    () = tokio::time::sleep(SETTLE) => {}
+                    _ = self.latest.changed() => {}
+                },
+                () = tokio::time::sleep(wait) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing, while there is no usable inventory.
+    async fn pass(&mut self, latest: &Latest, stint: &mut Stint<'_>) -> Result<Option<Tended>, ApiError> {
+        self.relay(latest, stint).await?;
+        let mut tended = None;
+        if let Some(catalog) = &latest.catalog {
+            let done = tended.insert(stint.tender.pass(catalog, stint.role.lease()).await?);
+            if !matches!(stint.role, Role::Standby) {
+                self.log.outcomes(done.fleet.revision.id(), &done.pass);
+                self.log.operations(done.fleet.revision.id(), &done.pass);
+            }
+            if stint.role.lease().is_some() {
+                self.teller.clusters(&done.pass);
+            }
+            self.publisher.clusters(done, stint.role);
+        }
+        let progress = match (latest.trouble.as_deref(), &tended) {
+            (Some(Trouble::Unread(error)), _) => Progress::Unread(error),
+            (Some(Trouble::Unusable(revision, problems)), _) => Progress::Unusable(revision, problems),
+            (None, Some(tended)) => Progress::Passed(&tended.fleet, &tended.pass),
+            (None, None) => return Ok(None),
+        };
+        stint.fleet = match stint.role {
+            Role::Leader(lease) => match self.reconciler.report(&self.origin, progress, lease).await {
+                // A standby has annotated it, which brings another pass.
+                Err(error) if error.is(409) => return Ok(tended),
+                record => record.inspect(|record| self.teller.commit(record, tended.as_ref().map(|it| &it.pass)))?,
+            },
+            Role::Standby => self.reconciler.records.fleet().await?.unwrap_or_default(),
+            Role::ReadOnly => self.reconciler.summary(std::mem::take(&mut stint.fleet), &self.origin, progress),
+        };
+        self.publisher.fleet(&stint.fleet, stint.role);
+        Ok(tended)
+    }
+
+    /// A webhook reaches one replica, which may not be the leader.
+    async fn relay(&self, latest: &Latest, stint: &mut Stint<'_>) -> Result<(), ApiError> {
+        let records = &self.reconciler.records;
+        let commit = latest.catalog.as_ref().map(|catalog| catalog.snapshot.revision.id().to_owned());
+        match (stint.role, commit) {
+            (Role::Standby, Some(commit)) if latest.attempt.is_some_and(|(_, was_prompted)| was_prompted) => {
+                let fetched = records.fleet().await?.and_then(|fleet| fleet.fetched);
+                if fetched.is_some_and(|it| it.commit != commit) && stint.relayed.as_ref() != Some(&commit) {
+                    records.request_fetch(&commit).await?;
+                    stint.relayed = Some(commit);
+                }
+            }
+            (Role::Leader(_), commit) => {
+                records.fleet().await?;
+                let before = std::mem::replace(&mut stint.relayed, records.requested_fetch());
+                if stint.relayed != before && stint.relayed != commit {
+                    self.prompt.send();
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// How soon a pass is due with nothing else happening.
+fn next_due(Tended { pass, is_settling, .. }: Tended) -> Option<Duration> {
+    let until = |time: jiff::Timestamp| time.duration_since(jiff::Timestamp::now()).try_into().unwrap_or(SETTLE);
+    [pass.has_more.then_some(SETTLE), is_settling.then_some(TIDY_AFTER), pass.wake.map(until)]
+        .into_iter()
+        .flatten()
+        .min()
+}

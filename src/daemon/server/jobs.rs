@@ -1,0 +1,119 @@
+//! `drift` and `preview`, done for a client. They list afresh, and have no key, no Lease and no part in the passes.
+
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use jiff::Timestamp;
+use tonic::Status;
+
+use super::State;
+use super::grpc::selector;
+use crate::api::{convert, v1};
+use crate::backend::{Catalog, Fleet};
+use crate::model::Selector;
+use crate::plan::Comparison;
+use crate::reconcile::Reconciler;
+use crate::report::{self, Format};
+
+fn format(name: &str, others: &[Format]) -> Result<Format, Status> {
+    let format = if name.is_empty() { Some(Format::Text) } else { Format::from_str(name, false).ok() };
+    let format = format.filter(|format| *format == Format::Text || others.contains(format));
+    format.ok_or_else(|| Status::invalid_argument("this report has no such format"))
+}
+
+/// It becomes part of a refspec.
+fn revision(name: &str) -> Result<&str, Status> {
+    let is_plain = name.len() < 256 && name.chars().all(|c| c.is_alphanumeric() || "-_./~^@+#=,".contains(c));
+    match is_plain && name.starts_with(char::is_alphanumeric) && !name.contains("..") {
+        true => Ok(name),
+        false => Err(Status::invalid_argument("a revision is the name of a branch, tag, ref or commit")),
+    }
+}
+
+fn unavailable(error: impl std::fmt::Display) -> Status {
+    Status::unavailable(format!("{error:#}"))
+}
+
+impl State {
+    /// The turn lasts until the work ends, even if its client has gone.
+    pub(super) async fn in_turn<T: Send + 'static>(
+        self: &Arc<Self>,
+        job: impl AsyncFnOnce(&Self) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (turn, state, runtime) =
+            (self.turn.clone().lock_owned().await, self.clone(), tokio::runtime::Handle::current());
+        let work = tokio::task::spawn_blocking(move || {
+            let result = runtime.block_on(job(&state));
+            crate::daemon::memory::release();
+            drop(turn);
+            result
+        });
+        work.await.map_err(|_| Status::internal("the job failed"))?
+    }
+
+    fn catalog(&self) -> Result<Arc<Catalog>, Status> {
+        self.latest.borrow().catalog.clone().ok_or_else(|| unavailable("the daemon has no usable inventory yet"))
+    }
+
+    fn looker(&self, selector: &Selector) -> Reconciler {
+        Reconciler::new(&self.api, &self.namespace, selector.clone(), None)
+    }
+
+    pub(super) async fn drift(&self, request: v1::GetDriftRequest) -> Result<v1::GetDriftResponse, Status> {
+        let (format, asked) = (format(&request.format, &report::drift::FORMATS)?, selector(&request.select)?);
+        let fleet =
+            Fleet::render(&self.catalog()?.snapshot).map_err(|_| unavailable("the inventory cannot be read"))?;
+        let mut survey = self.looker(&self.selector.narrowed(&asked)).survey(&fleet).await.map_err(unavailable)?;
+        if survey.clusters.is_empty() && !asked.is_empty() {
+            return Err(Status::not_found("--select matches no cluster"));
+        }
+        let peers = self.peers.keys().filter(|_| asked.is_empty());
+        survey.gaps.extend(peers.map(|peer| format!("the clusters of peer {peer}; ask its own daemon")));
+        let commit = fleet.revision.id();
+        let (output, remarks, code) = report::drift::conclude(commit, &survey, format);
+        let report = Some(v1::Report { output, remarks, exit_code: code.into() });
+        Ok(v1::GetDriftResponse {
+            commit: commit.into(),
+            clusters: survey.clusters.iter().map(convert::outcome).collect(),
+            report,
+        })
+    }
+
+    pub(super) async fn preview(&self, request: v1::PreviewRequest) -> Result<v1::PreviewResponse, Status> {
+        let (format, asked) = (format(&request.format, &report::preview::FORMATS)?, selector(&request.select)?);
+        let at = if request.at.is_empty() { Ok(Timestamp::now()) } else { request.at.parse() };
+        let at = at.map_err(|_| Status::invalid_argument("`at` is a time like 2026-12-31T00:00:00Z"))?;
+        let base =
+            if request.base.is_empty() { self.rev.as_deref().unwrap_or("HEAD") } else { revision(&request.base)? };
+        let (rev, selector) = (revision(&request.rev)?, self.selector.narrowed(&asked));
+        let not_found = |error: anyhow::Error| Status::failed_precondition(format!("{error:#}"));
+        // The git client has a runtime of its own.
+        let (base, head) = std::thread::scope(|scope| {
+            let fetch = || {
+                self.previews.snapshot(Some(rev)).and_then(|head| Ok((self.previews.merge_base(base, &head)?, head)))
+            };
+            scope.spawn(fetch).join().map_err(|_| Status::internal("the fetch failed"))?.map_err(not_found)
+        })?;
+        let followed = self.catalog().ok().map(|catalog| catalog.snapshot.revision.id().to_owned());
+
+        let comparison = Comparison::whole(base, head);
+        let (base, head) = (comparison.base().revision.id(), comparison.snapshot.revision.id());
+        let mut preview =
+            comparison.preview(&selector, None, at).ok_or_else(|| Status::not_found("--select matches no cluster"))?;
+        if let Ok(fleet) = &comparison.head {
+            let is_current = followed.as_deref() == Some(base);
+            self.looker(&selector).correct(&mut preview, fleet, is_current).await.map_err(unavailable)?;
+        }
+        let (output, exit_code) =
+            (report::preview::write(&preview, base, head, format), preview.problems.has_errors().into());
+        Ok(v1::PreviewResponse {
+            base: base.into(),
+            head: head.into(),
+            summary: report::preview::summary(&preview),
+            clusters: preview.clusters.iter().map(convert::change).collect(),
+            errors: preview.problems.errors().map(|problem| problem.diagnostic.to_string()).collect(),
+            report: Some(v1::Report { output, remarks: String::new(), exit_code }),
+            markdown: report::preview::write(&preview, base, head, Format::Markdown),
+        })
+    }
+}

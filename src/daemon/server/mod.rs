@@ -1,0 +1,110 @@
+//! What the daemon serves: gRPC and HTTP on one port, and probes on another if that is wanted.
+
+mod auth;
+mod grpc;
+mod jobs;
+mod listener;
+mod page;
+mod probes;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::TcpListener;
+use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
+
+use super::inventory::{Latest, Prompt};
+use super::metrics::Metrics;
+use crate::api::{Endpoint, View};
+use crate::kube::Api;
+use crate::model::Selector;
+use crate::source::Source;
+use auth::{Access, Guard};
+use listener::Tls;
+
+pub struct Listen {
+    pub address: Option<SocketAddr>,
+    /// Plain HTTP, with nothing that takes a token.
+    pub probe_address: Option<SocketAddr>,
+    /// A certificate's file and its key's.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    pub behind_proxy: bool,
+    pub require_token: bool,
+    pub webhook_secret_file: Option<PathBuf>,
+}
+
+pub struct State {
+    pub api: Api,
+    pub namespace: String,
+    pub selector: Selector,
+    pub view: watch::Receiver<View>,
+    pub latest: watch::Receiver<Latest>,
+    pub prompt: Prompt,
+    pub metrics: Metrics,
+    pub previews: Source,
+    /// What the daemon follows.
+    pub rev: Option<String>,
+    pub peers: BTreeMap<String, Endpoint>,
+    /// Drift reports and previews may each render the whole fleet, so they take turns.
+    pub turn: Arc<Mutex<()>>,
+}
+
+pub struct Listeners {
+    main: Option<(TcpListener, Access, Option<Tls>)>,
+    probes: Option<TcpListener>,
+    webhook_secret_file: Option<PathBuf>,
+}
+
+impl Listen {
+    fn access(&self, address: SocketAddr) -> Result<Access> {
+        let is_local = address.ip().is_loopback();
+        ensure!(
+            is_local || self.behind_proxy || self.tls.is_some(),
+            "to listen on {address}, give --tls-cert-file and --tls-key-file; or if a proxy does TLS and authentication, say --behind-proxy"
+        );
+        Ok(match () {
+            () if self.require_token || !(is_local || self.behind_proxy) => Access::Token,
+            () if self.behind_proxy => Access::Open,
+            () => Access::Local,
+        })
+    }
+
+    /// Before anything else, so that a mistake here stops the daemon at once.
+    pub async fn bind(self) -> Result<Listeners> {
+        let bind = async |address: SocketAddr, what: &str| {
+            let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+            tracing::info!("serving {what} on {}", listener.local_addr()?);
+            anyhow::Ok(listener)
+        };
+        self.webhook_secret_file.as_deref().map(crate::secret::read_credential).transpose()?;
+        let mut listeners =
+            Listeners { main: None, probes: None, webhook_secret_file: self.webhook_secret_file.clone() };
+        if let Some(address) = self.address {
+            let (access, tls) = (self.access(address)?, self.tls.clone().map(Tls::load).transpose()?);
+            listeners.main = Some((bind(address, "the API and the fleet page").await?, access, tls));
+        }
+        if let Some(address) = self.probe_address {
+            listeners.probes = Some(bind(address, "probes").await?);
+        }
+        Ok(listeners)
+    }
+}
+
+impl Listeners {
+    pub fn serve(self, state: State, tasks: &mut JoinSet<()>) -> Result<()> {
+        let state = Arc::new(state);
+        let probes = probes::routes(&state, self.webhook_secret_file);
+        if let Some((socket, access, tls)) = self.main {
+            let guard = Arc::new(Guard::new(access, &state));
+            let guarded = grpc::routes(&state, tasks)?.merge(page::routes(&state));
+            let app = guarded.layer(axum::middleware::from_fn_with_state(guard, auth::check)).merge(probes.clone());
+            tasks.spawn(listener::serve(socket, tls, app));
+        }
+        self.probes.into_iter().for_each(|socket| drop(tasks.spawn(listener::serve(socket, None, probes.clone()))));
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! Showing on the forge how far each commit has got.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::task::JoinSet;
+
+use crate::daemon::metrics::Metrics;
+use crate::daemon::retry_delay;
+use crate::forge::{CommitState, Failure, Forge, Project};
+use crate::model::record::FleetRecord;
+use crate::plan::{Hold, Outcome};
+use crate::reconcile::Pass;
+use crate::report::{count, short_commit};
+use crate::secret::read_credential;
+
+/// Of commits that later ones overtook, or that the forge has not taken yet.
+const MAX_OPEN: usize = 50;
+
+pub struct StatusTarget {
+    pub forge: Forge,
+    pub api: String,
+    pub repository: String,
+    pub token_file: PathBuf,
+    pub name: String,
+}
+
+struct Status {
+    commit: String,
+    state: CommitState,
+    description: String,
+}
+
+pub struct Statuses {
+    queue: SyncSender<Status>,
+    last: Option<(String, CommitState)>,
+    /// Commits that were still pending when a later one came.
+    overtaken: Vec<String>,
+}
+
+fn judge(fleet: &FleetRecord, pass: Option<&Pass>) -> (CommitState, String) {
+    // A cluster that awaits adoption was never going to follow this commit.
+    let is_stuck = |it: &&Outcome| {
+        it.stuck.is_some()
+            || it.failure.as_ref().is_some_and(|failure| failure.is_refusal)
+            || matches!(it.hold, Some(Hold::Refused(_) | Hold::SecretChanged { .. }))
+    };
+    let stuck: Vec<&Outcome> = pass.into_iter().flat_map(Pass::outcomes).filter(is_stuck).collect();
+    let commits = [&fleet.fetched, &fleet.applied].map(|mark| mark.as_ref().map(|mark| &mark.commit));
+    match (fleet.errors.first(), stuck.first()) {
+        (Some(error), _) => (CommitState::Failed, error.clone()),
+        (_, Some(first)) => {
+            (CommitState::Failed, format!("failed on {}, such as {}", count(stuck.len(), "cluster"), first.name))
+        }
+        _ if commits[0] == commits[1] && fleet.waves.iter().all(|wave| wave.rolling == 0) => {
+            (CommitState::Applied, format!("applied to {}", count(fleet.clusters, "cluster")))
+        }
+        _ => (CommitState::Pending, "not every cluster has it yet; see `varve status`".into()),
+    }
+}
+
+impl Statuses {
+    pub fn start(target: StatusTarget, metrics: &Metrics, senders: &mut JoinSet<()>) -> Result<Self> {
+        read_credential(&target.token_file)?;
+        let ((queue, statuses), metrics) = (mpsc::sync_channel(super::QUEUE), metrics.clone());
+        senders.spawn_blocking(move || target.send_all(&statuses, &metrics));
+        Ok(Self { queue, last: None, overtaken: Vec::new() })
+    }
+
+    pub fn update(&mut self, fleet: &FleetRecord, pass: Option<&Pass>) {
+        // A work tree has no commit.
+        let Some(commit) = fleet.fetched.as_ref().filter(|it| it.committed_at.is_some()).map(|it| it.commit.clone())
+        else {
+            return;
+        };
+        let (state, description) = judge(fleet, pass);
+        match self.last.replace((commit.clone(), state)) {
+            Some(last) if last == (commit.clone(), state) => return,
+            Some((earlier, CommitState::Pending)) if earlier != commit && self.overtaken.len() < MAX_OPEN => {
+                self.overtaken.push(earlier)
+            }
+            _ => {}
+        }
+        let mut statuses = vec![Status { commit: commit.clone(), state, description }];
+        if state == CommitState::Applied {
+            let description = format!("superseded by {}, which is applied", short_commit(&commit));
+            let earlier = self.overtaken.drain(..).filter(|earlier| *earlier != commit);
+            statuses.extend(earlier.map(|commit| Status { commit, state, description: description.clone() }));
+        }
+        statuses.into_iter().for_each(|status| self.queue.try_send(status).unwrap_or_default());
+    }
+}
+
+impl StatusTarget {
+    fn send(&self, status: &Status) -> Result<(), Failure> {
+        let token = read_credential(&self.token_file).map_err(|error| Failure::Passing(error.to_string()))?;
+        let project = Project { forge: self.forge, api: self.api.clone(), repository: self.repository.clone(), token };
+        project.set_status(&status.commit, &self.name, status.state, &status.description)
+    }
+
+    fn send_all(&self, queue: &Receiver<Status>, metrics: &Metrics) {
+        let (mut open, mut failures) = (Vec::<Status>::new(), 0);
+        loop {
+            let wait = if open.is_empty() { Duration::MAX } else { retry_delay(failures, Duration::from_secs(30)) };
+            let first = match queue.recv_timeout(wait) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
+            };
+            for status in first.into_iter().chain(queue.try_iter()) {
+                open.retain(|old| old.commit != status.commit);
+                open.push(status);
+            }
+            open.drain(..open.len().saturating_sub(MAX_OPEN));
+            while let Some(status) = open.last() {
+                let result = self.send(status);
+                metrics.deliveries.with_label_values(&[if result.is_ok() { "ok" } else { "failed" }]).inc();
+                if let Err(Failure::Passing(why) | Failure::Denied(why) | Failure::Final(why)) = &result
+                    && failures == 0
+                {
+                    tracing::warn!(commit = status.commit, "cannot set the commit's status: {why}");
+                }
+                if let Err(Failure::Passing(_) | Failure::Denied(_)) = result {
+                    // It goes last, in case it is this commit that the forge does not know.
+                    open.rotate_right(1);
+                    failures += 1;
+                    break;
+                }
+                (_, failures) = (open.pop(), 0);
+            }
+        }
+    }
+}

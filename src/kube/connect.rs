@@ -1,0 +1,119 @@
+//! Finding an API server and the credentials for it, and noticing when those change.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::{Value as Json, json};
+
+use super::Api;
+use crate::model::digest;
+
+const CONNECT_TIMEOUT: Option<Duration> = Some(Duration::from_secs(10));
+
+/// Without a file: `$KUBECONFIG` or `~/.kube/config`, and failing those the pod's service account.
+#[derive(Clone)]
+pub struct Connection {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+impl Connection {
+    async fn config(&self) -> Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        let is_set = |variable: &str| std::env::var_os(variable).is_some();
+        let mut config = match &self.kubeconfig {
+            Some(path) => {
+                let file = Kubeconfig::read_from(path).map_err(|error| {
+                    anyhow!("cannot read the kubeconfig {}: {}", path.display(), first_line(&error))
+                })?;
+                Config::from_custom_kubeconfig(file, &options).await?
+            }
+            None if self.context.is_none() && !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") => {
+                Config::incluster()?
+            }
+            None => Config::from_kubeconfig(&options)
+                .await
+                .map_err(|error| anyhow!("found no usable kubeconfig; pass --kubeconfig ({})", first_line(&error)))?,
+        };
+        config.connect_timeout = CONNECT_TIMEOUT;
+        Ok(config)
+    }
+
+    pub async fn open(&self) -> Result<Api> {
+        Api::open(self.config().await?).await
+    }
+
+    /// With a task that gives it new credentials whenever their files change.
+    pub async fn open_following(self, every: Duration) -> Result<(Api, impl Future<Output = ()>)> {
+        let config = self.config().await?;
+        let (server, mut known, mut said) = (config.cluster_url.clone(), fingerprint(&config), None);
+        let api = Api::open(config).await?;
+        Ok((api.clone(), async move {
+            loop {
+                tokio::time::sleep(every).await;
+                let reload = async {
+                    let config = self.config().await?;
+                    // What is cached, and the Lease, are of the old one.
+                    ensure!(config.cluster_url == server, "the kubeconfig names another server, which takes a restart");
+                    let current = fingerprint(&config);
+                    if current != known {
+                        api.switch_to(&Api::open(config).await?);
+                        known = current;
+                        tracing::info!("reloaded the credentials for the API server");
+                    }
+                    Ok(())
+                };
+                let trouble = reload.await.err().map(|error| format!("{error:#}"));
+                if let Some(why) = trouble.as_ref().filter(|_| trouble != said) {
+                    tracing::warn!("keeping the old credentials for the API server: {why}");
+                }
+                said = trouble;
+            }
+        }))
+    }
+}
+
+/// The client itself reads a token's file again, and runs a credential plugin again.
+fn fingerprint(config: &Config) -> String {
+    let user = &config.auth_info;
+    let files = [&user.client_certificate, &user.client_key].map(|file| std::fs::read(file.as_ref()?).ok());
+    digest(&(json!(user), files, &config.root_cert), 32)
+}
+
+impl Api {
+    pub async fn connect(kubeconfig: &Path) -> Result<Self> {
+        Connection { kubeconfig: Some(kubeconfig.into()), context: None }.open().await
+    }
+
+    /// A workload cluster. Someone else wrote the kubeconfig, so only an address and credentials are taken from it.
+    pub async fn of_workload(kubeconfig: &[u8]) -> Result<Self> {
+        let given: Json = crate::yaml::parse_generated(&String::from_utf8_lossy(kubeconfig))
+            .ok()
+            .and_then(|mut all| all.pop())
+            .context("its kubeconfig is not YAML")?;
+        let only = |from: &Json, keys: &[&str]| {
+            keys.iter().filter_map(|key| Some((*key, from.get(key)?.clone()))).collect::<Json>()
+        };
+        let cluster = only(&given["clusters"][0]["cluster"], &["server", "certificate-authority-data"]);
+        let user = only(&given["users"][0]["user"], &["client-certificate-data", "client-key-data", "token"]);
+        let file = json!({
+            "clusters": [{"name": "a", "cluster": cluster}],
+            "users": [{"name": "a", "user": user}],
+            "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+            "current-context": "a",
+        });
+        let file = serde_json::from_value(file).ok().context("its kubeconfig is incomplete")?;
+        let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        // Otherwise an eviction that a budget refuses would be retried until it timed out.
+        (config.default_retry, config.connect_timeout) = (false, CONNECT_TIMEOUT);
+        Self::open(config).await
+    }
+}
+
+/// A parser's error goes on to quote the file, which holds keys.
+fn first_line(error: &impl ToString) -> String {
+    error.to_string().lines().next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,74 @@
+//! From a stored object to the record in it, or to why this version of varve cannot use it.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+use serde_json::value::RawValue;
+
+use crate::model::LiveObject;
+use crate::model::config::FORMAT;
+use crate::model::record::ClusterRecord;
+use crate::model::run::OperationRecord;
+
+pub struct Envelope<T> {
+    pub metadata: Json,
+    /// Absent if its writer was stopped between creating it and filling it in.
+    pub record: Option<Result<Arc<T>, String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Parts<'a> {
+    metadata: Json,
+    spec: Json,
+    #[serde(borrow)]
+    status: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    format: u64,
+}
+
+fn parse<T: DeserializeOwned>(status: &RawValue) -> Result<T, String> {
+    if serde_json::from_str(status.get()).is_ok_and(|Versioned { format }| format > FORMAT.into()) {
+        return Err("its record was written by a newer varve".into());
+    }
+    serde_json::from_str(status.get()).map_err(|error| format!("its record is damaged: {error}"))
+}
+
+/// `finish` is given the record, if there is one, and the object's `spec`.
+fn open<T: DeserializeOwned>(
+    object: &LiveObject,
+    finish: impl FnOnce(Option<T>, &Json) -> Option<Result<T, String>>,
+) -> Envelope<T> {
+    let text = object.text();
+    let (Parts { metadata, spec, status }, damage) = match serde_json::from_str(&text) {
+        Ok(parts) => (parts, None),
+        Err(error) => (Parts::default(), Some(Err(format!("its record is damaged: {error}")))),
+    };
+    let record = match damage.or_else(|| status.map(parse)).transpose() {
+        Ok(record) => finish(record, &spec),
+        Err(why) => Some(Err(why)),
+    };
+    Envelope { metadata, record: record.map(|record| record.map(Arc::new)) }
+}
+
+pub fn cluster(object: &LiveObject) -> Envelope<ClusterRecord> {
+    open(object, |record, spec| {
+        let requests = Deserialize::deserialize(spec).unwrap_or_default();
+        Some(Ok(ClusterRecord { requests, ..record.unwrap_or_default() }))
+    })
+}
+
+pub fn operation(object: &LiveObject) -> Envelope<OperationRecord> {
+    open(object, |record: Option<OperationRecord>, spec| {
+        let record = record?;
+        if record.targets.values().any(|it| !it.is_over() && it.steps.len() != record.steps.len()) {
+            return Some(Err("its record is damaged: a target lacks steps".into()));
+        }
+        Some(Ok(OperationRecord { requests: Deserialize::deserialize(spec).unwrap_or_default(), ..record }))
+    })
+}

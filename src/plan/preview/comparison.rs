@@ -1,0 +1,80 @@
+//! Rendering what a preview needs: the head, the base, some history, and of those only the clusters that matter.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Preview;
+use super::baseline::{Commit, wants_history};
+use crate::backend::{Card, Catalog, Fleet};
+use crate::diagnostic::Problems;
+use crate::inventory::{Files, operations};
+use crate::model::Selector;
+use crate::plan::operations::has_expired;
+use crate::plan::{SAVED_CRDS, review};
+use crate::source::Snapshot;
+
+/// How many commits to replay, to find what the daemon has released.
+const MAX_HISTORY: usize = 10;
+
+pub struct Comparison {
+    /// The base, and then its ancestors.
+    pub(super) history: Vec<Commit>,
+    pub snapshot: Snapshot,
+    pub head: Result<Fleet, Problems>,
+}
+
+impl Comparison {
+    pub fn whole(base: Snapshot, snapshot: Snapshot) -> Self {
+        let base = Commit::render(base);
+        let head = base.render_next(&snapshot);
+        let depth = if head.as_ref().is_ok_and(|head| wants_history(&base, head)) { MAX_HISTORY } else { 1 };
+        let mut history = vec![base];
+        while let Some(parent) = history.last().filter(|_| history.len() < depth).and_then(Commit::parent) {
+            history.push(parent);
+        }
+        Self { history, snapshot, head }
+    }
+
+    /// Leaves out the clusters that cannot show in the preview of the whole fleet. Absent where that is not sure:
+    /// CRDs and operations may find fault with any cluster, and a new cluster may be any old one renamed.
+    pub fn narrow(base: &Catalog, snapshot: &Snapshot, now: Timestamp) -> Option<Self> {
+        let can_run =
+            |snapshot: &Snapshot| operations::load(&Files::new(snapshot)).iter().any(|it| !has_expired(it, now));
+        if snapshot.exists(SAVED_CRDS) || can_run(&base.snapshot) || can_run(snapshot) {
+            return None;
+        }
+        let head = base.following_closely(snapshot)?;
+        let names = |catalog: &Catalog| catalog.all().iter().map(|card| card.name.clone()).collect::<HashSet<_>>();
+        let untouched: HashSet<*const Card> = base.standalone.iter().map(Arc::as_ptr).collect();
+        let is_touched = |card: &Arc<Card>| !untouched.contains(&Arc::as_ptr(card));
+        let endpoints: HashSet<u64> =
+            head.all().iter().filter(|it| is_touched(it)).filter_map(|it| it.endpoint).collect();
+        let spare = head.spare(|card| is_touched(card) || card.endpoint.is_some_and(|it| endpoints.contains(&it)));
+        (names(base) == names(&head))
+            .then(|| Self::whole(base.snapshot.without(spare.clone()), snapshot.without(spare)))
+    }
+
+    pub fn base(&self) -> &Snapshot {
+        &self.history[0].snapshot
+    }
+
+    pub fn base_catalog(&self) -> Option<Catalog> {
+        self.history[0].fleet.as_ref().map(|fleet| Catalog::of(fleet, self.base()))
+    }
+
+    /// Absent if the selector matches no cluster.
+    pub fn preview(&self, selector: &Selector, crds: Option<&Snapshot>, at: Timestamp) -> Option<Preview<'_>> {
+        let (base, head) = match &self.head {
+            Ok(head) => (&self.history[0], head),
+            Err(problems) => return Some(Preview { problems: problems.clone(), ..Preview::default() }),
+        };
+        let members: Vec<_> = head.select(selector).collect();
+        let was_selected = base.fleet.as_ref().is_some_and(|base| base.select(selector).next().is_some());
+        (selector.is_empty() || was_selected || !members.is_empty()).then(|| {
+            let review = review(&self.snapshot, head, &members, crds);
+            Preview::new(&self.history, &self.snapshot, head, &review, selector).at(at, base, head, selector)
+        })
+    }
+}

@@ -1,0 +1,153 @@
+//! The clusters that a daemon leaves out of its passes, because planning them again would change nothing.
+//!
+//! Such a cluster holds no slot and is in no one's way, so the others are planned as they would be with it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use crate::backend::{self, Card, Catalog, Rendered};
+use crate::kube::News;
+use crate::model::record::{ClusterRecord, State};
+use crate::model::rollout::{Policy, Wave, WaveProgress};
+use crate::model::secret::Locator;
+use crate::model::{ObjectId, management, metal, quick_hash};
+use crate::plan::{Hold, Outcome, Pruning};
+
+/// A rest lasts from once to twice this, or ten intervals if that is less, for what only time changes.
+const LONGEST: Duration = Duration::from_secs(300);
+
+struct Rest {
+    card: Arc<Card>,
+    outcome: Arc<Outcome>,
+    /// Its objects, and the places where its back end looks for others.
+    keys: Vec<u64>,
+    until: Instant,
+}
+
+#[derive(Default)]
+pub struct Resting(BTreeMap<String, Rest>);
+
+/// A cluster as a pass that wrote nothing to it has left it.
+pub struct Candidate<'a> {
+    pub card: &'a Arc<Card>,
+    pub rendered: &'a Rendered,
+    pub record: Option<&'a ClusterRecord>,
+    pub outcome: &'a Outcome,
+    pub wave: &'a Wave,
+    pub has_executor: bool,
+}
+
+/// Empty parts stand for any.
+fn place(group: &str, kind: &str, namespace: &str) -> u64 {
+    quick_hash(&(group, kind, namespace))
+}
+
+impl Candidate<'_> {
+    pub fn can_rest(&self, now: Timestamp) -> bool {
+        let (outcome, record) = (self.outcome, self.record);
+        let is_still = match (&outcome.hold, outcome.state) {
+            (None | Some(Hold::Paused), State::InSync) => true,
+            (Some(Hold::Unmanaged(_)), _) => {
+                record.is_none_or(|it| it.requests.adopt.is_none() && it.released.is_none())
+            }
+            _ => false,
+        };
+        let has_soaked = record.and_then(|it| it.rollout.as_ref()).is_none_or(|rollout| {
+            rollout.finished.and(rollout.healthy_since).is_some_and(|since| self.wave.soak.after(since) <= now)
+        });
+        is_still
+            && has_soaked
+            && outcome.wait.is_none()
+            && outcome.failure.is_none()
+            && outcome.writes.is_empty()
+            && outcome.name != management::NAME
+            && record.is_none_or(|record| Pruning::candidates(record).next().is_none())
+    }
+
+    fn keys(&self) -> Vec<u64> {
+        let release = &self.rendered.release;
+        let own = &release.facts.namespace;
+        let related = backend::of(release.facts.backend).related(release);
+        let places = related.iter().map(|(kind, namespace)| place(kind.group(), &kind.kind, namespace));
+        let executor = if self.has_executor { place("", "", own) } else { place(metal::GROUP, metal::JOB, own) };
+        let owned = self.record.into_iter().flat_map(|record| &record.owned).map(|owned| owned.id.key());
+        let keys: HashSet<u64> = self.card.keys().chain(owned).chain(places).chain([executor]).collect();
+        keys.into_iter().collect()
+    }
+}
+
+impl Resting {
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn outcomes(&self) -> Vec<Arc<Outcome>> {
+        self.0.values().map(|rest| rest.outcome.clone()).collect()
+    }
+
+    pub fn keys(&self) -> HashSet<u64> {
+        self.0.values().flat_map(|rest| rest.keys.iter().copied()).collect()
+    }
+
+    pub fn add(&mut self, it: &Candidate<'_>, interval: Duration, now: Instant) {
+        // Nothing says when these change.
+        let mut secrets = it.rendered.secrets.values().filter(|secret| secret.is_used);
+        let is_polled = secrets.any(|it| matches!(it.locator, Locator::Vault { .. } | Locator::Kubernetes { .. }));
+        let stagger = 1.0 + (quick_hash(&it.card.name) % 1000) as f64 / 1000.0;
+        let length = if is_polled { interval } else { interval.saturating_mul(10).min(LONGEST).mul_f64(stagger) };
+        let rest =
+            Rest { card: it.card.clone(), outcome: it.outcome.clone().into(), keys: it.keys(), until: now + length };
+        self.0.insert(it.card.name.clone(), rest);
+    }
+
+    pub fn wake(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
+    /// Wakes those that git, live objects, their records or time may have changed.
+    pub fn wake_changed(&mut self, catalog: &Catalog, objects: &News, records: &News, now: Instant) {
+        let cards: HashSet<*const Card> = catalog.standalone.iter().map(Arc::as_ptr).collect();
+        let keys_of = |id @ ObjectId { group, kind, namespace, .. }: &ObjectId| {
+            [id.key(), place(group, kind, namespace), place(group, kind, ""), place("", "", namespace)]
+        };
+        let changed: HashSet<u64> = objects.objects.iter().flat_map(keys_of).collect();
+        records.objects.iter().for_each(|id| self.wake(&id.name));
+        self.0.retain(|_, rest| {
+            !(objects.is_partial || records.is_partial)
+                && now < rest.until
+                && cards.contains(&Arc::as_ptr(&rest.card))
+                && (changed.is_empty() || !rest.keys.iter().any(|key| changed.contains(key)))
+        });
+    }
+
+    /// For each of `keys` that resting clusters have too, wakes one of them and takes the key out. Sharers render an
+    /// object alike, so one is enough to say that it is varve's and still wanted.
+    pub fn wake_sharers(&mut self, keys: &mut HashSet<u64>) -> Vec<String> {
+        let mut woken = Vec::new();
+        for is_managed in [true, false] {
+            for (name, rest) in self.0.iter().filter(|(_, it)| (it.outcome.state == State::InSync) == is_managed) {
+                if rest.keys.iter().filter(|key| keys.remove(key)).count() > 0 {
+                    woken.push(name.clone());
+                }
+            }
+        }
+        woken.iter().for_each(|name| self.wake(name));
+        woken
+    }
+
+    /// Adds the resting clusters to the counts of the others.
+    pub fn count_in(&self, waves: Vec<WaveProgress>, policy: &Policy) -> Vec<WaveProgress> {
+        let rank = |name: &str| policy.waves.iter().position(|wave| wave.name == name).unwrap_or(policy.waves.len());
+        let mut all: BTreeMap<usize, WaveProgress> = waves.into_iter().map(|wave| (rank(&wave.name), wave)).collect();
+        for rest in self.0.values() {
+            let name = &policy.wave_of(&rest.card.attributes).1.name;
+            all.entry(rank(name))
+                .or_insert_with(|| WaveProgress { name: name.clone(), ..Default::default() })
+                .clusters += 1;
+        }
+        all.into_values().collect()
+    }
+}

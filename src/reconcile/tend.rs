@@ -1,0 +1,158 @@
+//! A daemon's passes, each over just the clusters that something has happened to.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::rest::{Candidate, Resting};
+use super::{Mode, Pass, Reconciler, now};
+use crate::backend::{Card, Catalog, Fleet};
+use crate::kube::{ApiError, Lease};
+use crate::model::management;
+use crate::model::record::Stored;
+use crate::plan::Pruning;
+use crate::source::Snapshot;
+
+pub struct Tender<'a> {
+    reconciler: &'a Reconciler,
+    interval: Duration,
+    resting: Resting,
+    /// The clusters of the last pass, which need not be rendered again.
+    last: Option<(Snapshot, Arc<Fleet>)>,
+}
+
+pub struct Tended {
+    /// Without the clusters that were resting.
+    pub fleet: Arc<Fleet>,
+    pub pass: Pass,
+    /// Another pass would let clusters rest, or free the memory of those that now do.
+    pub is_settling: bool,
+}
+
+impl<'a> Tender<'a> {
+    pub fn new(reconciler: &'a Reconciler, interval: Duration) -> Self {
+        Self { reconciler, interval, resting: Resting::default(), last: None }
+    }
+
+    fn render(&mut self, snapshot: Snapshot) -> Result<Fleet, ApiError> {
+        let rendered = match self.last.take() {
+            Some((was, fleet)) => fleet.render_again(&was, &snapshot),
+            None => Fleet::render(&snapshot),
+        };
+        // The catalog was made from the same bytes.
+        rendered.map_err(|_| ApiError::Unreachable("the inventory that was read is no longer readable".into()))
+    }
+
+    /// The records of the clusters that are awake, and the clusters that are here for another's sake.
+    async fn gather(&mut self, catalog: &Catalog) -> Result<(Stored, HashSet<String>), ApiError> {
+        let store = &self.reconciler.records;
+        let (ledger, operations) = (store.fleet().await?.unwrap_or_default().ledger, store.operations().await?);
+        let current = operations.values().flatten().filter(|record| record.is_current());
+        let mut needed: HashSet<String> = current.flat_map(|record| record.targets.keys().cloned()).collect();
+        needed.iter().for_each(|name| self.resting.wake(name));
+
+        let records = store.clusters_where(|name| !self.resting.contains(name)).await?;
+        let is_awake = |card: &&Arc<Card>| {
+            records.contains_key(&card.name)
+                || (!self.resting.contains(&card.name) && self.reconciler.selector.matches(&card.attributes))
+        };
+        let (awake, others): (Vec<_>, Vec<_>) = catalog.all().iter().partition(is_awake);
+        let owned = records.values().flatten().flat_map(|record| &record.owned).map(|owned| owned.id.key());
+        let mut keys: HashSet<u64> = awake.iter().flat_map(|card| card.keys()).chain(owned).collect();
+        needed.extend(self.resting.wake_sharers(&mut keys));
+        let unselected = others.into_iter().filter(|card| !self.resting.contains(&card.name));
+        needed.extend(
+            unselected
+                .filter(|card| card.keys().filter(|key| keys.remove(key)).count() > 0)
+                .map(|card| card.name.clone()),
+        );
+
+        let records = store.clusters_where(|name| !self.resting.contains(name)).await?;
+        Ok((Stored { records, operations, ledger }, needed))
+    }
+
+    /// Without a Lease, it only looks.
+    pub async fn pass(&mut self, catalog: &Catalog, lease: Option<&Lease>) -> Result<Tended, ApiError> {
+        let reconciler = self.reconciler;
+        // News is taken before anything is read, so whatever this pass misses wakes its cluster for the next.
+        let news = [&reconciler.observer, &reconciler.records.observer].map(|observer| observer.take_news());
+        self.resting.wake_changed(catalog, &news[0], &news[1], Instant::now());
+        let (mut stored, needed) = match self.gather(catalog).await {
+            Err(error) if error.is(403) && lease.is_none() => return self.survey_blind(catalog).await,
+            gathered => gathered?,
+        };
+        let mut snapshot = catalog.part(|card| {
+            let is_ours = reconciler.selector.matches(&card.attributes) || stored.records.contains_key(&card.name);
+            needed.contains(&card.name) || (is_ours && !self.resting.contains(&card.name))
+        });
+        let mut fleet = self.render(snapshot.clone())?;
+        let needs_all = lease.is_some() && needs_all(&fleet, &stored);
+        if needs_all {
+            (self.resting, self.last) = (Resting::default(), Some((snapshot, fleet.into())));
+            (snapshot, stored) = (catalog.snapshot.clone(), reconciler.records.all().await?);
+            fleet = self.render(snapshot.clone())?.with_origins(&snapshot, now());
+        }
+        let fleet = self.last.insert((snapshot, fleet.into())).1.clone();
+
+        let mut pass = match lease {
+            Some(lease) => {
+                reconciler.pass_over(&fleet, stored, &|name| self.resting.contains(name), Mode::Write(lease)).await?
+            }
+            None => {
+                let keys = self.resting.keys();
+                let survey = reconciler.survey_of(&fleet, &stored, &|id| keys.contains(&id.key())).await?;
+                Pass {
+                    clusters: survey.clusters,
+                    waves: survey.waves,
+                    before: stored.clone(),
+                    after: stored,
+                    ..Pass::default()
+                }
+            }
+        };
+        pass.resting = self.resting.outcomes();
+        pass.waves = self.resting.count_in(pass.waves, &fleet.settings.config.rollout);
+        let is_settling = !needs_all && self.let_rest(catalog, &fleet, &pass, &needed);
+        [&reconciler.observer, &reconciler.records.observer].iter().for_each(|observer| observer.pack());
+        Ok(Tended { fleet, pass, is_settling })
+    }
+
+    /// For an identity that may not read the records.
+    async fn survey_blind(&mut self, catalog: &Catalog) -> Result<Tended, ApiError> {
+        self.resting = Resting::default();
+        let fleet = self.render(catalog.snapshot.clone())?;
+        let fleet = self.last.insert((catalog.snapshot.clone(), fleet.into())).1.clone();
+        let pass = Pass { clusters: self.reconciler.survey(&fleet).await?.clusters, ..Pass::default() };
+        Ok(Tended { fleet, pass, is_settling: false })
+    }
+
+    /// Says whether any cluster now rests, or has changed and so may next time.
+    fn let_rest(&mut self, catalog: &Catalog, fleet: &Fleet, pass: &Pass, needed: &HashSet<String>) -> bool {
+        let cards: HashMap<&str, &Arc<Card>> = catalog.standalone.iter().map(|card| (&*card.name, card)).collect();
+        let mut is_settling = false;
+        for outcome in pass.clusters.iter().filter(|outcome| !needed.contains(&outcome.name)) {
+            let rendered = fleet.get(&outcome.name).and_then(|member| member.rendered.as_deref());
+            let Some((card, rendered)) = cards.get(&*outcome.name).zip(rendered) else { continue };
+            let [before, record] = [&pass.before, &pass.after].map(|it| it.records.get(&outcome.name)?.as_deref().ok());
+            let wave = fleet.settings.config.rollout.wave_of(&card.attributes).1;
+            let has_executor = self.reconciler.executor.serves(&card.name);
+            let candidate = Candidate { card, rendered, record, outcome, wave, has_executor };
+            if before.map(std::ptr::from_ref) != record.map(std::ptr::from_ref) {
+                is_settling = true;
+            } else if candidate.can_rest(now()) {
+                self.resting.add(&candidate, self.interval, Instant::now());
+                is_settling = true;
+            }
+        }
+        is_settling
+    }
+}
+
+/// A new operation chooses its targets among all clusters, and a provider may go only if none uses it.
+fn needs_all(fleet: &Fleet, stored: &Stored) -> bool {
+    let mut ids = fleet.operations.iter().filter_map(|file| Some(&file.content.as_ref()?.0.id));
+    let mut providers = stored.records.get(management::NAME).into_iter().flatten();
+    ids.any(|id| !stored.operations.contains_key(id))
+        || stored.ledger.operations_since.is_none()
+        || providers.any(|record| Pruning::candidates(record).next().is_some())
+}
