@@ -19,7 +19,7 @@ test-browser:
 # The fuzzers that `make test` runs briefly, for longer and with new seeds.
 CASES := 200000
 fuzz:
-	PROPTEST_CASES=$(CASES) cargo test --locked --lib fuzz
+	$(call with,sops age-keygen) PROPTEST_CASES=$(CASES) cargo test --locked --lib fuzz
 
 lint:
 	cargo fmt --check

@@ -44,6 +44,9 @@ mod sandbox;
 
 mod cli;
 
+#[cfg(test)]
+mod fuzz;
+
 /// Runs the command that this process's arguments name.
 pub fn run() -> std::process::ExitCode {
     cli::run()

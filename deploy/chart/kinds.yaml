@@ -2,6 +2,8 @@
 # watch, and writes with create, patch and delete. A read-only daemon gets the reads alone, and no Secrets.
 always:
   - {group: "", resources: [namespaces], writes: [create, patch]}
+  # A drift report looks for clusters that the inventory does not know.
+  - {group: talos.varve.dev, resources: [metalclusters], writes: []}
 secrets:
   - &secrets {group: "", resources: [secrets]}
 
@@ -12,8 +14,7 @@ cluster-api:
   - {group: bootstrap.cluster.x-k8s.io, resources: [talosconfigtemplates]}
 capi:
   - {group: controlplane.cluster.x-k8s.io, resources: [taloscontrolplanes]}
-  - &jobs {group: talos.varve.dev, resources: [talosjobs]}
-  - &job-status {group: talos.varve.dev, resources: [talosjobs/status], reads: [], writes: [update, patch]}
+  - &past-jobs {group: talos.varve.dev, resources: [talosjobs], writes: []}
 kamaji:
   - {group: controlplane.cluster.x-k8s.io, resources: [kamajicontrolplanes]}
   - {group: bootstrap.cluster.x-k8s.io, resources: [kubeadmconfigtemplates]}
@@ -32,12 +33,15 @@ seam:
   - group: platform.ontai.dev
     resources: [clusterresets, etcdmaintenances, maintenancebundles, nodemaintenances, nodeoperations, pkirotations,
       talosmachineconfigbackups, talosmachineconfigrestores, upgradepolicies]
-  - *jobs
-  - *job-status
+  - *past-jobs
+talosApi:
+  - &jobs {group: talos.varve.dev, resources: [talosjobs]}
+  - &job-status {group: talos.varve.dev, resources: [talosjobs/status], reads: [], writes: [update]}
+  - {group: "", resources: [secrets], reads: [get], writes: []}
 talos:
   - {group: talos.varve.dev, resources: [metalclusters], writes: [create, patch]}
   - {group: talos.varve.dev, resources: [metalmachines], writes: [create, patch, delete]}
-  - {group: talos.varve.dev, resources: [metalclusters/status, metalmachines/status], reads: [], writes: [update, patch]}
+  - {group: talos.varve.dev, resources: [metalclusters/status, metalmachines/status], reads: [], writes: [update]}
   - *jobs
   - *job-status
   - {group: "", resources: [secrets], writes: [create, patch, update]}
@@ -55,6 +59,7 @@ on-seam:
 
 addons:
   - {group: addons.cluster.x-k8s.io, resources: [clusterresourcesets, helmchartproxies]}
+  - {group: "", resources: [configmaps]}
   - *secrets
 providers:
   - {group: operator.cluster.x-k8s.io, resources: [coreproviders], writes: [create, patch]}

@@ -26,12 +26,14 @@ addons: false
 providers: false
 # Whether it renders or reads Secrets. kamaji, talos, addons and providers always do.
 secrets: false
+# Whether varve's own executor backs up or reboots capi or seam clusters. It may then get any Secret by name.
+talosApi: false
 # Other kinds that it renders, through `objects` or your own templates.
 extraKinds: []
 # - {group: infrastructure.cluster.x-k8s.io, resources: [openstackclusters, openstackmachinetemplates]}
 
 # Subjects of RoleBindings. Viewers may read the records, the API and the page, and ask for previews.
-# Approvers may also approve, steer operations and ask for a fetch.
+# Approvers may also approve, steer operations, request adoptions and ask for a fetch.
 viewers: []
 approvers: []
 
@@ -42,7 +44,7 @@ credentials:
   # webhook-secret, forge-token, notify-url and slack-url. NAME.token and NAME.crt serve the peers.
   keys: []
 
-# The API and the fleet page. With neither setting they are on loopback, for `kubectl port-forward`.
+# The API and the fleet page. With neither setting they are on loopback, open to whoever may `kubectl port-forward`.
 api:
   # A kubernetes.io/tls Secret. Callers then need a Kubernetes token.
   tlsSecretName: ""

@@ -98,16 +98,15 @@ impl View {
 
     pub fn lose_peer(&mut self, peer: &str, error: &str, now: Timestamp) {
         self.peers.insert(peer.into(), v1::Peer { name: peer.into(), error: error.into(), fleet: None });
-        for cluster in self.clusters.values_mut().filter(|cluster| cluster.peer == peer) {
+        self.doubt(peer, "PeerUnreachable", &format!("peer {peer} cannot be reached"), now);
+    }
+
+    /// Shows a peer's clusters as unknown, or with an empty name, the daemon's own.
+    pub fn doubt(&mut self, peer: &str, reason: &str, message: &str, now: Timestamp) {
+        for cluster in self.clusters.values_mut().filter(|cluster| cluster.peer == peer && cluster.message != message) {
             let mut record: ClusterRecord = serde_json::from_str(&cluster.record_json).unwrap_or_default();
             (record.conditions, record.plan, record.rollout) = Default::default();
-            convert::restate(
-                &mut record,
-                State::Unknown,
-                "PeerUnreachable",
-                &format!("peer {peer} cannot be reached"),
-                now,
-            );
+            convert::restate(&mut record, State::Unknown, reason, message, now);
             let lost = convert::cluster(&cluster.name, record, None, false);
             *cluster = v1::Cluster { peer: peer.into(), backend: cluster.backend.clone(), ..lost }.into();
         }

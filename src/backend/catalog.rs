@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::reuse::{Comparer, inputs};
+use super::reuse::{Comparer, inputs, root_file};
 use super::{Member, Rendered};
 use crate::diagnostic::Problems;
 use crate::inventory::Inventory;
@@ -69,7 +69,7 @@ fn claim(object: &Object, rendered: &Rendered) -> (u64, Option<u64>) {
 /// What a catalog knows apart from its snapshot, and so what can be stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Cards {
-    root_file: String,
+    root_file: Option<String>,
     /// By file.
     all: Vec<Arc<Card>>,
 }
@@ -120,7 +120,7 @@ impl Catalog {
             }
         };
         let (all, taken): (Vec<_>, Vec<_>) = paths.par_iter().map(read).unzip();
-        let cards = Cards { root_file: inventory.settings.file.to_string(), all };
+        let cards = Cards { root_file: root_file(&inventory.settings).map(str::to_owned), all };
         Ok((Self::new(snapshot.clone(), cards), taken.into_iter().flatten().collect()))
     }
 
@@ -140,7 +140,7 @@ impl Catalog {
     pub fn of(fleet: &super::Fleet, snapshot: &Snapshot) -> Self {
         let mut all: Vec<_> = fleet.members.par_iter().map(|member| Arc::new(Card::of(member))).collect();
         all.sort_by(|a, b| a.file.cmp(&b.file));
-        Self::new(snapshot.clone(), Cards { root_file: fleet.settings.file.to_string(), all })
+        Self::new(snapshot.clone(), Cards { root_file: root_file(&fleet.settings).map(str::to_owned), all })
     }
 
     pub fn all(&self) -> &[Arc<Card>] {
@@ -149,7 +149,7 @@ impl Catalog {
 
     /// The cards, by file, that hold in `snapshot` too.
     fn unchanged_in(&self, snapshot: &Snapshot) -> HashMap<&str, &Arc<Card>> {
-        let Some(mut files) = Comparer::new(&self.snapshot, snapshot, &self.cards.root_file) else {
+        let Some(mut files) = Comparer::new(&self.snapshot, snapshot, self.cards.root_file.as_deref()) else {
             return HashMap::new();
         };
         let cards = self.all().iter().filter(|card| card.is_valid && files.are_same(&card.inputs));

@@ -90,9 +90,7 @@ fn with_text_fields(written: &Node) -> Node {
     fn as_typed(node: &Node) -> Node {
         match node.value() {
             Value::Scalar(scalar) => node.with_text(&scalar.text, false),
-            Value::Map(map) => {
-                node.with_value(Value::Map(map.iter().map(|(key, child)| (key.clone(), as_typed(child))).collect()))
-            }
+            Value::Map(_) => node.map_children(as_typed),
             _ => node.clone(),
         }
     }

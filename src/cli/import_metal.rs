@@ -32,7 +32,8 @@ pub async fn from_nodes(talosconfig: &Path, args: &ImportArgs, inventory: Option
         "the cluster's secrets are written encrypted; give --recipient, or `secrets.recipients` in varve.yaml"
     );
     let text = std::fs::read(talosconfig).with_context(|| format!("cannot read {}", talosconfig.display()))?;
-    let (credentials, file): (_, Json) = (Credentials::from_talosconfig(&text)?, serde_yaml::from_slice(&text)?);
+    let (credentials, file): (_, Json) =
+        (Credentials::from_talosconfig(&text)?, crate::yaml::parse_credentials(&text).unwrap_or_default());
     let context = &file["contexts"][file["context"].as_str().unwrap_or_default()];
     let listed = context["nodes"].as_array().into_iter().flatten().filter_map(|node| Some(node.as_str()?.to_owned()));
     let addresses = if args.node.is_empty() { listed.collect() } else { args.node.clone() };

@@ -85,7 +85,11 @@ impl Follower {
                 Err(error) => {
                     // The remote is fine, and its next commit should not have to wait.
                     wait = if error.is::<Untrusted>() { wait } else { retry_delay(failures, wait) };
-                    tracing::error!("{error:#}; trying again in {wait:?}");
+                    let is_same =
+                        |old: &Trouble| matches!(old, Trouble::Unread(old) if old.to_string() == error.to_string());
+                    if !latest.trouble.as_deref().is_some_and(is_same) {
+                        tracing::error!("{error:#}; trying again in {wait:?}");
+                    }
                     (latest.trouble, said, failures) = (Some(Arc::new(Trouble::Unread(error))), None, failures + 1);
                 }
             }

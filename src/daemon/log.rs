@@ -22,7 +22,7 @@ impl Log {
             .filter(|error| !self.errors.contains(error))
             .for_each(|error| tracing::error!(commit, "{error}"));
         self.errors = pass.errors.clone();
-        for OperationOutcome { id: operation, record, failure } in &pass.operations {
+        for OperationOutcome { id: operation, record, failure, .. } in &pass.operations {
             failure.iter().for_each(|failure| tracing::warn!(operation, commit, "{}", failure.message));
             for (cluster, target) in &record.targets {
                 let line =

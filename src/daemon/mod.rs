@@ -12,7 +12,7 @@ mod tell;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::sync::{Notify, watch};
@@ -31,6 +31,9 @@ use passes::{Passes, Role};
 
 /// How soon changed credentials for the API server are noticed.
 const RELOAD: Duration = Duration::from_secs(5);
+
+/// Long enough for a standby to notice that the Lease is free.
+const YIELD: Duration = Duration::from_secs(2);
 
 pub struct Daemon {
     pub connection: Connection,
@@ -143,11 +146,18 @@ impl Daemon {
 /// Stands by and leads in turn, until it is told to stop.
 async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: impl Future<Output = ()>) -> Result<()> {
     let (mut stop, mut has_led) = (std::pin::pin!(stop), false);
-    let (executor, interval) = (&passes.reconciler.executor, passes.interval);
+    let (executor, interval, latest) = (&passes.reconciler.executor, passes.interval, passes.latest.clone());
     loop {
         let acquire = async {
+            let (started, mut has_yielded) = (Instant::now(), false);
             loop {
                 match Lease::acquire(api, namespace, Patience::Daemon).await {
+                    // Another replica may have an inventory to go on with.
+                    Ok(lease) if !has_yielded && started.elapsed() > YIELD && latest.borrow().catalog.is_none() => {
+                        has_yielded = true;
+                        lease.release().await;
+                        tokio::time::sleep(YIELD).await;
+                    }
                     Err(error) if has_led || error.downcast_ref().is_some_and(ApiError::may_pass) => {
                         tracing::warn!("{error:#}");
                         tokio::time::sleep(retry_delay(1, interval)).await;
@@ -168,6 +178,7 @@ async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: i
         };
         has_led = true;
         tracing::info!("leading");
+        passes.reconciler.list_afresh();
         // A pass may be dropped at any point: its intent is on record before it acts.
         let tenure = lease.tenure();
         let end = tokio::select! {
@@ -176,6 +187,9 @@ async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: i
             () = &mut stop => Some(Ok(())),
         };
         executor.assign([], &|_| false);
+        if end.is_none() {
+            passes.teller.step_down();
+        }
         lease.release().await;
         match end {
             Some(result) => return result,

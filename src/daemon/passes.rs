@@ -71,13 +71,21 @@ impl Passes<'_> {
     pub async fn run(&mut self, role: Role<'_>) -> Result<()> {
         let tender = Tender::new(self.reconciler, self.interval);
         let mut stint = Stint { role, tender, fleet: FleetRecord::default(), relayed: None };
-        let (mut failures, mut most_planned) = (0u32, 0);
+        let (mut failures, mut most_planned, mut said) = (0u32, 0, None);
         self.publisher.role(role);
         while role.lease().is_none_or(Lease::is_held) {
             let (latest, started) = (self.latest.borrow_and_update().clone(), Instant::now());
             let commit = latest.catalog.as_ref().map(|catalog| catalog.snapshot.revision.id());
             let result = self.pass(&latest, &mut stint).await;
-            let result = result.inspect_err(|error| tracing::error!(commit, "the pass failed: {error}"));
+            let trouble = result.as_ref().err().filter(|error| !error.is(409)).map(ToString::to_string);
+            if let Some(why) = &trouble {
+                if said != trouble {
+                    tracing::error!(commit, "the pass failed: {why}");
+                }
+                self.publisher.blind(why);
+                stint.tender.wake_all();
+            }
+            said = trouble;
             let has_failures = !result.as_ref().is_ok_and(|it| it.as_ref().is_none_or(|it| !it.pass.has_failures()));
             failures = if has_failures { failures + 1 } else { 0 };
 
@@ -109,7 +117,12 @@ impl Passes<'_> {
         let mut tended = None;
         if let Some(catalog) = &latest.catalog {
             let done = tended.insert(stint.tender.pass(catalog, stint.role.lease()).await?);
-            if !matches!(stint.role, Role::Standby) {
+            if let Role::Standby = stint.role {
+                // Both replicas give the same answers, and the leader does not look for strangers.
+                done.pass
+                    .clusters
+                    .retain(|it| done.fleet.get(&it.name).is_some() || done.pass.after.records.contains_key(&it.name));
+            } else {
                 self.log.outcomes(done.fleet.revision.id(), &done.pass);
                 self.log.operations(done.fleet.revision.id(), &done.pass);
             }

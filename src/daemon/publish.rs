@@ -35,6 +35,14 @@ impl Publisher {
         self.view.send_if_modified(|view| std::mem::replace(&mut view.fleet, fleet) != view.fleet);
     }
 
+    /// What the last pass saw may no longer be true.
+    pub fn blind(&self, why: &str) {
+        self.view.send_modify(|view| {
+            view.doubt("", "Unobservable", why, now());
+            view.fleet.iter_mut().for_each(|fleet| (fleet.reason, fleet.message) = ("Unobservable".into(), why.into()));
+        });
+    }
+
     pub fn clusters(&mut self, tended: &Tended, role: Role<'_>) {
         let (pass, is_read_only, shown) = (&tended.pass, matches!(role, Role::ReadOnly), self.view.borrow().clone());
         let described =

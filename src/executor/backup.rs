@@ -12,15 +12,11 @@ use super::nodes::BOOT;
 use super::removal::own_volumes;
 use super::secrets::{entry, secret};
 use super::{Cluster, Result, Trouble, patiently};
+use crate::model::backups::{self, CONFIGS, ETCD, Place, SEAM_CREDENTIALS};
 use crate::model::metal::Host;
 use crate::model::spec::{Backups, Recurring, Role};
 use crate::secret::Keys;
 use crate::talos::storage::{Checksum, Storage};
-
-/// A kind of backup's folder and file, which stand in its key as `CLUSTER/FOLDER/TIME/FILE`.
-type Place = (&'static str, &'static str);
-const ETCD: Place = ("etcd", "snapshot.db");
-const CONFIGS: Place = ("machineconfigs", "configs.json");
 
 impl Cluster<'_> {
     async fn storage(&self) -> Result<(Storage, &Backups)> {
@@ -30,7 +26,7 @@ impl Cluster<'_> {
             return Ok((Storage::folder(&root.join(backups.folder.as_deref().unwrap_or_default()))?, backups));
         };
         let (namespace, name) = match &s3.credentials_secret {
-            None if self.it.namespace.starts_with("seam-tenant-") => ("seam-system", "seam-etcd-backup-config"),
+            None if self.it.namespace.starts_with("seam-tenant-") => SEAM_CREDENTIALS,
             name => (&*self.it.namespace, name.as_deref().context("`backups.s3` needs a `credentialsSecret`")?),
         };
         let found = secret(self.api, namespace, name)
@@ -40,8 +36,8 @@ impl Cluster<'_> {
     }
 
     /// The same on every try of one job, so a repeat leaves no second copy.
-    fn key(&self, job: &Job, (folder, file): Place) -> String {
-        format!("{}/{folder}/{}/{file}", self.it.name, created(job).strftime("%Y%m%dt%H%M%Sz"))
+    fn key(&self, job: &Job, place: Place) -> String {
+        backups::key(&self.it.name, place, created(job))
     }
 
     async fn prune(&self, storage: &Storage, (folder, file): Place, recurring: &Option<Recurring>) -> Result<()> {

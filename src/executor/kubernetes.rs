@@ -111,8 +111,10 @@ impl Cluster<'_> {
             if !name.contains(wanted) {
                 continue;
             }
-            let objects: Vec<Json> = serde_yaml::from_str(&resource.spec.unwrap_or_default().yaml_spec)
-                .map_err(|_| Trouble::Failed(format!("manifest {name} is not a list of objects")))?;
+            let objects: Vec<Json> =
+                crate::yaml::parse_credentials(resource.spec.unwrap_or_default().yaml_spec.as_bytes())
+                    .and_then(|list| serde_json::from_value(list).ok())
+                    .ok_or_else(|| Trouble::Failed(format!("manifest {name} is not a list of objects")))?;
             for mut object in objects {
                 crate::backend::drop_nulls(&mut object);
                 if object["metadata"].is_object() && object["metadata"]["namespace"].is_null() {

@@ -38,6 +38,8 @@ const POLL: Duration = Duration::from_millis(500);
 pub struct Assignment {
     pub name: String,
     pub namespace: String,
+    /// Of its last release.
+    pub commit: String,
     /// Control planes first.
     pub hosts: Vec<Host>,
     /// The Secret that has a talosconfig for it, unless varve has its secrets.
@@ -150,17 +152,11 @@ impl Session<'_> {
         if self.tenure.is_held() { Ok(()) } else { Err(Trouble::Wait("the Lease was lost".into())) }
     }
 
-    async fn step(&self) -> Next {
-        let step = async {
-            match self.run_job().await? {
-                Next::Idle if self.it.is_current && self.it.talosconfig.is_none() => self.converge().await,
-                next => Ok(next),
-            }
-        };
-        step.await.unwrap_or_else(|trouble| {
-            tracing::debug!(cluster = self.it.name, "{}", trouble.message());
-            Next::Soon
-        })
+    async fn step(&self) -> Result<Next> {
+        match self.run_job().await? {
+            Next::Idle if self.it.is_current && self.it.talosconfig.is_none() => self.converge().await,
+            next => Ok(next),
+        }
     }
 }
 
@@ -189,15 +185,17 @@ impl Executor {
         self.assignments.borrow().contains_key(cluster)
     }
 
-    async fn step(&self, it: &Assignment, tenure: &Tenure) -> Next {
+    async fn step(&self, it: &Assignment, tenure: &Tenure) -> Result<Next> {
         Session { api: &self.api, tenure, options: &self.options, it }.step().await
     }
 
     /// Does all that can be done now. Says whether it had any cluster to look at.
     pub async fn run_once(&self, tenure: &Tenure) -> bool {
         let all = self.assignments.borrow().clone();
-        futures::future::join_all(all.values().map(async |it| while self.step(it, tenure).await == Next::AtOnce {}))
-            .await;
+        futures::future::join_all(
+            all.values().map(async |it| while matches!(self.step(it, tenure).await, Ok(Next::AtOnce)) {}),
+        )
+        .await;
         !all.is_empty()
     }
 
@@ -221,10 +219,17 @@ impl Executor {
     }
 
     async fn serve_one(&self, name: String, tenure: &Tenure, interval: Duration) -> String {
-        let mut assignments = self.assignments.subscribe();
+        let (mut assignments, mut troubles) = (self.assignments.subscribe(), (String::new(), 0));
         loop {
             let Some(it) = assignments.borrow().get(&name).cloned() else { return name };
-            let rest = match self.step(&it, tenure).await {
+            let result = self.step(&it, tenure).await;
+            let trouble = result.as_ref().err().map_or("", Trouble::message);
+            troubles = (trouble.into(), if troubles.0 == trouble { troubles.1 + 1 } else { 0 });
+            // A conflict with the planner, for one, does not come twice.
+            if result.is_err() && troubles.1 == 1 {
+                tracing::warn!(cluster = name, commit = it.commit, "{trouble}");
+            }
+            let rest = match result.unwrap_or(Next::Soon) {
                 Next::AtOnce => continue,
                 Next::Soon => RETRY.min(interval),
                 Next::Idle => interval,

@@ -140,6 +140,10 @@ impl Api {
         Ok(answer.map_err(|_| ApiError::Unreachable("it did not answer in time".into()))??)
     }
 
+    pub async fn is_ready(&self) -> bool {
+        self.exchange(Method::GET, "/readyz", None).await.is_ok()
+    }
+
     /// Absence is never remembered, so a CRD installed later is found.
     pub(super) async fn resource(&self, kind: &Kind) -> Result<Resource, ApiError> {
         if let Some(known) = self.resources.lock().expect("never held across a panic").get(kind) {

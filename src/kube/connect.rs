@@ -90,10 +90,7 @@ impl Api {
 
     /// A workload cluster. Someone else wrote the kubeconfig, so only an address and credentials are taken from it.
     pub async fn of_workload(kubeconfig: &[u8]) -> Result<Self> {
-        let given: Json = crate::yaml::parse_generated(&String::from_utf8_lossy(kubeconfig))
-            .ok()
-            .and_then(|mut all| all.pop())
-            .context("its kubeconfig is not YAML")?;
+        let given: Json = crate::yaml::parse_credentials(kubeconfig).context("its kubeconfig is not YAML")?;
         let only = |from: &Json, keys: &[&str]| {
             keys.iter().filter_map(|key| Some((*key, from.get(key)?.clone()))).collect::<Json>()
         };

@@ -8,6 +8,7 @@ use futures::{StreamExt, TryStreamExt};
 use kube::core::WatchEvent;
 use serde_json::Value as Json;
 use tokio::sync::Notify;
+use tokio::task::AbortHandle;
 
 use super::api::{Api, ApiError, WATCH_SECONDS};
 use crate::model::{Kind, Listing, Live, LiveObject, ObjectId};
@@ -43,6 +44,7 @@ struct Watched {
     objects: Arc<BTreeMap<ObjectId, LiveObject>>,
     /// Every change up to this resource version is in `objects`.
     version: u64,
+    follower: AbortHandle,
 }
 
 /// Helm's records are large and many, and no inventory renders one.
@@ -69,6 +71,12 @@ impl Observer {
     /// Since this was last called.
     pub fn take_news(&self) -> News {
         self.watches.as_ref().map(|watches| std::mem::take(&mut *watches.news())).unwrap_or_default()
+    }
+
+    pub fn forget(&self) {
+        self.watches
+            .iter()
+            .for_each(|watches| watches.kinds().drain().for_each(|(_, watched)| watched.follower.abort()));
     }
 
     /// Frees the trees of the objects that have been looked at.
@@ -139,8 +147,9 @@ impl Observer {
         };
         let namespaced = self.api.resource(kind).await?.namespaced;
         if let Some((watches, version)) = self.watches.clone().zip(version.parse().ok()) {
-            watches.kinds().insert(kind.clone(), Watched { namespaced, objects: objects.clone(), version });
-            tokio::spawn(self.clone().follow(watches, kind.clone(), version));
+            let mut kinds = watches.kinds();
+            let follower = tokio::spawn(self.clone().follow(watches.clone(), kind.clone(), version)).abort_handle();
+            kinds.insert(kind.clone(), Watched { namespaced, objects: objects.clone(), version, follower });
         }
         Ok(Listing::Listed { namespaced, objects })
     }

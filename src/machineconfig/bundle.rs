@@ -84,10 +84,6 @@ impl Bundle {
     fn fill_node(&self, node: &Node, components: &BTreeMap<String, Version>) -> Node {
         let fill = |child: &Node| self.fill_node(child, components);
         match node.value() {
-            Value::List(items) => node.with_value(Value::List(items.iter().map(fill).collect())),
-            Value::Map(map) => {
-                node.with_value(Value::Map(map.iter().map(|(key, child)| (key.clone(), fill(child))).collect()))
-            }
             Value::Scalar(scalar) if scalar.text.contains("<talos:") => {
                 let secret = KEYS.iter().find_map(|key| match &*scalar.text {
                     text if text == slot(key) => Some(self.get(key).to_owned()),
@@ -95,7 +91,7 @@ impl Bundle {
                 });
                 node.with_text(&secret.unwrap_or_else(|| with_versions(&scalar.text, components)), false)
             }
-            _ => node.clone(),
+            _ => node.map_children(fill),
         }
     }
 

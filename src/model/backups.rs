@@ -35,3 +35,16 @@ pub struct Recurring {
     #[schemars(range(min = 1))]
     pub keep: Option<u32>,
 }
+
+/// The namespace and name of the S3 credentials that Seam falls back on.
+pub const SEAM_CREDENTIALS: (&str, &str) = ("seam-system", "seam-etcd-backup-config");
+
+/// A kind of backup's folder and file.
+pub type Place = (&'static str, &'static str);
+pub const ETCD: Place = ("etcd", "snapshot.db");
+pub const CONFIGS: Place = ("machineconfigs", "configs.json");
+
+/// Stored backups are found by this, so it never changes.
+pub fn key(cluster: &str, (folder, file): Place, time: jiff::Timestamp) -> String {
+    format!("{cluster}/{folder}/{}/{file}", time.strftime("%Y%m%dt%H%M%Sz"))
+}

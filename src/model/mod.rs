@@ -1,6 +1,7 @@
 //! The shared nouns.
 
 pub mod addon;
+pub mod backups;
 pub mod config;
 pub mod format;
 pub mod maintenance;
@@ -16,7 +17,6 @@ pub mod spec;
 pub mod time;
 
 mod backends;
-mod backups;
 mod endpoint;
 mod impact;
 mod live;

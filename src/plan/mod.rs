@@ -43,6 +43,6 @@ pub use prune::Pruning;
 pub use review::{SAVED_CRDS, rendered_kinds, review};
 pub use status::{HEALTHY, KEPT, NOTICE, SYNCED};
 pub use steps::{Steps, Write};
-pub use survey::{Survey, root_kinds};
+pub use survey::{LeftOut, Survey, root_kinds};
 pub use usage::{Usage, places_on_line, usage};
 pub use wait::Wait;

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Action, Assessment, Change, Finding, Hold, Wait};
-use crate::model::ObjectId;
-use crate::model::record::State;
+use jiff::Timestamp;
+
+use super::{Action, Assessment, Change, Finding, Hold, Pruning, Wait};
+use crate::model::record::{ClusterRecord, State};
+use crate::model::rollout::Wave;
+use crate::model::{ObjectId, management};
 
 #[derive(Clone, Debug)]
 pub struct Failure {
@@ -56,6 +59,32 @@ impl Outcome {
             writes: Vec::new(),
             failure: None,
         }
+    }
+
+    /// Nobody expects it to follow git.
+    pub fn is_apart(&self) -> bool {
+        matches!(self.hold, Some(Hold::Orphaned | Hold::Paused | Hold::Destroyed(_)))
+    }
+
+    /// It has nothing to do, holds no slot and is in no one's way, so the others are planned the same without it.
+    pub fn is_still(&self, record: Option<&ClusterRecord>, wave: &Wave, now: Timestamp) -> bool {
+        let is_content = match (&self.hold, self.state) {
+            (None | Some(Hold::Paused), State::InSync) => true,
+            (Some(Hold::Unmanaged(_)), _) => {
+                record.is_none_or(|it| it.requests.adopt.is_none() && it.released.is_none())
+            }
+            _ => false,
+        };
+        let has_soaked = record.and_then(|it| it.rollout.as_ref()).is_none_or(|rollout| {
+            rollout.finished.and(rollout.healthy_since).is_some_and(|since| wave.soak.after(since) <= now)
+        });
+        is_content
+            && has_soaked
+            && self.wait.is_none()
+            && self.failure.is_none()
+            && self.writes.is_empty()
+            && self.name != management::NAME
+            && record.is_none_or(|record| Pruning::candidates(record).next().is_none())
     }
 
     /// Adds what an earlier pass of the same command did.

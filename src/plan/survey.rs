@@ -1,6 +1,6 @@
 //! The whole fleet against what is live, for a report.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use rayon::prelude::*;
 
@@ -20,13 +20,20 @@ pub struct Survey {
     pub waves: Vec<WaveProgress>,
 }
 
+/// Clusters that the inventory has and the planner was not given.
+#[derive(Default)]
+pub struct LeftOut {
+    pub names: HashSet<String>,
+    /// By key.
+    pub objects: HashSet<u64>,
+}
+
 pub fn root_kinds() -> impl Iterator<Item = Kind> {
     BackendKind::ALL.into_iter().map(|kind| backend::of(kind).root_kind()).collect::<BTreeSet<_>>().into_iter()
 }
 
 impl Planner<'_> {
-    /// `is_left_out` tells the objects of clusters that the inventory has and this planner was not given.
-    pub fn survey(&self, live: &Live, selector: &Selector, is_left_out: &dyn Fn(&ObjectId) -> bool) -> Survey {
+    pub fn survey(&self, live: &Live, selector: &Selector, left_out: &LeftOut) -> Survey {
         let mut all = self.assess_all(selector, live);
         let waves = self.schedule(&mut all, live, &BTreeSet::new()).waves;
         let real =
@@ -40,7 +47,7 @@ impl Planner<'_> {
         let unread = outcomes.iter().filter(|outcome| outcome.is_none()).count() + self.fleet.unreadable.len();
         let mut survey = Survey { clusters: outcomes.into_iter().flatten().collect(), gaps: Vec::new(), unread, waves };
         if selector.is_empty() {
-            self.add_strangers(live, is_left_out, &mut survey);
+            self.add_strangers(live, left_out, &mut survey);
         } else {
             self.hide_other_names(&mut survey.clusters);
         }
@@ -48,7 +55,7 @@ impl Planner<'_> {
     }
 
     /// Live clusters that neither git nor a record knows.
-    fn add_strangers(&self, live: &Live, is_left_out: &dyn Fn(&ObjectId) -> bool, survey: &mut Survey) {
+    fn add_strangers(&self, live: &Live, left_out: &LeftOut, survey: &mut Survey) {
         let rendered = self.fleet.members.iter().filter_map(|member| member.rendered.as_deref());
         let known: BTreeSet<&ObjectId> = rendered
             .filter_map(|rendered| Some(backend::root(&rendered.release)?.id()))
@@ -58,12 +65,13 @@ impl Planner<'_> {
             if let Some(Listing::Unreadable(why)) = live.0.get(&kind) {
                 survey.gaps.push(format!("clusters that the inventory does not know; {why}"));
             }
-            for id in live.ids(&kind).filter(|id| !known.contains(id) && !is_left_out(id)) {
+            for id in live.ids(&kind).filter(|id| !known.contains(id) && !left_out.objects.contains(&id.key())) {
                 // While its file is broken, a cluster's namespace is not known.
                 if self.fleet.get(&id.name).is_some_and(|member| member.rendered.is_none()) {
                     continue;
                 }
-                let is_taken = survey.clusters.iter().any(|cluster| cluster.name == id.name);
+                let is_taken =
+                    left_out.names.contains(&id.name) || survey.clusters.iter().any(|cluster| cluster.name == id.name);
                 let name = if is_taken { format!("{}/{}", id.namespace, id.name) } else { id.name.clone() };
                 let message = format!("{id} is not in the inventory; `varve import` writes its file");
                 survey.clusters.push(Outcome {

@@ -54,6 +54,7 @@ impl Reconciler {
         Some(Assignment {
             name: it.name.into(),
             namespace: namespace.clone(),
+            commit: it.record?.released.as_ref()?.commit.clone(),
             talosconfig: backend.talosconfig_secret(it.name),
             news: digest(&(marks, is_current, &backups, hosts.len()), 16),
             hosts,

@@ -2,19 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
+use super::send::apply;
 use super::{Mode, Reconciler, now, require};
-use crate::kube::{Api, ApiError, Lease, Patch};
+use crate::kube::{ApiError, Lease};
 use crate::model::format::is_dns_label;
 use crate::model::record::{ClusterRecord, State, condition};
 use crate::model::secret::Values;
-use crate::model::{Effect, Live, LiveObject, MANAGER, ObjectId, metal, placeholder};
-use crate::plan::{Action, Assessment, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write, takeover};
-
-/// Holds a pool's size between varve letting go of it and an autoscaler first setting it.
-const HANDOVER_MANAGER: &str = "varve-handover";
-const TAKEOVER_ATTEMPTS: usize = 5;
+use crate::model::{Effect, Live, ObjectId, metal};
+use crate::plan::{Action, Assessment, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write};
 
 pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure {
     let is_refusal = matches!(error, ApiError::Refused { code, .. } if !matches!(code, 401 | 403 | 409 | 429 | 502..))
@@ -182,7 +179,7 @@ impl Reconciler {
             if outcome.failure.is_some() {
                 return;
             }
-            let result = async { require(lease).map(|()| send(&self.api, write, values, record))?.await }.await;
+            let result = self.send_fenced(&outcome.name, write, values, record, lease).await;
             outcome.failure = result.as_ref().err().map(|error| cannot_apply(id, error));
             self.backoff.tried(&outcome.name, digest.clone(), outcome.failure.as_ref());
             let Ok(stored) = result else { return };
@@ -242,45 +239,4 @@ impl Reconciler {
             self.records.event(name, outcome.wait.is_none(), outcome.reason, &outcome.message).await;
         }
     }
-}
-
-/// The one place where secrets' values meet objects.
-async fn apply(api: &Api, write: &Write, body: &Json, values: &Values) -> Result<LiveObject, ApiError> {
-    if ObjectId::of(body).keeps_placeholders() || placeholder::in_json(body).is_empty() {
-        return api.patch(Patch::Apply(MANAGER), body).await;
-    }
-    let has_secrets = placeholder::in_json(body).into_iter().any(placeholder::is_secret);
-    let live = write.existing.as_deref().filter(|_| write.has_same_secrets).unwrap_or(&Json::Null);
-    let filled = placeholder::fill(body, live, values).map_err(|message| ApiError::Refused { code: 400, message })?;
-    api.patch(Patch::Apply(MANAGER), &filled).await.map_err(|error| if has_secrets { error.withheld() } else { error })
-}
-
-async fn send(api: &Api, write: &Write, values: &Values, record: &ClusterRecord) -> Result<LiveObject, ApiError> {
-    let mut body = write.body.clone();
-    if let Some(existing) = &write.existing {
-        body["metadata"]["uid"] = json!(existing.uid());
-        if let Some(replicas) = write.hand_over {
-            let id = write.object.id();
-            let metadata = json!({"name": id.name, "namespace": id.namespace, "uid": existing.uid()});
-            let spec = json!({"replicas": replicas});
-            api.patch(
-                Patch::Apply(HANDOVER_MANAGER),
-                &json!({"apiVersion": body["apiVersion"], "kind": id.kind, "metadata": metadata, "spec": spec}),
-            )
-            .await?;
-        }
-    }
-    let mut stored = apply(api, write, &body, values).await?;
-    let Some(released) = record.released.as_ref().filter(|_| write.action == Action::Adopt) else { return Ok(stored) };
-    for _ in 0..TAKEOVER_ATTEMPTS {
-        let Some(operations) = takeover(&write.object, &stored, &released.release, &released.drift().ignore) else {
-            return Ok(stored);
-        };
-        match api.patch(Patch::Operations(MANAGER, &operations), &body).await {
-            // Its controller wrote to it in between, as it is likely to just after a change.
-            Err(error) if error.is(409) => stored = apply(api, write, &body, values).await?,
-            result => return result.map_err(|error| if values.is_empty() { error } else { error.withheld() }),
-        }
-    }
-    Err(ApiError::Refused { code: 409, message: "it keeps changing, so its fields could not be taken over".into() })
 }

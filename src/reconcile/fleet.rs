@@ -6,7 +6,7 @@ use crate::diagnostic::{Problems, excerpt};
 use crate::kube::{ApiError, Lease};
 use crate::model::config::FORMAT;
 use crate::model::record::{Condition, FleetRecord, Mark, READY, State, condition, set_condition};
-use crate::plan::{Hold, Outcome};
+use crate::plan::Outcome;
 use crate::source::{Revision, Untrusted};
 
 const FETCHED: &str = "Fetched";
@@ -94,11 +94,7 @@ fn summarise(
     record.clusters = outcomes.len();
     record.states.clear();
     outcomes.iter().for_each(|outcome| *record.states.entry(outcome.state).or_default() += 1);
-    let counted = || {
-        outcomes
-            .iter()
-            .filter(|outcome| !matches!(outcome.hold, Some(Hold::Orphaned | Hold::Paused | Hold::Destroyed(_))))
-    };
+    let counted = || outcomes.iter().filter(|outcome| !outcome.is_apart());
     if sees_all && counted().all(|outcome| !outcome.is_behind) {
         mark(&mut record.applied, revision);
     }

@@ -8,6 +8,7 @@ mod fleet;
 mod operations;
 mod prune;
 mod rest;
+mod send;
 mod tend;
 
 use std::collections::BTreeSet;
@@ -25,8 +26,8 @@ use crate::model::record::Stored;
 use crate::model::rollout::WaveProgress;
 use crate::model::run::Phase;
 use crate::model::secret::Values;
-use crate::model::{Live, ObjectId, Selector};
-use crate::plan::{Adoption, Assessment, Hold, Outcome, Planner, Preview, Pruning, Survey, root_kinds};
+use crate::model::{Live, Selector};
+use crate::plan::{Adoption, Assessment, Hold, LeftOut, Outcome, Planner, Preview, Pruning, Survey, root_kinds};
 use crate::secret::{self, Sources};
 use backoff::Backoff;
 pub use fleet::Progress;
@@ -113,6 +114,11 @@ impl Reconciler {
         }
     }
 
+    /// For a new leader. Its watches may each be at another point of what the last one wrote.
+    pub fn list_afresh(&self) {
+        [&self.observer, &self.records.observer].iter().for_each(|observer| observer.forget());
+    }
+
     /// Only gets and lists.
     pub async fn survey(&self, fleet: &Fleet) -> Result<Survey, ApiError> {
         let records = match self.records.clusters().await {
@@ -128,20 +134,15 @@ impl Reconciler {
             .operations()
             .await
             .or_else(|error| if error.is(403) { Ok(Default::default()) } else { Err(error) })?;
-        self.survey_of(fleet, &Stored { records, operations, ..Stored::default() }, &|_| false).await
+        self.survey_of(fleet, &Stored { records, operations, ..Stored::default() }, &LeftOut::default()).await
     }
 
-    async fn survey_of(
-        &self,
-        fleet: &Fleet,
-        stored: &Stored,
-        is_left_out: &dyn Fn(&ObjectId) -> bool,
-    ) -> Result<Survey, ApiError> {
+    async fn survey_of(&self, fleet: &Fleet, stored: &Stored, left_out: &LeftOut) -> Result<Survey, ApiError> {
         let planner = Planner::new(fleet, stored, now());
         let mut kinds = planner.kinds(&self.selector);
         kinds.extend(root_kinds().filter(|_| self.selector.is_empty()));
         let live = self.observer.observe(kinds).await?;
-        Ok(planner.survey(&live, &self.selector, is_left_out))
+        Ok(planner.survey(&live, &self.selector, left_out))
     }
 
     /// Only gets and lists, and reads no secret's value.
@@ -205,7 +206,12 @@ impl Reconciler {
         let operations = match mode {
             Mode::Write(lease) => self.operate(&schedule.operations, &stored, lease).await?,
             Mode::DryRun => (schedule.operations.plans.iter())
-                .map(|(id, plan)| OperationOutcome { id: id.clone(), record: plan.record.clone(), failure: None })
+                .map(|(id, plan)| OperationOutcome {
+                    id: id.clone(),
+                    record: plan.record.clone(),
+                    is_stored: false,
+                    failure: None,
+                })
                 .collect(),
         };
         let has_more = operations.iter().any(|it| it.failure.is_none() && it.record.state < Phase::Expired);
@@ -242,7 +248,7 @@ impl Reconciler {
                 unpruned.for_each(|it| it.failure = Some(cluster::failure("cannot prune", &error)));
             }
         }
-        let saved = pass.operations.iter().filter(|it| it.failure.is_none());
+        let saved = pass.operations.iter().filter(|it| it.is_stored);
         after.operations.extend(saved.map(|it| (it.id.clone(), Ok(Arc::new(it.record.clone())))));
         (pass.before, pass.after) = (stored.clone(), after);
         Ok(pass)

@@ -17,6 +17,7 @@ const MANAGER: &str = "varve-operation";
 pub struct OperationOutcome {
     pub id: String,
     pub record: OperationRecord,
+    pub is_stored: bool,
     pub failure: Option<Failure>,
 }
 
@@ -32,7 +33,11 @@ impl Reconciler {
         if planned.ledger != stored.ledger && outcomes.iter().all(|outcome| outcome.failure.is_none()) {
             require(lease)?;
             let fleet = self.records.fleet().await?.unwrap_or_default();
-            self.records.save_fleet(&FleetRecord { format: FORMAT, ledger: planned.ledger, ..fleet }).await?;
+            match self.records.save_fleet(&FleetRecord { format: FORMAT, ledger: planned.ledger, ..fleet }).await {
+                // Whatever changed the Fleet brings another pass.
+                Err(error) if error.is(409) => {}
+                result => result?,
+            }
         }
         for id in &planned.forget {
             require(lease)?;
@@ -42,7 +47,8 @@ impl Reconciler {
     }
 
     async fn operation(&self, id: &str, plan: &OperationPlan, stored: &Stored, lease: &Lease) -> OperationOutcome {
-        let mut outcome = OperationOutcome { id: id.into(), record: plan.record.clone(), failure: None };
+        let mut outcome =
+            OperationOutcome { id: id.into(), record: plan.record.clone(), is_stored: false, failure: None };
         let save = async |record: &OperationRecord| {
             let saved = async { require(lease).map(|()| self.records.save_operation(id, record))?.await }.await;
             saved.err().map(|error| Failure { is_refusal: false, ..failure("cannot write its record", &error) })
@@ -51,6 +57,7 @@ impl Reconciler {
         if outcome.failure.is_some() {
             return outcome;
         }
+        outcome.is_stored = true;
         let acts: Vec<_> =
             plan.acts.iter().map(|(cluster, act)| async move { (cluster, self.act(act, lease).await) }).collect();
         for (cluster, result) in futures::stream::iter(acts).buffered(CONCURRENT_CLUSTERS).collect::<Vec<_>>().await {
@@ -65,7 +72,8 @@ impl Reconciler {
             }
         }
         if outcome.record != plan.record {
-            outcome.failure = save(&outcome.record).await.or(outcome.failure);
+            let unsaved = save(&outcome.record).await;
+            (outcome.is_stored, outcome.failure) = (unsaved.is_none(), unsaved.or(outcome.failure));
         }
         let before = stored.operations.get(id).and_then(|record| record.as_ref().ok());
         for (cluster, target) in &outcome.record.targets {

@@ -1,20 +1,16 @@
 //! The clusters that a daemon leaves out of its passes, because planning them again would change nothing.
-//!
-//! Such a cluster holds no slot and is in no one's way, so the others are planned as they would be with it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-
 use crate::backend::{self, Card, Catalog, Rendered};
 use crate::kube::News;
 use crate::model::record::{ClusterRecord, State};
-use crate::model::rollout::{Policy, Wave, WaveProgress};
+use crate::model::rollout::{Policy, WaveProgress};
 use crate::model::secret::Locator;
-use crate::model::{ObjectId, management, metal, quick_hash};
-use crate::plan::{Hold, Outcome, Pruning};
+use crate::model::{ObjectId, metal, quick_hash};
+use crate::plan::{LeftOut, Outcome};
 
 /// A rest lasts from once to twice this, or ten intervals if that is less, for what only time changes.
 const LONGEST: Duration = Duration::from_secs(300);
@@ -36,7 +32,6 @@ pub struct Candidate<'a> {
     pub rendered: &'a Rendered,
     pub record: Option<&'a ClusterRecord>,
     pub outcome: &'a Outcome,
-    pub wave: &'a Wave,
     pub has_executor: bool,
 }
 
@@ -46,27 +41,6 @@ fn place(group: &str, kind: &str, namespace: &str) -> u64 {
 }
 
 impl Candidate<'_> {
-    pub fn can_rest(&self, now: Timestamp) -> bool {
-        let (outcome, record) = (self.outcome, self.record);
-        let is_still = match (&outcome.hold, outcome.state) {
-            (None | Some(Hold::Paused), State::InSync) => true,
-            (Some(Hold::Unmanaged(_)), _) => {
-                record.is_none_or(|it| it.requests.adopt.is_none() && it.released.is_none())
-            }
-            _ => false,
-        };
-        let has_soaked = record.and_then(|it| it.rollout.as_ref()).is_none_or(|rollout| {
-            rollout.finished.and(rollout.healthy_since).is_some_and(|since| self.wave.soak.after(since) <= now)
-        });
-        is_still
-            && has_soaked
-            && outcome.wait.is_none()
-            && outcome.failure.is_none()
-            && outcome.writes.is_empty()
-            && outcome.name != management::NAME
-            && record.is_none_or(|record| Pruning::candidates(record).next().is_none())
-    }
-
     fn keys(&self) -> Vec<u64> {
         let release = &self.rendered.release;
         let own = &release.facts.namespace;
@@ -88,8 +62,9 @@ impl Resting {
         self.0.values().map(|rest| rest.outcome.clone()).collect()
     }
 
-    pub fn keys(&self) -> HashSet<u64> {
-        self.0.values().flat_map(|rest| rest.keys.iter().copied()).collect()
+    pub fn left_out(&self) -> LeftOut {
+        let objects = self.0.values().flat_map(|rest| rest.keys.iter().copied()).collect();
+        LeftOut { objects, names: self.0.keys().cloned().collect() }
     }
 
     pub fn add(&mut self, it: &Candidate<'_>, interval: Duration, now: Instant) {
@@ -125,12 +100,12 @@ impl Resting {
 
     /// For each of `keys` that resting clusters have too, wakes one of them and takes the key out. Sharers render an
     /// object alike, so one is enough to say that it is varve's and still wanted.
-    pub fn wake_sharers(&mut self, keys: &mut HashSet<u64>) -> Vec<String> {
-        let mut woken = Vec::new();
+    pub fn wake_sharers(&mut self, keys: &mut HashSet<u64>) -> HashSet<String> {
+        let mut woken = HashSet::new();
         for is_managed in [true, false] {
             for (name, rest) in self.0.iter().filter(|(_, it)| (it.outcome.state == State::InSync) == is_managed) {
                 if rest.keys.iter().filter(|key| keys.remove(key)).count() > 0 {
-                    woken.push(name.clone());
+                    woken.insert(name.clone());
                 }
             }
         }

@@ -29,9 +29,20 @@ pub struct Tended {
     pub is_settling: bool,
 }
 
+/// Clusters that are in a pass for another's sake.
+struct Guests {
+    /// Of operations that are not over.
+    targets: HashSet<String>,
+    sharers: HashSet<String>,
+}
+
 impl<'a> Tender<'a> {
     pub fn new(reconciler: &'a Reconciler, interval: Duration) -> Self {
         Self { reconciler, interval, resting: Resting::default(), last: None }
+    }
+
+    pub fn wake_all(&mut self) {
+        self.resting = Resting::default();
     }
 
     fn render(&mut self, snapshot: Snapshot) -> Result<Fleet, ApiError> {
@@ -43,13 +54,13 @@ impl<'a> Tender<'a> {
         rendered.map_err(|_| ApiError::Unreachable("the inventory that was read is no longer readable".into()))
     }
 
-    /// The records of the clusters that are awake, and the clusters that are here for another's sake.
-    async fn gather(&mut self, catalog: &Catalog) -> Result<(Stored, HashSet<String>), ApiError> {
+    /// The records of the clusters that are awake.
+    async fn gather(&mut self, catalog: &Catalog) -> Result<(Stored, Guests), ApiError> {
         let store = &self.reconciler.records;
         let (ledger, operations) = (store.fleet().await?.unwrap_or_default().ledger, store.operations().await?);
         let current = operations.values().flatten().filter(|record| record.is_current());
-        let mut needed: HashSet<String> = current.flat_map(|record| record.targets.keys().cloned()).collect();
-        needed.iter().for_each(|name| self.resting.wake(name));
+        let targets: HashSet<String> = current.flat_map(|record| record.targets.keys().cloned()).collect();
+        targets.iter().for_each(|name| self.resting.wake(name));
 
         let records = store.clusters_where(|name| !self.resting.contains(name)).await?;
         let is_awake = |card: &&Arc<Card>| {
@@ -59,16 +70,16 @@ impl<'a> Tender<'a> {
         let (awake, others): (Vec<_>, Vec<_>) = catalog.all().iter().partition(is_awake);
         let owned = records.values().flatten().flat_map(|record| &record.owned).map(|owned| owned.id.key());
         let mut keys: HashSet<u64> = awake.iter().flat_map(|card| card.keys()).chain(owned).collect();
-        needed.extend(self.resting.wake_sharers(&mut keys));
+        let mut sharers = self.resting.wake_sharers(&mut keys);
         let unselected = others.into_iter().filter(|card| !self.resting.contains(&card.name));
-        needed.extend(
+        sharers.extend(
             unselected
                 .filter(|card| card.keys().filter(|key| keys.remove(key)).count() > 0)
                 .map(|card| card.name.clone()),
         );
 
         let records = store.clusters_where(|name| !self.resting.contains(name)).await?;
-        Ok((Stored { records, operations, ledger }, needed))
+        Ok((Stored { records, operations, ledger }, Guests { targets, sharers }))
     }
 
     /// Without a Lease, it only looks.
@@ -77,13 +88,15 @@ impl<'a> Tender<'a> {
         // News is taken before anything is read, so whatever this pass misses wakes its cluster for the next.
         let news = [&reconciler.observer, &reconciler.records.observer].map(|observer| observer.take_news());
         self.resting.wake_changed(catalog, &news[0], &news[1], Instant::now());
-        let (mut stored, needed) = match self.gather(catalog).await {
+        let (mut stored, guests) = match self.gather(catalog).await {
             Err(error) if error.is(403) && lease.is_none() => return self.survey_blind(catalog).await,
             gathered => gathered?,
         };
         let mut snapshot = catalog.part(|card| {
             let is_ours = reconciler.selector.matches(&card.attributes) || stored.records.contains_key(&card.name);
-            needed.contains(&card.name) || (is_ours && !self.resting.contains(&card.name))
+            guests.targets.contains(&card.name)
+                || guests.sharers.contains(&card.name)
+                || (is_ours && !self.resting.contains(&card.name))
         });
         let mut fleet = self.render(snapshot.clone())?;
         let needs_all = lease.is_some() && needs_all(&fleet, &stored);
@@ -99,8 +112,7 @@ impl<'a> Tender<'a> {
                 reconciler.pass_over(&fleet, stored, &|name| self.resting.contains(name), Mode::Write(lease)).await?
             }
             None => {
-                let keys = self.resting.keys();
-                let survey = reconciler.survey_of(&fleet, &stored, &|id| keys.contains(&id.key())).await?;
+                let survey = reconciler.survey_of(&fleet, &stored, &self.resting.left_out()).await?;
                 Pass {
                     clusters: survey.clusters,
                     waves: survey.waves,
@@ -112,14 +124,16 @@ impl<'a> Tender<'a> {
         };
         pass.resting = self.resting.outcomes();
         pass.waves = self.resting.count_in(pass.waves, &fleet.settings.config.rollout);
-        let is_settling = !needs_all && self.let_rest(catalog, &fleet, &pass, &needed);
+        // Where a watch is refused, every pass lists, and one more would gain nothing.
+        let is_settling =
+            !needs_all && self.let_rest(catalog, &fleet, &pass, &guests) && news.iter().all(|it| !it.is_partial);
         [&reconciler.observer, &reconciler.records.observer].iter().for_each(|observer| observer.pack());
         Ok(Tended { fleet, pass, is_settling })
     }
 
     /// For an identity that may not read the records.
     async fn survey_blind(&mut self, catalog: &Catalog) -> Result<Tended, ApiError> {
-        self.resting = Resting::default();
+        self.wake_all();
         let fleet = self.render(catalog.snapshot.clone())?;
         let fleet = self.last.insert((catalog.snapshot.clone(), fleet.into())).1.clone();
         let pass = Pass { clusters: self.reconciler.survey(&fleet).await?.clusters, ..Pass::default() };
@@ -127,21 +141,21 @@ impl<'a> Tender<'a> {
     }
 
     /// Says whether any cluster now rests, or has changed and so may next time.
-    fn let_rest(&mut self, catalog: &Catalog, fleet: &Fleet, pass: &Pass, needed: &HashSet<String>) -> bool {
+    fn let_rest(&mut self, catalog: &Catalog, fleet: &Fleet, pass: &Pass, guests: &Guests) -> bool {
         let cards: HashMap<&str, &Arc<Card>> = catalog.standalone.iter().map(|card| (&*card.name, card)).collect();
         let mut is_settling = false;
-        for outcome in pass.clusters.iter().filter(|outcome| !needed.contains(&outcome.name)) {
+        for outcome in pass.clusters.iter().filter(|outcome| !guests.targets.contains(&outcome.name)) {
             let rendered = fleet.get(&outcome.name).and_then(|member| member.rendered.as_deref());
             let Some((card, rendered)) = cards.get(&*outcome.name).zip(rendered) else { continue };
             let [before, record] = [&pass.before, &pass.after].map(|it| it.records.get(&outcome.name)?.as_deref().ok());
             let wave = fleet.settings.config.rollout.wave_of(&card.attributes).1;
             let has_executor = self.reconciler.executor.serves(&card.name);
-            let candidate = Candidate { card, rendered, record, outcome, wave, has_executor };
+            let candidate = Candidate { card, rendered, record, outcome, has_executor };
             if before.map(std::ptr::from_ref) != record.map(std::ptr::from_ref) {
                 is_settling = true;
-            } else if candidate.can_rest(now()) {
+            } else if outcome.is_still(record, wave, now()) {
                 self.resting.add(&candidate, self.interval, Instant::now());
-                is_settling = true;
+                is_settling |= !guests.sharers.contains(&outcome.name);
             }
         }
         is_settling

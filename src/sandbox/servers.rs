@@ -108,6 +108,7 @@ impl Servers {
             self.api_server.check()?;
             // The API server makes this namespace once it is up.
             if let Ok(api) = Api::connect(kubeconfig).await
+                && api.is_ready().await
                 && let Ok(Some(_)) = api.get(&Kind::new("v1", "Namespace"), "", "default").await
             {
                 return Ok(api);

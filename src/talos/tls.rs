@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::SignedDuration;
-use serde_json::Value as Json;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::crypto::{self, CryptoProvider};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -55,7 +54,7 @@ impl Credentials {
     }
 
     pub fn from_talosconfig(text: &[u8]) -> Result<Self> {
-        let file: Json = serde_yaml::from_slice(text).ok().context("the talosconfig is not YAML")?;
+        let file = crate::yaml::parse_credentials(text).context("the talosconfig is not YAML")?;
         let context = &file["contexts"][file["context"].as_str().unwrap_or_default()];
         let pem = |key: &str| {
             let decoded =

@@ -27,3 +27,8 @@ pub fn parse_generated(text: &str) -> Result<Vec<serde_json::Value>, String> {
     }
     Ok(documents)
 }
+
+/// The one document of such a text. A parser's error would quote it, and it may hold keys.
+pub fn parse_credentials(bytes: &[u8]) -> Option<serde_json::Value> {
+    serde_yaml::from_slice(bytes).ok()
+}

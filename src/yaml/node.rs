@@ -122,6 +122,11 @@ impl Node {
         }))
     }
 
+    pub fn map_children(&self, replace: impl Fn(&Node) -> Node) -> Self {
+        let Ok(node) = self.try_map_children(|child| Ok::<_, std::convert::Infallible>(replace(child)));
+        node
+    }
+
     pub fn with_text(&self, text: &str, plain: bool) -> Self {
         match self.as_scalar() {
             Some(scalar) if scalar.plain == plain && *scalar.text == *text => self.clone(),

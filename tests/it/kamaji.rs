@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Repo, Server, Site, eventually, run, run_with_input};
 
-const HOSTED: &str = "\
+pub const HOSTED: &str = "\
 backend: kamaji
 kamaji: {dataStore: default}
 network: {endpoint: 'https://${name}.hosted.example'}

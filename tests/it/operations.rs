@@ -21,23 +21,10 @@ fn seam(server: &'static Server, prefix: &str, honours: &str) -> Site {
     site
 }
 
-fn request(repo: &Repo, id: &str, text: &str) {
-    repo.write(&format!("operations/{id}.yaml"), format!("id: {id}\nexpires: 2999-01-01T00:00:00Z\n{text}\n"));
-}
-
 #[track_caller]
 fn until(site: &Site, id: &str, state: &str) -> Value {
     eventually(&format!("operation {id} is {state}"), || site.operation(id)["state"] == state);
     site.operation(id)
-}
-
-/// The capability of each Job that the simulated executor has run, sorted.
-fn jobs(site: &Site, cluster: &str) -> Vec<String> {
-    let log = site.server.get("ClusterLog", &format!("seam-tenant-{cluster}"), cluster);
-    let entries = log["spec"]["operations"].as_object().into_iter().flatten();
-    let mut jobs: Vec<String> = entries.map(|(_, job)| job["capability"].as_str().unwrap().into()).collect();
-    jobs.sort();
-    jobs
 }
 
 fn fault(site: &Site, cluster: &str, fault: &str) {
@@ -70,13 +57,13 @@ fn every_seam_action_runs_once_and_destructive_ones_only_after_approval() {
         "reset",
     ];
     let listed = steps.map(|step| format!("{{action: {step}}}")).join(", ");
-    request(&site.repo, "all", &format!("clusters: [every-0]\nconfirm: every-0\nsteps: [{listed}]"));
+    site.repo.request("all", &format!("clusters: [every-0]\nconfirm: every-0\nsteps: [{listed}]"));
     let commit = site.repo.commit();
     site.repo.commit();
     let daemon = site.daemon(&["--rev", "main"]);
     daemon.until_logged("waiting for `varve approve all`");
     site.varve(&["approve", "every-0"]).exits(1).says("run `varve approve all`");
-    assert_eq!(jobs(&site, "every-0"), [""; 0]);
+    assert_eq!(site.jobs("every-0"), [""; 0]);
     site.varve(&["approve", "all"]).ok().says("then reset");
 
     daemon.until_logged("does not advertise the capability node-rollback");
@@ -84,9 +71,9 @@ fn every_seam_action_runs_once_and_destructive_ones_only_after_approval() {
         .map(|name| json!({"op": "add", "path": "/status/capabilities/-", "value": {"name": name}}));
     site.server.patch("RunnerConfig", "ont-system", "every-0/status", json!(added));
     let record = until(&site, "all", "succeeded");
-    let mut distinct = jobs(&site, "every-0");
+    let mut distinct = site.jobs("every-0");
     distinct.dedup();
-    assert_eq!((jobs(&site, "every-0").len(), distinct.len()), (steps.len(), steps.len()));
+    assert_eq!((site.jobs("every-0").len(), distinct.len()), (steps.len(), steps.len()));
     assert_eq!(
         (&record["commit"], &record["targets"]["every-0"]["steps"][4]["nodes"]),
         (&json!(commit), &json!(["b"]))
@@ -105,11 +92,8 @@ fn every_seam_action_runs_once_and_destructive_ones_only_after_approval() {
 #[test]
 fn a_daemon_killed_at_each_write_still_runs_every_step_exactly_once() {
     let site = seam(Server::simulated(), "kill", ALL);
-    request(
-        &site.repo,
-        "once",
-        "select: {site: s0}\nsteps: [{action: etcd-backup}, {action: reboot}, {action: etcd-defrag}]",
-    );
+    site.repo
+        .request("once", "select: {site: s0}\nsteps: [{action: etcd-backup}, {action: reboot}, {action: etcd-defrag}]");
     let gate = site.server.write_gate(&site.repo);
     let mut kills = 0;
     while site.operation("once")["state"] != "succeeded" {
@@ -122,7 +106,7 @@ fn a_daemon_killed_at_each_write_still_runs_every_step_exactly_once() {
         assert!(kills < 100, "it makes no progress");
     }
     assert!(kills >= 12, "only {kills} kills");
-    assert_eq!(jobs(&site, "kill-0"), ["etcd-backup", "etcd-defrag", "node-reboot"]);
+    assert_eq!(site.jobs("kill-0"), ["etcd-backup", "etcd-defrag", "node-reboot"]);
 }
 
 #[test]
@@ -130,13 +114,13 @@ fn a_failure_stops_the_steps_and_an_unknown_outcome_stops_for_a_person() {
     let site = seam(Server::simulated(), "fails", ALL);
     let namespace = "seam-tenant-fails-0";
     fault(&site, "fails-0", "fail");
-    request(&site.repo, "x", "clusters: [fails-0]\nsteps: [{action: reboot}, {action: etcd-defrag}, {action: harden}]");
+    site.repo.request("x", "clusters: [fails-0]\nsteps: [{action: reboot}, {action: etcd-defrag}, {action: harden}]");
     let _daemon = site.daemon(&[]);
     until(&site, "x", "failed");
     eventually("the object is deleted, so Seam stops retrying", || {
         site.server.list("NodeOperation", namespace).is_empty()
     });
-    assert!(jobs(&site, "fails-0").iter().all(|job| job == "node-reboot"));
+    assert!(site.jobs("fails-0").iter().all(|job| job == "node-reboot"));
     site.varve(&["status"]).ok().says("operation x  failed");
 
     fault(&site, "fails-0", "stall");
@@ -160,18 +144,18 @@ fn nothing_makes_an_operation_run_late_or_again() {
     let site = Site::new(Server::bare(), "again", 1);
     site.repo.write("clusters/again-0.yaml", SEAM);
     let (defrag, namespace) = ("action: etcd-defrag\nclusters: [again-0]", "seam-tenant-again-0");
-    request(&site.repo, "before", defrag);
+    site.repo.request("before", defrag);
     site.apply().ok();
     site.repo
         .write("operations/old.yaml", "{id: old, action: reboot, select: {site: gone}, expires: 2020-01-01T00:00:00Z}");
     site.varve(&["validate"]).ok();
     let theirs = json!({"spec": {"clusterRef": {"name": "again-0"}, "operation": "defrag"}});
     site.server.create("EtcdMaintenance", namespace, "theirs", theirs);
-    request(&site.repo, "withdrawn", defrag);
+    site.repo.request("withdrawn", defrag);
     site.varve(&["apply"]).ok().says("would mix this up with EtcdMaintenance/seam-tenant-again-0/theirs");
     site.repo.remove("operations/withdrawn.yaml");
     site.server.delete("EtcdMaintenance", namespace, "theirs");
-    request(&site.repo, "real", defrag);
+    site.repo.request("real", defrag);
     site.varve(&["apply", "--dry-run"]).ok().says("operation real  running");
     assert!(site.operation("real").is_null());
     site.apply().ok();
@@ -185,7 +169,7 @@ fn nothing_makes_an_operation_run_late_or_again() {
         json!({format!("{name}-etcd-defrag"): {"capability": "etcd-defrag", "jobRef": name, "status": "Succeeded"}});
     let log = json!({"spec": {"clusterRef": "again-0", "revision": 1, "talosVersion": "v1.11.6", "operations": job}});
     site.server.create("ClusterLog", namespace, "again-0", log);
-    request(&site.repo, "withdrawn", defrag);
+    site.repo.request("withdrawn", defrag);
     site.apply().ok();
     assert_eq!(states(), ["skipped", "expired", "cancelled", "succeeded"]);
     site.server.delete("Operation", &site.system, "real");
@@ -249,7 +233,7 @@ fn a_seam_upgrade_backs_up_first_and_waits_for_an_executor_that_fits() {
         "etcd-backup, then upgrade talos=v1.12.6, then upgrade kubernetes=v1.34.3"
     );
     assert_eq!(cluster()["status"]["observedTalosVersion"], "v1.12.6");
-    assert!(jobs(&site, "climb-0").ends_with(&["kube-upgrade".into(), "talos-upgrade".into()]));
+    assert!(site.jobs("climb-0").ends_with(&["kube-upgrade".into(), "talos-upgrade".into()]));
     eventually("no policy is left to be misread", || {
         site.server.list("UpgradePolicy", "seam-tenant-climb-0").is_empty()
     });
@@ -298,7 +282,7 @@ fn cluster_api_replaces_and_removes_machines_and_never_risks_quorum() {
 #[test]
 fn a_stalled_replacement_holds_up_neither_its_fix_nor_a_cancel() {
     let site = Site::applied("mire", 1);
-    request(&site.repo, "new", "action: replace-machines\nclusters: [mire-0]\nwith: {pool: general}");
+    site.repo.request("new", "action: replace-machines\nclusters: [mire-0]\nwith: {pool: general}");
     site.varve(&["apply"]).ok().says("is not yet healthy");
     let template = || site.pool("mire-0", "general")["spec"]["template"].take();
     let before = template();
@@ -322,7 +306,7 @@ fn fail(site: &Site, cluster: &str, kind: &str, message: &str) {
 #[test]
 fn seams_words_about_a_secret_patch_are_not_copied() {
     let site = seam(Server::bare(), "quote", ALL);
-    request(&site.repo, "x", "action: patch\nclusters: [quote-0]\nwith: {secret: p}");
+    site.repo.request("x", "action: patch\nclusters: [quote-0]\nwith: {secret: p}");
     site.apply().ok();
     fail(&site, "quote-0", "NodeMaintenance", "cannot parse CANARY");
     site.varve(&["apply"]).says("PermanentFailure").omits("CANARY");
@@ -367,7 +351,7 @@ fn destroy_takes_the_cluster_first_and_shared_credentials_last() {
     site.repo.remove("clusters/end-1.yaml");
     for name in ["end-0", "end-1"] {
         site.server.patch("Cluster", "end-all", name, json!({"metadata": {"finalizers": ["example.com/teardown"]}}));
-        request(&site.repo, &format!("no-{name}"), &format!("action: destroy\nclusters: [{name}]\nconfirm: {name}"));
+        site.repo.request(&format!("no-{name}"), &format!("action: destroy\nclusters: [{name}]\nconfirm: {name}"));
         site.varve(&["apply"]).ok().says("waiting for `varve approve");
         assert!(site.server.get("Cluster", "end-all", name)["metadata"]["deletionTimestamp"].is_null());
         site.varve(&["approve", &format!("no-{name}")]).ok();
@@ -389,7 +373,7 @@ fn an_operation_waits_for_its_window_and_shares_the_slots() {
     site.repo.commit();
     site.repo.append("clusters/queue-0.yaml", "machine: {cores: 3}\n");
     site.repo.append("clusters/queue-1.yaml", "maintenance: {windows: {rare: {start: '0 2 29 2 *', duration: 1m}}}\n");
-    request(&site.repo, "up", "action: reboot\nclusters: [queue-1]");
+    site.repo.request("up", "action: reboot\nclusters: [queue-1]");
     let preview = site.repo.varve(&["preview", "--base", "main", "-o", "json"]).ok().json();
     assert_eq!(
         (&preview["operations"][0]["id"], &preview["operations"][0]["targets"]),
@@ -436,7 +420,7 @@ fn what_cannot_run_fails_validation_at_its_line() {
             "two operations have the id",
         ),
     ] {
-        request(&repo, "x", text);
+        repo.request("x", text);
         repo.varve(&["validate"]).exits(1).says(expected).says(&format!("operations/x.yaml:{line}:"));
     }
 }

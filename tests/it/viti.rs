@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use crate::support::{Repo, Server, Site, eventually};
 
 const MACHINE: &str = "vitistack.io/v1alpha1/Machine";
-const VITI: &str = "\
+pub const VITI: &str = "\
 backend: viti
 viti: {networkNamespaceName: net, datacenter: d, environment: e, project: p, region: r, zone: z, workorder: '1234'}
 infrastructure: {provider: kubevirt, machineClass: small}

@@ -27,7 +27,7 @@ labels:
   {{- $parts = append $parts "cluster-api" }}
   {{- range .Values.infrastructure }}{{ $parts = append $parts (printf "on-%s" .) }}{{ end }}
 {{- end }}
-{{- range list "addons" "providers" "secrets" }}
+{{- range list "addons" "providers" "secrets" "talosApi" }}
   {{- if index $.Values . }}{{ $parts = append $parts . }}{{ end }}
 {{- end }}
 {{- $entries := .Values.extraKinds }}

@@ -5,6 +5,7 @@ use serde_json::{Value as Json, json};
 use super::PLATFORM_API;
 use crate::backend::Objection;
 use crate::model::Kind;
+use crate::model::backups::{self, ETCD, SEAM_CREDENTIALS};
 use crate::model::operation::{Action, Step};
 use crate::model::spec::{Ability, Spec};
 
@@ -112,7 +113,7 @@ pub fn storage(spec: &Spec, key: &str) -> (Json, Json) {
     let Some(s3) = spec.backups.as_ref().and_then(|backups| backups.s3.as_ref()) else { return Default::default() };
     let secret = match &s3.credentials_secret {
         Some(name) => json!({"name": name, "namespace": spec.namespace}),
-        None => json!({"name": "seam-etcd-backup-config", "namespace": "seam-system"}),
+        None => json!({"namespace": SEAM_CREDENTIALS.0, "name": SEAM_CREDENTIALS.1}),
     };
     (json!({"bucket": s3.bucket, "key": key, "credentialsSecretRef": secret}), secret)
 }
@@ -124,7 +125,7 @@ pub fn has_retries(kind: &Kind) -> bool {
 /// The object's `spec`, with nulls for what is left out.
 pub fn spec_for(step: &Step, nodes: &[String], spec: &Spec, started: jiff::Timestamp) -> Json {
     let with = &step.with;
-    let snapshot = || format!("{}/etcd/{}/snapshot.db", spec.name, started.strftime("%Y%m%dt%H%M%Sz"));
+    let snapshot = || backups::key(&spec.name, ETCD, started);
     let (place, secret) = storage(spec, &with.snapshot.clone().unwrap_or_else(snapshot));
     let reference = |name: &str| json!({"name": name, "namespace": spec.namespace});
     let mut body = match step.action {

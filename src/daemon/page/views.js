@@ -64,7 +64,7 @@ function summary({ fleet, peers, clusters }) {
   /** @type {(label: string, commit?: Message) => HTMLElement} */
   const commit = (label, commit) => el("span", {}, quiet(`${label} `), commit ? [code(commit.id.slice(0, 8)), quiet(` ${time(commit.reachedAt)}`)] : "nothing yet");
   const errors = [
-    ...(["FetchFailed", "Untrusted"].includes(fleet.reason) ? [fleet.message] : []),
+    ...(["FetchFailed", "Untrusted", "Unobservable"].includes(fleet.reason) ? [fleet.message] : []),
     ...fleet.errors,
     ...peers.filter((/** @type {Message} */ it) => it.error).map((/** @type {Message} */ it) => `Peer ${it.name} is unknown: ${it.error}`),
   ];

@@ -49,7 +49,7 @@ fn of_cluster(record: &ClusterRecord) -> Vec<Standing> {
     let stuck = record.rollout.as_ref().filter(|rollout| rollout.finished.is_none()).and_then(|it| it.failure.as_ref());
     let failure = stuck.or((synced.reason == "ApplyFailed").then_some(&synced.message)).map(|why| {
         let release = record.released.as_ref().map(|released| format!("{} {}", released.commit, released.time));
-        (Kind::RolloutFailed, release.unwrap_or_default(), format!("its rollout failed: {why}"))
+        (Kind::RolloutFailed, release.unwrap_or_default() + why, format!("its rollout failed: {why}"))
     });
     let is_asked =
         matches!(&*synced.reason, "WaitingForApproval" | "ExecutorUnfit") || synced.message.contains("`varve approve");
@@ -88,6 +88,9 @@ pub fn of(pass: &Pass, time: Timestamp) -> Vec<Event> {
     for outcome in &pass.clusters {
         let [before, Some(after)] = records(pass, outcome) else { continue };
         let mut news = new_in(before.map(of_cluster).unwrap_or_default(), of_cluster(after));
+        // A write that the server could not take just now is tried again.
+        let may_pass = outcome.failure.as_ref().is_some_and(|failure| !failure.is_refusal);
+        news.retain(|(kind, ..)| !(may_pass && *kind == Kind::RolloutFailed));
         // Drift that is healed at once never shows in the record.
         let healed = outcome.writes.iter().find(|(action, _)| *action == Action::Heal);
         if let Some((_, id)) = healed.filter(|_| before.is_some_and(|before| before.state != State::Drifted)) {

@@ -76,6 +76,11 @@ impl Teller {
         self.statuses.iter_mut().for_each(|statuses| statuses.update(fleet, pass));
     }
 
+    /// What is not sent yet could now be sent over the next leader's.
+    pub fn step_down(&mut self) {
+        self.statuses.iter_mut().for_each(statuses::Statuses::abandon);
+    }
+
     pub async fn finish(self) {
         drop((self.queues, self.statuses));
         drop(tokio::time::timeout(LAST_CHANCE, self.senders.join_all()).await);

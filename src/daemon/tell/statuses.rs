@@ -18,6 +18,8 @@ use crate::secret::read_credential;
 
 /// Of commits that later ones overtook, or that the forge has not taken yet.
 const MAX_OPEN: usize = 50;
+/// More than an hour's worth, which outlasts a rate limit.
+const ATTEMPTS: u32 = 30;
 
 pub struct StatusTarget {
     pub forge: Forge,
@@ -31,31 +33,34 @@ struct Status {
     commit: String,
     state: CommitState,
     description: String,
+    attempts: u32,
 }
 
 pub struct Statuses {
-    queue: SyncSender<Status>,
+    /// Nothing means to drop what has not been sent.
+    queue: SyncSender<Option<Status>>,
     last: Option<(String, CommitState)>,
     /// Commits that were still pending when a later one came.
     overtaken: Vec<String>,
 }
 
 fn judge(fleet: &FleetRecord, pass: Option<&Pass>) -> (CommitState, String) {
-    // A cluster that awaits adoption was never going to follow this commit.
     let is_stuck = |it: &&Outcome| {
         it.stuck.is_some()
             || it.failure.as_ref().is_some_and(|failure| failure.is_refusal)
             || matches!(it.hold, Some(Hold::Refused(_) | Hold::SecretChanged { .. }))
     };
     let stuck: Vec<&Outcome> = pass.into_iter().flat_map(Pass::outcomes).filter(is_stuck).collect();
-    let commits = [&fleet.fetched, &fleet.applied].map(|mark| mark.as_ref().map(|mark| &mark.commit));
+    // A cluster that awaits adoption was never going to follow this commit.
+    let is_awaited = |it: &Outcome| it.is_behind && !it.is_apart() && !matches!(it.hold, Some(Hold::Unmanaged(_)));
+    let has_arrived = pass.is_some_and(|pass| !pass.outcomes().any(is_awaited));
     match (fleet.errors.first(), stuck.first()) {
         (Some(error), _) => (CommitState::Failed, error.clone()),
         (_, Some(first)) => {
             (CommitState::Failed, format!("failed on {}, such as {}", count(stuck.len(), "cluster"), first.name))
         }
-        _ if commits[0] == commits[1] && fleet.waves.iter().all(|wave| wave.rolling == 0) => {
-            (CommitState::Applied, format!("applied to {}", count(fleet.clusters, "cluster")))
+        _ if has_arrived && fleet.waves.iter().all(|wave| wave.rolling == 0) => {
+            (CommitState::Applied, "every managed cluster has it".into())
         }
         _ => (CommitState::Pending, "not every cluster has it yet; see `varve status`".into()),
     }
@@ -70,6 +75,10 @@ impl Statuses {
     }
 
     pub fn update(&mut self, fleet: &FleetRecord, pass: Option<&Pass>) {
+        // Without an inventory, nothing is known beyond its errors.
+        if pass.is_none() && fleet.errors.is_empty() {
+            return;
+        }
         // A work tree has no commit.
         let Some(commit) = fleet.fetched.as_ref().filter(|it| it.committed_at.is_some()).map(|it| it.commit.clone())
         else {
@@ -83,13 +92,23 @@ impl Statuses {
             }
             _ => {}
         }
-        let mut statuses = vec![Status { commit: commit.clone(), state, description }];
+        let mut statuses = vec![Status { commit: commit.clone(), state, description, attempts: 0 }];
         if state == CommitState::Applied {
             let description = format!("superseded by {}, which is applied", short_commit(&commit));
             let earlier = self.overtaken.drain(..).filter(|earlier| *earlier != commit);
-            statuses.extend(earlier.map(|commit| Status { commit, state, description: description.clone() }));
+            statuses.extend(earlier.map(|commit| Status {
+                commit,
+                state,
+                description: description.clone(),
+                attempts: 0,
+            }));
         }
-        statuses.into_iter().for_each(|status| self.queue.try_send(status).unwrap_or_default());
+        statuses.into_iter().for_each(|status| self.queue.try_send(Some(status)).unwrap_or_default());
+    }
+
+    pub fn abandon(&mut self) {
+        self.last = None;
+        self.queue.try_send(None).unwrap_or_default();
     }
 }
 
@@ -100,7 +119,7 @@ impl StatusTarget {
         project.set_status(&status.commit, &self.name, status.state, &status.description)
     }
 
-    fn send_all(&self, queue: &Receiver<Status>, metrics: &Metrics) {
+    fn send_all(&self, queue: &Receiver<Option<Status>>, metrics: &Metrics) {
         let (mut open, mut failures) = (Vec::<Status>::new(), 0);
         loop {
             let wait = if open.is_empty() { Duration::MAX } else { retry_delay(failures, Duration::from_secs(30)) };
@@ -109,25 +128,24 @@ impl StatusTarget {
                 first => first.ok(),
             };
             for status in first.into_iter().chain(queue.try_iter()) {
-                open.retain(|old| old.commit != status.commit);
-                open.push(status);
+                open.retain(|old| status.as_ref().is_some_and(|new| new.commit != old.commit));
+                open.extend(status);
             }
             open.drain(..open.len().saturating_sub(MAX_OPEN));
-            while let Some(status) = open.last() {
-                let result = self.send(status);
+            while let Some(mut status) = open.pop() {
+                let result = self.send(&status);
                 metrics.deliveries.with_label_values(&[if result.is_ok() { "ok" } else { "failed" }]).inc();
-                if let Err(Failure::Passing(why) | Failure::Denied(why) | Failure::Final(why)) = &result
-                    && failures == 0
-                {
+                let Err(Failure::Passing(why) | Failure::Denied(why) | Failure::Final(why)) = result else {
+                    failures = 0;
+                    continue;
+                };
+                if failures == 0 {
                     tracing::warn!(commit = status.commit, "cannot set the commit's status: {why}");
                 }
-                if let Err(Failure::Passing(_) | Failure::Denied(_)) = result {
-                    // It goes last, in case it is this commit that the forge does not know.
-                    open.rotate_right(1);
-                    failures += 1;
-                    break;
-                }
-                (_, failures) = (open.pop(), 0);
+                (failures, status.attempts) = (failures + 1, status.attempts + 1);
+                // It goes last, in case it is this commit that the forge does not know.
+                open.splice(..0, (status.attempts < ATTEMPTS).then_some(status));
+                break;
             }
         }
     }

@@ -1,10 +1,10 @@
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use super::{Commit, Preview, Verdict};
-use crate::backend::Fleet;
+use super::{Commit, Comparison, Preview, Verdict};
+use crate::backend::{Catalog, Fleet};
 use crate::inventory::fixture::snapshot;
 use crate::model::Selector;
 use crate::source::Snapshot;
@@ -314,4 +314,82 @@ proptest! {
             prop_assert!(cluster.causes.iter().all(|cause| history[0].snapshot.read(&cause.file) != head.read(&cause.file)));
         }
     }
+}
+
+/// Five clusters of which each has a site of its own, so that most edits reach few.
+fn wide_fleet(choices: &[[usize; 2]; 5]) -> Snapshot {
+    const OWN: [&str; 11] = [
+        "machine: {cores: 4}",
+        "typo: 1",
+        "name: c0",
+        "namespace: common",
+        "network: {endpoint: 127.0.0.99}",
+        "pools: {general: null}",
+        "objects: {a: {apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: z}, data: {a: x}}}",
+        "objects: {a: {apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: z}, data: {a: z}}}",
+        "objectPatches: {p: {target: {kind: Nothing}, ops: []}}",
+        "machine: {cores: 2}",
+        "[",
+    ];
+    let line = |choice: usize| OWN.get(choice).copied().unwrap_or_default();
+    let files = choices.iter().enumerate().flat_map(|(number, [site, own])| {
+        let text = format!("layers: {{site: s{number}, team: t}}\nvars: {{own: {number}}}\n{}", line(*own));
+        [(format!("sites/s{number}.yaml"), line(*site).to_owned()), (format!("clusters/c{number}.yaml"), text)]
+    });
+    let files: Vec<_> = files.collect();
+    let team = "network: {endpoint: '127.0.1.${vars.own}'}";
+    snapshot(["", team, "vars: {own: 9}"], &files.iter().map(|(path, text)| (&**path, &**text)).collect::<Vec<_>>())
+}
+
+#[test]
+fn incremental_results_equal_full_ones() {
+    let choices = prop::array::uniform5(prop::array::uniform2(0..50usize));
+    let edits = prop::collection::vec((0..5usize, 0..2usize, 0..12usize), 1..3);
+    let (now, narrowed) = ("2027-01-01T00:00:00Z".parse().unwrap(), std::cell::Cell::new(0));
+    let config = Config { cases: 300, rng_seed: RngSeed::Fixed(5), ..Config::default() };
+    let result = TestRunner::new(config).run(&(choices, edits), |(before, edits)| {
+        let mut after = before;
+        edits.iter().for_each(|(cluster, file, choice)| after[*cluster][*file] = *choice);
+        let (base, head) = (wide_fleet(&before), wide_fleet(&after));
+        let earlier = Catalog::following(None, &base).unwrap();
+        let (updated, fresh) =
+            (Catalog::following(Some(&earlier), &head).unwrap(), Catalog::following(None, &head).unwrap());
+        prop_assert_eq!(updated.all(), fresh.all());
+
+        let whole = Fleet::render(&head).unwrap();
+        let errors = |fleet: &Fleet| format!("{:?}", fleet.problems(&fleet.members).only_errors());
+        for wanted in ["", "c1"] {
+            let part = Fleet::render(&updated.part(|card| card.name == wanted)).unwrap();
+            prop_assert_eq!(errors(&part), errors(&whole));
+            let release = |fleet: &Fleet, name: &str| Some(fleet.get(name)?.rendered.as_ref()?.release.clone());
+            prop_assert!(part.members.iter().all(|it| release(&part, it.name()) == release(&whole, it.name())));
+        }
+
+        let said = |comparison: &Comparison| {
+            let preview = comparison.preview(&Selector::default(), None, now).unwrap();
+            let clusters =
+                preview.clusters.iter().map(|it| (it.name, it.verdict, it.effects(), &it.causes, &it.refusals));
+            format!("{:?} {:?} {}", clusters.collect::<Vec<_>>(), preview.problems, preview.repaired)
+        };
+        let full = Comparison::whole(base, head.clone());
+        for catalog in [earlier, full.base_catalog().unwrap()] {
+            if let Some(narrow) = Comparison::narrow(&catalog, &head, now) {
+                narrowed.set(narrowed.get() + 1);
+                prop_assert_eq!(said(&narrow), said(&full));
+            }
+        }
+        Ok(())
+    });
+    result.unwrap();
+    assert!(narrowed.get() > 200, "only {} previews were narrowed", narrowed.get());
+}
+
+#[test]
+fn a_layer_that_appears_in_a_hidden_folder_is_noticed() {
+    let root = ("varve.yaml", "format: 1\nlayers: [base, 'sites/{site}', 'teams/{team}', '.local/{site}-{team}']");
+    let (base, head) =
+        (snapshot(["", "", ""], &[root]), snapshot(["", "", ""], &[root, (".local/s-t.yaml", "labels: {a: b}")]));
+    let comparison = Comparison::whole(base, head);
+    let preview = comparison.preview(&Selector::default(), None, jiff::Timestamp::UNIX_EPOCH).unwrap();
+    assert_eq!(preview.clusters[0].causes[0].file, ".local/s-t.yaml");
 }

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::Planner;
+use super::{Assessment, Ledgered, Outcome, Planner};
 use crate::backend::Fleet;
 use crate::inventory::fixture::snapshot;
-use crate::model::Selector;
 use crate::model::record::State;
 use crate::model::rollout::{Approval, Signature};
 use crate::model::run::{Decision, Phase, Verdict};
+use crate::model::{Live, Selector};
 use world::World;
 
 const HISTORIES: u64 = 2000;
@@ -72,6 +72,9 @@ fn pass(fleet: &Fleet, world: &mut World) -> Option<bool> {
     let names = planner.selected(&Selector::default());
     let mut all: Vec<_> = names.into_iter().map(|name| planner.assess(name, planner.record(name), &live)).collect();
     let planned = planner.schedule(&mut all, &live, &none).operations;
+    if world.seed.is_multiple_of(8) {
+        world.left_out += assert_same_without_still(&planner, &all, &planned, &live);
+    }
     for (id, plan) in &planned.plans {
         world.write()?.stored.operations.insert(id.clone(), Ok(Arc::new(plan.record.clone())));
         for (cluster, act) in &plan.acts {
@@ -97,6 +100,30 @@ fn pass(fleet: &Fleet, world: &mut World) -> Option<bool> {
         }
     }
     Some(is_done)
+}
+
+/// What a daemon relies on when it lets clusters rest. Returns how many were left out.
+fn assert_same_without_still(planner: &Planner<'_>, all: &[Assessment<'_>], planned: &Ledgered, live: &Live) -> usize {
+    let stored = &planner.stored.operations;
+    if planned.plans.keys().any(|id| !stored.contains_key(id)) {
+        return 0;
+    }
+    let is_target = |name: &str| stored.values().flatten().any(|it| it.is_current() && it.targets.contains_key(name));
+    let is_still = |it: &&Assessment<'_>| {
+        let is_on_record = it.record.is_some_and(|record| record.rollout == it.rollout);
+        is_on_record && !is_target(it.name) && Outcome::of(it).is_still(it.record, it.wave, planner.now)
+    };
+    let awake: Vec<_> = all.iter().filter(|it| !is_still(it)).collect();
+    let mut again: Vec<_> = awake.iter().map(|it| planner.assess(it.name, it.record, live)).collect();
+    let replanned = planner.schedule(&mut again, live, &BTreeSet::new()).operations;
+    for (whole, part) in awake.iter().zip(&again) {
+        assert_eq!(
+            (&whole.wait, &whole.plan, &whole.rollout, &whole.deferred),
+            (&part.wait, &part.plan, &part.rollout, &part.deferred)
+        );
+    }
+    assert!(planned.plans.values().map(|it| &it.record).eq(replanned.plans.values().map(|it| &it.record)));
+    all.len() - awake.len()
 }
 
 /// People approve what they are shown, and deal with what has failed.
@@ -132,9 +159,9 @@ fn attend(world: &mut World) {
     }
 }
 
-/// Returns how many times machines were disturbed, and how many Seam objects were made.
-fn history(seed: u64, commits: &[Fleet], start: &World) -> (usize, usize) {
-    let (mut world, mut variant, mut earlier) = (World { seed, random: seed, ..start.clone() }, 0, 0);
+/// Returns how many times machines were disturbed, how many Seam objects were made, and how many clusters rested.
+fn history(seed: u64, commits: &[Fleet], start: &World) -> (usize, usize, usize) {
+    let (mut world, mut variant, mut earlier) = (World { seed, random: seed, left_out: 0, ..start.clone() }, 0, 0);
     for _ in 0..EVENTS {
         match world.roll(12) {
             0..=2 => (earlier, variant) = (variant, (variant & !32) ^ 1 << world.roll(6)),
@@ -158,7 +185,7 @@ fn history(seed: u64, commits: &[Fleet], start: &World) -> (usize, usize) {
     });
     assert!(has_converged, "history {seed} did not converge: {}", world.unfinished());
     world.assert_runs(&commits[variant & !32]);
-    (world.disturbances, world.created.values().sum())
+    (world.disturbances, world.created.values().sum(), world.left_out)
 }
 
 #[test]
@@ -169,6 +196,9 @@ fn no_history_exceeds_a_limit_or_repeats_an_operation_and_all_converge() {
         start.control(false);
     }
     let totals: Vec<_> = (0..HISTORIES).into_par_iter().map(|seed| history(seed, &commits, &start)).collect();
-    let (disturbances, objects) = totals.into_iter().fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-    assert!(disturbances.min(objects) > 4 * HISTORIES as usize, "too little happened: {disturbances}, {objects}");
+    let sums = totals.into_iter().fold((0, 0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1, sum.2 + it.2));
+    assert!(
+        sums.0.min(sums.1) > 4 * HISTORIES as usize && sums.2 > HISTORIES as usize,
+        "too little happened: {sums:?}"
+    );
 }

@@ -27,6 +27,7 @@ pub struct World {
     /// By operation, cluster and kind.
     pub created: BTreeMap<(String, String, String), usize>,
     pub disturbances: usize,
+    pub left_out: usize,
 }
 
 impl World {

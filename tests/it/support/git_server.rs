@@ -2,7 +2,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use axum::body::Bytes;
 use axum::http::{HeaderMap, Method, Response, Uri};
@@ -16,6 +16,10 @@ pub struct GitServer {
     pub url: String,
     pub ca_file: PathBuf,
     pub down: Arc<AtomicBool>,
+    /// A request that comes meanwhile is never answered.
+    pub hangs: Arc<AtomicBool>,
+    /// How many fetches have begun.
+    pub fetches: Arc<AtomicUsize>,
     _served: Served,
 }
 
@@ -28,12 +32,19 @@ impl GitServer {
         let ca_file = repo.scratch("ca.pem");
         std::fs::write(&ca_file, identity.cert.pem()).unwrap();
         let (root, down) = (repo.scratch("served"), Arc::new(AtomicBool::new(false)));
-        let is_down = down.clone();
+        let (hangs, fetches) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
+        let (is_down, is_hanging, counter) = (down.clone(), hangs.clone(), fetches.clone());
         let app =
             axum::Router::new().fallback(move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
                 let header = |name: &str| headers.get(name).map_or("", |value| value.to_str().unwrap());
                 let credentials =
                     BASE64_STANDARD.decode(header("authorization").trim_start_matches("Basic ")).unwrap_or_default();
+                if uri.query() == Some("service=git-upload-pack") && !credentials.is_empty() {
+                    counter.fetch_add(1, Ordering::SeqCst);
+                    if is_hanging.load(Ordering::SeqCst) {
+                        std::future::pending::<()>().await;
+                    }
+                }
                 if is_down.load(Ordering::SeqCst) {
                     return Response::builder().status(503).body(Default::default()).unwrap();
                 } else if !credentials.ends_with(format!(":{}", Self::TOKEN).as_bytes()) {
@@ -57,7 +68,7 @@ impl GitServer {
                 cgi(backend, &body)
             });
         let served = serve(Some(&identity), app);
-        Self { url: format!("{}/fleet.git", served.url), ca_file, down, _served: served }
+        Self { url: format!("{}/fleet.git", served.url), ca_file, down, hangs, fetches, _served: served }
     }
 
     pub fn push(&self, repo: &Repo, refspec: &str) {

@@ -55,7 +55,7 @@ impl Gitea {
              [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {port}\nROOT_URL = {url}/\nOFFLINE_MODE = true\n\
              START_SSH_SERVER = true\nSSH_LISTEN_HOST = 127.0.0.1\nSSH_PORT = {ssh_port}\nBUILTIN_SSH_SERVER_USER = git\nSSH_SERVER_HOST_KEYS = {host_key}\n\
              [database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n[oauth2]\nENABLED = false\n\
-             [cron.update_checker]\nENABLED = false\n[indexer]\nISSUE_INDEXER_TYPE = db\n[log]\nLEVEL = Warn\n"
+             [webhook]\nALLOWED_HOST_LIST = loopback\n[cron.update_checker]\nENABLED = false\n[indexer]\nISSUE_INDEXER_TYPE = db\n[log]\nLEVEL = Warn\n"
         );
         std::fs::write(folder.path().join("app.ini"), settings).unwrap();
         run(gitea(folder.path()).arg("migrate")).ok();

@@ -114,14 +114,33 @@ impl Background {
         eventually(&format!("the log says {text:?}"), || self.log().contains(text));
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, name: &str) {
+        run(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())])).ok();
+    }
+
+    /// Where a daemon says that it serves `what`, as HOST:PORT.
+    pub fn address(&self, what: &str) -> String {
+        let mark = format!("serving {what} on ");
+        self.until_logged(&mark);
+        self.log().split(&mark).nth(1).unwrap().split(['"', '\n']).next().unwrap().to_owned()
+    }
+
     pub fn peak_memory_kib(&self) -> u64 {
+        self.memory_kib("VmHWM:")
+    }
+
+    pub fn memory_kib(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok()).unwrap()
+        status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse().ok()).unwrap()
     }
 
     /// Sends SIGTERM and returns the exit code.
     pub fn terminate(&mut self) -> Option<i32> {
-        run(Command::new("sh").args(["-c", &format!("kill {}", self.child.id())])).ok();
+        self.signal("TERM");
         self.child.wait().unwrap().code()
     }
 }

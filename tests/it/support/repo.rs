@@ -56,6 +56,10 @@ impl Repo {
         self.write(path, self.read(path).replacen(old, new, 1))
     }
 
+    pub fn request(&self, id: &str, text: &str) {
+        self.write(&format!("operations/{id}.yaml"), format!("id: {id}\nexpires: 2999-01-01T00:00:00Z\n{text}\n"));
+    }
+
     pub fn remove(&self, path: &str) -> &Self {
         fs::remove_file(self.root.join(path)).unwrap();
         self

@@ -1,0 +1,2 @@
+layers: {kind: virtual}
+infrastructure: {template: kubevirt, storageClass: fast}
