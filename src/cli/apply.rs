@@ -52,6 +52,7 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
         lease.release().await;
         outcomes?
     };
+    super::abandon((fleet, reconciler));
     let outcomes = &pass.clusters;
     let operations: Vec<Operated<'_>> =
         pass.operations.iter().map(|it| (&*it.id, &it.record, it.failure.as_ref())).collect();

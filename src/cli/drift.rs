@@ -21,10 +21,18 @@ pub async fn drift(shared: &Shared, server: &ServerArgs) -> Result<Answer> {
         drop(bar);
         return relay(answer.into_inner().report, format);
     }
+    // The server lists the records while the inventory renders.
+    let (connection, namespace, selection) = (shared.connection(), shared.system_namespace.clone(), selector.clone());
+    let looking = tokio::spawn(async move {
+        let reconciler = Reconciler::new(&connection.open().await?, &namespace, selection, None);
+        let stored = reconciler.visible_records().await?;
+        anyhow::Ok((reconciler, stored))
+    });
     let Some((snapshot, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
     let bar = spinner("comparing");
-    let reconciler = Reconciler::new(&shared.api().await?, &shared.system_namespace, selector.clone(), None);
-    let survey = reconciler.survey(&fleet).await?;
+    let (reconciler, stored) = looking.await??;
+    let survey = reconciler.survey_with(&fleet, stored).await?;
+    super::abandon((fleet, reconciler));
     drop(bar);
     ensure!(selector.is_empty() || !survey.clusters.is_empty(), "--select matches no cluster");
     let (output, remarks, code) = report::drift::conclude(snapshot.revision.id(), &survey, format);

@@ -131,7 +131,7 @@ fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     answer
 }
 
-/// For a fleet that a command is done with. Freeing it piece by piece would take a tenth of the command's time.
+/// For a fleet that a command is done with. Exiting frees it far sooner than dropping it would.
 fn abandon<T>(large: T) {
     std::mem::forget(large);
 }

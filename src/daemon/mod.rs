@@ -76,6 +76,7 @@ pub fn shutdown() -> Result<impl Future<Output = ()>> {
 impl Daemon {
     pub async fn run(self) -> Result<()> {
         let stop = shutdown()?;
+        memory::prefer_small_pages();
         let Self {
             connection,
             namespace,

@@ -72,3 +72,43 @@ pub fn operation(object: &LiveObject) -> Envelope<OperationRecord> {
         Some(Ok(OperationRecord { requests: Deserialize::deserialize(spec).unwrap_or_default(), ..record }))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::record::FleetRecord;
+
+    /// A later version may add fields, and lose none.
+    fn holds(new: &Json, old: &Json) -> bool {
+        match (new, old) {
+            (Json::Object(_), Json::Object(old)) => old.iter().all(|(key, old)| holds(&new[key], old)),
+            (Json::Array(new), Json::Array(old)) => {
+                new.len() == old.len() && new.iter().zip(old).all(|(new, old)| holds(new, old))
+            }
+            _ => new == old,
+        }
+    }
+
+    #[test]
+    fn format_1_records_from_the_middle_of_a_rollout_open_whole() {
+        let frozen: Vec<Json> = serde_json::from_str(include_str!("../../tests/format1/mid-rollout.json")).unwrap();
+        assert!(frozen.len() > 5);
+        for stored in frozen {
+            let object = LiveObject::from(stored.clone());
+            let (spec, status) = match stored["kind"].as_str().unwrap() {
+                "Fleet" => (Json::Null, json!(FleetRecord::deserialize(&stored["status"]).unwrap())),
+                "Operation" => operation(&object).record.unwrap().map(|it| (json!(it.requests), json!(it))).unwrap(),
+                _ => cluster(&object).record.unwrap().map(|it| (json!(it.requests), json!(it))).unwrap(),
+            };
+            assert!(
+                holds(
+                    &json!({"kind": stored["kind"], "metadata": stored["metadata"], "spec": spec, "status": status}),
+                    &stored
+                ),
+                "{stored:#}"
+            );
+        }
+    }
+}

@@ -121,11 +121,13 @@ impl Reconciler {
 
     /// Only gets and lists.
     pub async fn survey(&self, fleet: &Fleet) -> Result<Survey, ApiError> {
+        self.survey_with(fleet, self.visible_records().await?).await
+    }
+
+    /// The inner error is the refusal to list the clusters' records.
+    pub async fn visible_records(&self) -> Result<Result<Stored, ApiError>, ApiError> {
         let records = match self.records.clusters().await {
-            // There may be records, so nothing can be said about who manages what.
-            Err(error) if error.is(403) => {
-                fleet.members.iter().map(|member| (member.name().to_owned(), Err(error.to_string()))).collect()
-            }
+            Err(error) if error.is(403) => return Ok(Err(error)),
             records => records?,
         };
         // Operations only add to what a cluster may be waiting for.
@@ -134,7 +136,16 @@ impl Reconciler {
             .operations()
             .await
             .or_else(|error| if error.is(403) { Ok(Default::default()) } else { Err(error) })?;
-        self.survey_of(fleet, &Stored { records, operations, ..Stored::default() }, &LeftOut::default()).await
+        Ok(Ok(Stored { records, operations, ..Stored::default() }))
+    }
+
+    pub async fn survey_with(&self, fleet: &Fleet, stored: Result<Stored, ApiError>) -> Result<Survey, ApiError> {
+        // There may be records, so nothing can be said about who manages what.
+        let stored = stored.unwrap_or_else(|error| {
+            let records = fleet.members.iter().map(|member| (member.name().to_owned(), Err(error.to_string())));
+            Stored { records: records.collect(), ..Stored::default() }
+        });
+        self.survey_of(fleet, &stored, &LeftOut::default()).await
     }
 
     async fn survey_of(&self, fleet: &Fleet, stored: &Stored, left_out: &LeftOut) -> Result<Survey, ApiError> {

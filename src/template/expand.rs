@@ -8,6 +8,7 @@ use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
 use serde_json::Value as Json;
 
 use super::Template;
+use super::skeleton;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::yaml;
 
@@ -19,6 +20,9 @@ pub(super) fn environment() -> Environment<'static> {
     // Every expression comes out as JSON, so no value can add structure to a manifest.
     environment.set_auto_escape_callback(|_| AutoEscape::Json);
     environment.set_formatter(|out, _, value| {
+        if let Some(hole) = (!value.is_safe()).then(|| skeleton::hole_for(value)).flatten() {
+            return Ok(out.write_str(&hole)?);
+        }
         let json = || {
             serde_json::to_string(value)
                 .map_err(|error| minijinja::Error::new(ErrorKind::BadSerialization, error.to_string()))
@@ -79,6 +83,10 @@ impl Template {
                 format!("template `{}` has no {file}", self.name),
             ));
         };
+        let render = || template.render(Serde(context)).ok();
+        if let Some(documents) = self.skeletons.as_ref().and_then(|skeletons| skeletons.expand(render)) {
+            return Ok((documents, place));
+        }
         let mut output = Bounded(Vec::with_capacity(4096));
         template.render_captured_to(Serde(context), &mut output).map_err(|error| {
             match error.source().and_then(|source| source.downcast_ref::<Unmet>()) {

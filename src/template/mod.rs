@@ -2,6 +2,7 @@
 
 mod expand;
 mod inputs;
+mod skeleton;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -12,6 +13,7 @@ pub use inputs::Manifest;
 
 use crate::diagnostic::{Diagnostic, Span};
 use crate::inventory::Files;
+use skeleton::Skeletons;
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/template/builtin");
 
@@ -35,6 +37,8 @@ pub struct Template {
     /// Empty for a built-in template.
     pub digest: String,
     environment: minijinja::Environment<'static>,
+    /// Only for a built-in template, whose output the frozen inventories pin.
+    skeletons: Option<Skeletons>,
 }
 
 impl Template {
@@ -120,7 +124,10 @@ impl<'a> Templates<'a> {
                 )]);
             }
         };
-        let mut template = Template { name: name.into(), manifest, reads, digest, environment: expand::environment() };
+        let skeletons =
+            (reads.is_empty() && sources.values().all(|text| Skeletons::suit(text))).then(Skeletons::default);
+        let mut template =
+            Template { name: name.into(), manifest, reads, digest, environment: expand::environment(), skeletons };
         for (file, text) in sources.into_iter().filter(|(file, _)| file.ends_with(".j2")) {
             if let Err(error) = template.environment.add_template_owned(file.clone(), text) {
                 errors.push(template.diagnostic(&file, &error));
