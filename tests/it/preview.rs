@@ -31,7 +31,8 @@ fn the_readmes_preview_is_real() {
         .unwrap();
     assert!(shown.lines().count() > 5);
     for line in shown.lines().filter(|line| !line.starts_with("from ") && *line != "…") {
-        assert!(out.lines().any(|real| real == line), "{line:?} is not in\n{out}");
+        let is_shown = |real: &str| line.strip_suffix('…').map_or(real == line, |start| real.starts_with(start));
+        assert!(out.lines().any(is_shown), "{line:?} is not in\n{out}");
     }
     run(repo.command().args(PREVIEW).env("CLICOLOR_FORCE", "1")).says("\u{1b}[");
     run(repo.command().args(PREVIEW).env("CLICOLOR_FORCE", "1").env("NO_COLOR", "1")).omits("\u{1b}");

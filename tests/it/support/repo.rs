@@ -16,6 +16,8 @@ impl Repo {
         let repo = Self { root: folder.path().join("fleet"), folder };
         fs::create_dir(&repo.root).unwrap();
         repo.git(&["init", "--initial-branch=main"]);
+        // It would go on in the background, after a large commit.
+        repo.git(&["config", "gc.auto", "0"]);
         repo
     }
 

@@ -7,7 +7,7 @@
 {{- if not (hasKey $merged $key) }}
   {{- $customer := index $values.customers $layers.customer }}
   {{- $spec := mergeOverwrite (deepCopy $values.defaults) (deepCopy (index $values.environments $layers.environment)) (deepCopy (omit $customer "talos")) (deepCopy $values.providers.proxmox) }}
-  {{- $extensions := concat (dig "talos" "schematic" "extensions" "$append" list $customer) $spec.talos.schematic.extensions }}
+  {{- $extensions := concat $spec.talos.schematic.extensions (dig "talos" "schematic" "extensions" "$append" list $customer) }}
   {{- $schematic := printf "customization:\n    systemExtensions:\n        officialExtensions:\n            - %s\n" (join "\n            - " $extensions) | sha256sum }}
   {{- $_ := set $spec "installer" (printf "machine:\n  install:\n    image: factory.talos.dev/nocloud-installer/%s:%s\n" $schematic $spec.talos.version | toJson) }}
   {{- $_ := set $spec "worker" (mergeOverwrite (deepCopy $spec.machine) (dig "workers" "machine" dict $spec)) }}
