@@ -113,7 +113,7 @@ impl Reconciler {
         let is_looked_after = it.hold.as_ref().is_none_or(Hold::allows_upkeep) && it.unready_provider.is_none();
         let mut ran_errand = false;
         if is_looked_after && outcome.failure.is_none() {
-            match self.run_errand(name, &mut record, &after, lease).await {
+            match self.run_errand(name, &mut record, &mut after, lease).await {
                 Ok(ran) => ran_errand = ran,
                 Err(failure) => outcome.failure = Some(failure),
             }

@@ -38,7 +38,7 @@ impl Reconciler {
         &self,
         name: &str,
         record: &mut ClusterRecord,
-        live: &Live,
+        live: &mut Live,
         lease: &Lease,
     ) -> Result<bool, Failure> {
         let seen = record.release().map(|release| Seen { release, live, record: Some(record), now: now() });
@@ -53,7 +53,11 @@ impl Reconciler {
             self.claim(name, record, lease).await.map_err(unclaimed)?;
         }
         let result = match work {
-            Work::Generate(secret, make) => self.generate(&secret, make(&crate::talos::pki::random_word), lease).await,
+            Work::Generate(secret, make) => {
+                let filled = self.generate(&secret, make(&crate::talos::pki::random_word), lease).await;
+                // Beside its mark, the empty Secret would look like one that has lost its data.
+                filled.map(|stored| live.insert(stored))
+            }
             Work::Furnish { kubeconfigs, objects } => {
                 self.visit(name, is_new, furnish(&kubeconfigs, &objects, lease)).await
             }
@@ -68,12 +72,12 @@ impl Reconciler {
     }
 
     /// Succeeds only while the Secret is still the empty one that was seen.
-    async fn generate(&self, secret: &LiveObject, data: Json, lease: &Lease) -> Result<(), String> {
+    async fn generate(&self, secret: &LiveObject, data: Json, lease: &Lease) -> Result<LiveObject, String> {
         let (id, version) = (secret.id(), &secret["metadata"]["resourceVersion"]);
         let metadata = json!({"name": id.name, "namespace": id.namespace, "resourceVersion": version});
         let body = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
         let write = async { require(lease).map(|()| self.api.patch(Patch::Merge("varve-generated"), &body))?.await };
-        write.await.map(|stored| self.observer.note(&stored)).map_err(|error| format!("cannot fill {id}: {error}"))
+        write.await.inspect(|stored| self.observer.note(stored)).map_err(|error| format!("cannot fill {id}: {error}"))
     }
 
     async fn visit(

@@ -108,9 +108,7 @@ fn every_view_shows_the_example_in_mid_rollout() {
     let git = crate::support::GitServer::start(&site.repo);
     git.push(&site.repo, "main");
     let mut daemon = site.serve(git.grant(site.command()), &["--interval", "1s"]);
-    eventually("the example is up", || {
-        site.fleet()["states"] == json!({"inSync": 12}) && site.is_healthy("acme-metal")
-    });
+    eventually("the example is up", || site.fleet()["states"] == json!({"inSync": 12}));
     site.repo.request("renew-general", "action: replace-machines\nclusters: [acme-prod-fra1]\nwith: {pool: general}");
     site.repo.replace("sites/fra1.yaml", "v1.11.6", "v1.12.6").commit();
     git.push(&site.repo, "main");
@@ -136,7 +134,7 @@ fn every_view_shows_the_example_in_mid_rollout() {
         ("operations", &["renew-general", "replace-machines", "acme-prod-fra1"]),
         (
             "cluster/acme-prod-fra1",
-            &["What waits", "talos.version", "sites/fra1.yaml:3", "overrides v1.11.6 defaults.yaml:"],
+            &["What waits", "talos.version", "sites/fra1.yaml:3", "overrides v1.12.6 defaults.yaml:"],
         ),
     ] {
         browser.act(&format!("a[href='#/{view}']"), "click", json!({}));

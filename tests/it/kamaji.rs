@@ -40,6 +40,8 @@ fn a_hosted_cluster_goes_from_creation_through_scaling_and_an_upgrade_to_teardow
         .says("waiting for `ca.crt` in Secret/hosted/hosted-ca");
     assert!(server.list("MachineDeployment", name).is_empty() && server.list("TalosConfigTemplate", name).is_empty());
     let secrets = site.secret(name, "hosted-talos-secrets");
+    let reasons: Vec<_> = server.list("Event", &site.system).into_iter().map(|mut it| it["reason"].take()).collect();
+    assert!(reasons.contains(&json!("Released")) && !reasons.contains(&json!("Drifted")), "{reasons:?}");
 
     site.repo.write(file, HOSTED).commit();
     site.converge(&[name]);
