@@ -62,9 +62,6 @@ const PIECES: [&str; 44] = [
     "sops",
 ];
 
-/// Inputs that a run has failed on.
-const FOUND_YAML: [&str; 0] = [];
-
 fn mutations(seed: String) -> impl Strategy<Value = String> {
     let edit = (
         any::<Index>(),
@@ -121,7 +118,6 @@ fn check_yaml(text: &str) {
 
 #[test]
 fn yaml_gives_a_located_error_or_a_value_that_survives_being_written() {
-    FOUND_YAML.into_iter().for_each(check_yaml);
     fuzz(YAML, 1, check_yaml);
 }
 

@@ -76,7 +76,8 @@ impl Run {
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(90);
+    // The benchmark, which is an optimised build, waits for far larger fleets.
+    let deadline = Instant::now() + Duration::from_secs(if cfg!(debug_assertions) { 90 } else { 900 });
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(50));
