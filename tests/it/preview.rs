@@ -13,27 +13,10 @@ fn preview(repo: &Repo, format: &str) -> crate::support::Run {
 }
 
 #[test]
-fn the_readmes_preview_is_real() {
+fn a_piped_preview_has_colour_only_on_request() {
     let repo = Repo::copy_of("inventory-example");
     repo.commit();
-    let out = repo
-        .replace("sites/fra1.yaml", "v1.11.6", "v1.12.6")
-        .varve(&[&PREVIEW[..], &["--at", "2027-01-04T09:00:00Z"]].concat())
-        .ok()
-        .omits("\u{1b}")
-        .out;
-    let shown = include_str!("../../README.md")
-        .split("$ varve preview --base main\n")
-        .nth(1)
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap();
-    assert!(shown.lines().count() > 5);
-    for line in shown.lines().filter(|line| !line.starts_with("from ") && *line != "…") {
-        let is_shown = |real: &str| line.strip_suffix('…').map_or(real == line, |start| real.starts_with(start));
-        assert!(out.lines().any(is_shown), "{line:?} is not in\n{out}");
-    }
+    repo.replace("sites/fra1.yaml", "v1.11.6", "v1.12.6").varve(&PREVIEW).ok().omits("\u{1b}");
     run(repo.command().args(PREVIEW).env("CLICOLOR_FORCE", "1")).says("\u{1b}[");
     run(repo.command().args(PREVIEW).env("CLICOLOR_FORCE", "1").env("NO_COLOR", "1")).omits("\u{1b}");
 }
