@@ -133,6 +133,7 @@ impl Reconciler {
         outcome.update(it, contested);
         it.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
         match self.save(name, &described, &mut saved, lease).await {
+            Ok(()) if !lease.is_held() => {}
             Ok(()) => self.announce(&outcome, stored, planner.fleet.revision.id()).await,
             Err(error) => outcome.failure = outcome.failure.or(Some(error)),
         }

@@ -122,13 +122,12 @@ fn a_leader_frozen_past_its_lease_starts_nothing_and_its_late_write_is_refused()
     leader.signal("CONT");
     leader.until_logged("lost the Lease");
     eventually("it stands by", || leader.json("/v1/fleet")["fleet"]["role"] == "standby");
-    let writes: Vec<_> = proxy
-        .requests()
-        .split_off(before)
-        .into_iter()
-        .filter(|it| !it.starts_with("GET") && !it.contains("/leases"))
-        .collect();
-    assert_eq!(writes, [""; 0]);
+    // The freeze may have come between a check of the Lease and its request. An Event is the one that is not fenced.
+    let is_write = |it: &String| !it.starts_with("GET") && !it.contains("/leases") && !it.contains("/events");
+    for write in proxy.requests().split_off(before).into_iter().filter(is_write) {
+        eventually("it is answered", || proxy.status_of(&write).is_some());
+        assert_eq!(proxy.status_of(&write), Some(409), "{write}");
+    }
     trial.ends_well(&commit, 4);
 }
 
