@@ -17,6 +17,12 @@ use crate::secret::read_credential;
 const MAX_ANSWER_BYTES: usize = 512 << 20;
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// `host` is as a URL has it.
+pub fn is_loopback(host: &str) -> bool {
+    let host = host.trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
 /// Its files are read at each connection.
 #[derive(Clone, Default)]
 pub struct Endpoint {
@@ -43,8 +49,7 @@ impl Endpoint {
         let token = self.token_file.as_deref().map(read_credential).transpose()?.or(self.token.clone());
         let (host, is_tls) =
             (uri.host().unwrap_or_default().trim_matches(['[', ']']), uri.scheme_str() == Some("https"));
-        let is_local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-        ensure!(token.is_none() || is_tls || is_local, "a token is sent only over https, or to loopback");
+        ensure!(token.is_none() || is_tls || is_loopback(host), "a token is sent only over https, or to loopback");
         let header = token.map(|token| format!("Bearer {}", token.trim()).parse()).transpose();
         let header = header.map_err(|_| anyhow!("the token is not one line of text"))?;
 

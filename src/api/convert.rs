@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::v1;
 use crate::inventory::provenance::Origin;
-use crate::model::record::{ClusterRecord, FleetRecord, Mark, READY, State, condition, set_condition};
+use crate::model::record::{ClusterRecord, FleetRecord, Mark, READY, condition};
 use crate::model::run::OperationRecord;
 use crate::model::{Cause, Effect};
 use crate::plan::{ClusterPreview, Finding, HEALTHY, Outcome, SYNCED};
@@ -86,13 +86,6 @@ pub fn outcome(outcome: &Outcome) -> v1::Cluster {
         findings: outcome.findings.iter().map(finding).collect(),
         ..Default::default()
     }
-}
-
-/// Has the record say this of its cluster, whatever it said.
-pub fn restate(record: &mut ClusterRecord, state: State, reason: &str, message: &str, now: Timestamp) {
-    record.state = state;
-    let synced = (state != State::Unknown).then_some(state == State::InSync);
-    set_condition(&mut record.conditions, SYNCED, synced, reason, message, now);
 }
 
 /// `spec` is what git has, for a cluster that was never released.

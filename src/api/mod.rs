@@ -4,7 +4,7 @@ mod client;
 pub mod convert;
 mod view;
 
-pub use client::{Endpoint, describe};
+pub use client::{Endpoint, describe, is_loopback};
 pub use view::View;
 
 pub mod v1 {

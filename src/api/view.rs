@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::{convert, v1};
 use crate::model::record::{ClusterRecord, FleetRecord, Records, State};
 use crate::model::run::{OperationRecord, Operations};
+use crate::plan::restate;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct View {
@@ -106,7 +107,7 @@ impl View {
         for cluster in self.clusters.values_mut().filter(|cluster| cluster.peer == peer && cluster.message != message) {
             let mut record: ClusterRecord = serde_json::from_str(&cluster.record_json).unwrap_or_default();
             (record.conditions, record.plan, record.rollout) = Default::default();
-            convert::restate(&mut record, State::Unknown, reason, message, now);
+            restate(&mut record, State::Unknown, reason, message, now);
             let lost = convert::cluster(&cluster.name, record, None, false);
             *cluster = v1::Cluster { peer: peer.into(), backend: cluster.backend.clone(), ..lost }.into();
         }

@@ -88,3 +88,10 @@ pub fn unapplied(spec: &Spec, keys: &[&str]) -> Option<&'static str> {
 pub fn modernise(manifest: &mut serde_json::Value) -> Vec<&'static str> {
     BackendKind::ALL.into_iter().flat_map(|kind| of(kind).modernise(manifest)).collect()
 }
+
+/// The same as a copy, if that is in another API version.
+pub fn modernised(manifest: &serde_json::Value) -> Option<serde_json::Value> {
+    let mut modern = manifest.clone();
+    modernise(&mut modern);
+    (modern["apiVersion"] != manifest["apiVersion"]).then_some(modern)
+}

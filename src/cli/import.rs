@@ -178,9 +178,7 @@ async fn live_objects(api: &Api) -> Result<Vec<LiveObject>> {
 }
 
 fn modernised(object: LiveObject) -> LiveObject {
-    let mut modern = (*object).clone();
-    backend::modernise(&mut modern);
-    if modern["apiVersion"] == object["apiVersion"] { object } else { modern.into() }
+    backend::modernised(&object).map_or(object, LiveObject::from)
 }
 
 fn references(value: &Json, found: &mut BTreeSet<(String, String)>) {

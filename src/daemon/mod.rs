@@ -198,3 +198,14 @@ async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: i
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_slow_down_to_a_ceiling() {
+        let delays = [0, 1, 4, 9, 1000].map(|failures| retry_delay(failures, Duration::from_secs(30)).as_secs());
+        assert_eq!(delays, [1, 2, 16, 300, 300]);
+    }
+}

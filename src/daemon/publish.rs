@@ -10,7 +10,7 @@ use super::passes::Role;
 use crate::api::{View, convert, v1};
 use crate::model::record::FleetRecord;
 use crate::model::run::Operations;
-use crate::plan::Outcome;
+use crate::plan::{Outcome, restate};
 use crate::reconcile::{Tended, now};
 
 const MAX_FINDINGS: usize = 50;
@@ -84,7 +84,7 @@ fn describe(outcome: &Outcome, tended: &Tended, shown: Option<&Arc<v1::Cluster>>
         earlier
             .into_iter()
             .for_each(|it: Arc<crate::model::record::ClusterRecord>| record.conditions = it.conditions.clone());
-        convert::restate(&mut record, outcome.state, outcome.reason, &outcome.message, now());
+        restate(&mut record, outcome.state, outcome.reason, &outcome.message, now());
         record.wave = wave.name.clone();
     }
     let healthy_since = record.rollout.as_ref().and_then(|rollout| rollout.healthy_since);

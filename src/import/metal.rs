@@ -12,7 +12,7 @@ use crate::diagnostic::{Problems, Span};
 use crate::machineconfig::bundle::Bundle;
 use crate::machineconfig::generate::{COMPONENTS, CONTRACTS, Inputs, slot};
 use crate::machineconfig::{Config, is_same_schematic, schematic_id};
-use crate::model::spec::{Role, Schematic};
+use crate::model::spec::{Role, Schematic, Talos};
 use crate::model::{Endpoint, Minor, Scope, Version, placeholder};
 use crate::source::Snapshot;
 use crate::yaml::Node;
@@ -75,7 +75,7 @@ impl Running {
         let factory = image
             .split('/')
             .next()
-            .filter(|host| self.schematic.is_some() && !["", "factory.talos.dev", "ghcr.io"].contains(host));
+            .filter(|host| self.schematic.is_some() && !["", Talos::PUBLIC_FACTORY, "ghcr.io"].contains(host));
         json!({"version": self.version, "schematic": schematic, "factory": factory, "secureBoot": image.contains("-secureboot/").then_some(true)})
     }
 }

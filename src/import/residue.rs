@@ -204,10 +204,7 @@ pub fn verify(name: &str, reading: &Reading, fleet: &Fleet) -> Result<(), String
     let is_unread = |id: &ObjectId| id.is_namespace() || (id.is_secret() && reading.unread.contains(&id.name));
     for object in release.objects.iter().filter(|object| !is_unread(object.id())) {
         // What exists was brought to today's API versions when it was read.
-        let mut modern = object.manifest().clone();
-        backend::modernise(&mut modern);
-        let object =
-            &if modern["apiVersion"] == object.manifest()["apiVersion"] { object.clone() } else { modern.into() };
+        let object = &backend::modernised(object.manifest()).map_or_else(|| object.clone(), Object::from);
         let live = existing.iter().copied().find(|live| live.id() == *object.id());
         if let Some(finding) = differences(object, live, release).first() {
             return Err(format!(

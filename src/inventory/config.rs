@@ -103,15 +103,13 @@ impl Settings {
         if errors.is_empty() { Ok(Self { file, config, tree, layers }) } else { Err(errors) }
     }
 
-    /// The placeholders, in order of first use.
     /// Whether a layer's file may appear where a listing of the inventory would not show it.
     pub fn has_hidden_layers(&self) -> bool {
-        let starts = self.layers.iter().map(|pattern| pattern.parts.concat());
-        starts
-            .into_iter()
-            .any(|path| path.starts_with("operations/") || path.split('/').any(|part| part.starts_with('.')))
+        let mut starts = self.layers.iter().map(|pattern| pattern.parts.concat());
+        starts.any(|path| path.starts_with("operations/") || path.split('/').any(|part| part.starts_with('.')))
     }
 
+    /// The placeholders, in order of first use.
     pub fn layer_names(&self) -> Vec<&str> {
         let mut seen = BTreeSet::new();
         self.layers.iter().flat_map(Pattern::names).filter(|name| seen.insert(*name)).collect()

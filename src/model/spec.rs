@@ -177,8 +177,10 @@ pub struct Talos {
 }
 
 impl Talos {
+    pub const PUBLIC_FACTORY: &str = "factory.talos.dev";
+
     pub fn factory(&self) -> &str {
-        self.factory.as_deref().unwrap_or("factory.talos.dev")
+        self.factory.as_deref().unwrap_or(Self::PUBLIC_FACTORY)
     }
 }
 

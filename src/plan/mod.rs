@@ -41,7 +41,7 @@ pub use planner::Planner;
 pub use preview::{ClusterPreview, Comparison, OperationPreview, Preview, Timing, Verdict};
 pub use prune::Pruning;
 pub use review::{SAVED_CRDS, rendered_kinds, review};
-pub use status::{HEALTHY, KEPT, NOTICE, SYNCED};
+pub use status::{HEALTHY, KEPT, NOTICE, SYNCED, restate};
 pub use steps::{Steps, Write};
 pub use survey::{LeftOut, Survey, root_kinds};
 pub use usage::{Usage, places_on_line, usage};

@@ -20,6 +20,13 @@ const MAX_MACHINES: usize = 500;
 const MAX_HISTORY: usize = 20;
 const WITHHELD: &str = "see the conditions of its objects; they are not copied here, as they may quote a secret";
 
+/// Has the record say this of its cluster, whatever it said.
+pub fn restate(record: &mut ClusterRecord, state: State, reason: &str, message: &str, now: Timestamp) {
+    record.state = state;
+    let synced = (state != State::Unknown).then_some(state == State::InSync);
+    set_condition(&mut record.conditions, SYNCED, synced, reason, message, now);
+}
+
 impl Assessment<'_> {
     /// A reason in one word, and a sentence.
     pub fn why(&self) -> (&'static str, String) {
@@ -54,9 +61,7 @@ impl Assessment<'_> {
         (reason, message): (&str, &str),
         now: Timestamp,
     ) {
-        record.state = self.state();
-        let synced = (record.state != State::Unknown).then_some(record.state == State::InSync);
-        set_condition(&mut record.conditions, SYNCED, synced, reason, message, now);
+        restate(record, self.state(), reason, message, now);
 
         let Some(release) = self.released.as_ref().filter(|_| record.destroyed.is_none()) else {
             return record.conditions.retain(|condition| condition.name == SYNCED);

@@ -19,6 +19,10 @@ pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure
     Failure { message: format!("{what}: {error}"), is_refusal }
 }
 
+pub(super) fn cannot_record(error: ApiError) -> Failure {
+    Failure { is_refusal: false, ..failure("cannot write its record", &error) }
+}
+
 fn cannot_apply(id: &ObjectId, error: &ApiError) -> Failure {
     let mut failure = failure(format_args!("cannot apply {id}"), error);
     failure
@@ -156,9 +160,7 @@ impl Reconciler {
         lease: &Lease,
     ) -> Result<(), Failure> {
         if saved.as_ref() != Some(record) {
-            self.claim(name, record, lease)
-                .await
-                .map_err(|error| Failure { is_refusal: false, ..failure("cannot write its record", &error) })?;
+            self.claim(name, record, lease).await.map_err(cannot_record)?;
             *saved = Some(record.clone());
         }
         Ok(())

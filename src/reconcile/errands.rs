@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use serde_json::{Value as Json, json};
 
+use super::cluster::cannot_record;
 use super::{Reconciler, now, require};
 use crate::backend::{self, Errand, Seen, Work};
 use crate::kube::{Api, Lease, Patch};
@@ -48,9 +49,7 @@ impl Reconciler {
         };
         let is_new = marks.iter().any(|(key, mark)| record.errands.get(*key) != Some(mark));
         if is_new {
-            let unclaimed =
-                |error| Failure { is_refusal: false, ..super::cluster::failure("cannot write its record", &error) };
-            self.claim(name, record, lease).await.map_err(unclaimed)?;
+            self.claim(name, record, lease).await.map_err(cannot_record)?;
         }
         let result = match work {
             Work::Generate(secret, make) => {

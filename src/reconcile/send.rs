@@ -43,10 +43,11 @@ impl Reconciler {
 
 /// The one place where secrets' values meet objects.
 pub(super) async fn apply(api: &Api, write: &Write, body: &Json, values: &Values) -> Result<LiveObject, ApiError> {
-    if ObjectId::of(body).keeps_placeholders() || placeholder::in_json(body).is_empty() {
+    let placeholders = placeholder::in_json(body);
+    if ObjectId::of(body).keeps_placeholders() || placeholders.is_empty() {
         return api.patch(Patch::Apply(MANAGER), body).await;
     }
-    let has_secrets = placeholder::in_json(body).into_iter().any(placeholder::is_secret);
+    let has_secrets = placeholders.into_iter().any(placeholder::is_secret);
     let live = write.existing.as_deref().filter(|_| write.has_same_secrets).unwrap_or(&Json::Null);
     let filled = placeholder::fill(body, live, values).map_err(|message| ApiError::Refused { code: 400, message })?;
     api.patch(Patch::Apply(MANAGER), &filled).await.map_err(|error| if has_secrets { error.withheld() } else { error })

@@ -152,9 +152,9 @@ impl Backend for Capi {
                 // A rollout restart.
                 | (DEPLOYMENT, ["spec", "rollout", "after"])
                 | (DEPLOYMENT, ["spec", "rolloutAfter" | "replicas"])
-| ("KubevirtCluster", ["spec", "sshKeys", ..])
-| ("VSphereCluster", ["spec", "clusterModules", ..])
-| ("SeamInfrastructureCluster", ["spec", "lineage", ..])
+                | ("KubevirtCluster", ["spec", "sshKeys", ..])
+                | ("VSphereCluster", ["spec", "clusterModules", ..])
+                | ("SeamInfrastructureCluster", ["spec", "lineage", ..])
         )
     }
 }

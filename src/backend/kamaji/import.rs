@@ -6,6 +6,7 @@ use super::render::{HOST_DOMAIN, SIGNER_IMAGE};
 use crate::backend::capi::import::{FoundPool, read_cluster, read_pools};
 use crate::backend::reading::{Reading, referred, secret_in};
 use crate::model::placeholder::AS_FOUND;
+use crate::model::spec::Talos;
 use crate::model::{Endpoint, LiveObject, Minor, Scope, Version};
 
 /// The parts of a worker's config that varve writes itself.
@@ -152,7 +153,7 @@ fn talos(
         "configVersion": spec["talosVersion"].as_str().and_then(|text| text.parse::<Minor>().ok()).unwrap_or(version.minor),
         "version": version,
         "schematic": schematic.map(|id| json!({"id": id})),
-        "factory": factory.filter(|factory| *factory != "factory.talos.dev"),
+        "factory": factory.filter(|factory| *factory != Talos::PUBLIC_FACTORY),
         "patches": patches,
     }))
 }

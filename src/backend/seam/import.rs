@@ -15,15 +15,14 @@ pub fn read(cluster: &LiveObject, all: &[LiveObject], talos_version: Option<&Ver
     if id.namespace != "seam-system" {
         return Err("its TalosCluster is not in seam-system".into());
     }
-    let parse = |value: &Json| value.as_str().and_then(|text| text.parse::<Version>().ok());
     let capi = Some(&live["capi"]).filter(|capi| capi["enabled"] == true).unwrap_or(&Json::Null);
-    let talos = parse(&live["talosVersion"])
-        .or_else(|| parse(&capi["talosVersion"]))
-        .or_else(|| parse(&cluster["status"]["observedTalosVersion"]))
+    let talos = Version::of(&live["talosVersion"])
+        .or_else(|| Version::of(&capi["talosVersion"]))
+        .or_else(|| Version::of(&cluster["status"]["observedTalosVersion"]))
         .or(talos_version.cloned());
     let talos = talos.ok_or("its Talos version is not recorded; pass --talos-version")?;
-    let kubernetes = parse(&live["kubernetesVersion"])
-        .or_else(|| parse(&capi["kubernetesVersion"]))
+    let kubernetes = Version::of(&live["kubernetesVersion"])
+        .or_else(|| Version::of(&capi["kubernetesVersion"]))
         .ok_or("it has no `kubernetesVersion`; set the running one on its TalosCluster first")?;
     let spec = json!({
         "backend": "seam",

@@ -128,8 +128,8 @@ impl Backend for Seam {
     }
 
     fn running(&self, release: &Release, live: &Live) -> Running {
-        let talos = live_root(release, live)
-            .and_then(|cluster| cluster["status"]["observedTalosVersion"].as_str()?.parse().ok());
+        let talos =
+            live_root(release, live).and_then(|cluster| Version::of(&cluster["status"]["observedTalosVersion"]));
         Running { talos, ..Running::default() }
     }
 

@@ -1,7 +1,6 @@
 //! Who may use the API and the page's data.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use http::{Method, header, uri::Authority};
 use tokio::sync::Semaphore;
 use tonic::Status;
 
+use crate::api::is_loopback;
 use crate::kube::{Api, Permission, Verdict};
 use crate::model::digest;
 
@@ -51,10 +51,7 @@ fn needed_for(path: &str) -> Option<Permission> {
 /// A web page elsewhere can point its own name at loopback, but cannot hide that name.
 fn is_addressed_locally(request: &http::request::Parts) -> bool {
     let from_header = || request.headers.get(header::HOST)?.to_str().ok()?.parse::<Authority>().ok();
-    request.uri.authority().cloned().or_else(from_header).is_some_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-    })
+    request.uri.authority().cloned().or_else(from_header).is_some_and(|authority| is_loopback(authority.host()))
 }
 
 impl Guard {

@@ -10,7 +10,7 @@ use crate::diagnostic::Diagnostic;
 use crate::inventory::Files;
 use crate::machineconfig::generate::{CONTRACTS, Inputs, SPLIT, document};
 use crate::machineconfig::{Config, Patch};
-use crate::model::spec::Role;
+use crate::model::spec::{Role, Talos};
 use crate::model::{Endpoint, Minor, Version};
 use crate::yaml::{self, Node};
 use env::Env;
@@ -239,7 +239,7 @@ impl Talconfig<'_> {
             .or(self.tree.dig(&["imageFactory", "registryURL"]).and_then(Node::text));
         let is_secure = node.json("machineSpec")["secureboot"] == true || image.to_string().contains("-secureboot/");
         Ok(
-            json!({"version": self.version, "schematic": schematic, "factory": factory.filter(|host| *host != "factory.talos.dev"), "secureBoot": is_secure.then_some(true)}),
+            json!({"version": self.version, "schematic": schematic, "factory": factory.filter(|host| *host != Talos::PUBLIC_FACTORY), "secureBoot": is_secure.then_some(true)}),
         )
     }
 

@@ -108,12 +108,7 @@ impl Site {
 
     /// Asks for a cluster to be destroyed, and approves that.
     pub fn order_destruction(&self, cluster: &str) {
-        self.repo.write(
-            "operations/end.yaml",
-            format!(
-                "{{id: end, action: destroy, clusters: [{cluster}], confirm: {cluster}, expires: 2999-01-01T00:00:00Z}}"
-            ),
-        );
+        self.repo.request("end", &format!("action: destroy\nclusters: [{cluster}]\nconfirm: {cluster}"));
         self.apply().ok();
         self.varve(&["approve", "end", "--yes"]).ok();
     }
