@@ -12,7 +12,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 use tonic::{Request, Status};
 
 use super::v1::fleet_service_client::FleetServiceClient;
-use crate::secret::read_credential;
+use crate::source::read_credential;
 
 const MAX_ANSWER_BYTES: usize = 512 << 20;
 const PATIENCE: Duration = Duration::from_secs(10);

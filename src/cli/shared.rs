@@ -9,6 +9,7 @@ use clap::{Args, ValueEnum};
 use crate::kube::{Api, Connection, SYSTEM_NAMESPACE};
 use crate::model::Selector;
 use crate::model::secret::Plaintext;
+use crate::model::time::Period;
 pub use crate::report::Format;
 use crate::secret::{self, VaultOptions};
 use crate::source::{Access, Source, Trust};
@@ -78,6 +79,16 @@ struct GitArgs {
     /// The SSH host keys to accept; an unknown host is always refused
     #[arg(long, global = true, hide_short_help = true, env = "VARVE_SSH_KNOWN_HOSTS", value_name = "FILE")]
     ssh_known_hosts: Option<PathBuf>,
+    /// How long a fetch may take
+    #[arg(
+        long,
+        global = true,
+        hide_short_help = true,
+        env = "VARVE_GIT_TIMEOUT",
+        value_name = "DURATION",
+        default_value = "5m"
+    )]
+    git_timeout: Period,
     /// Where remotes and what previews know are cached; safe to delete [default: ~/.cache/varve]
     #[arg(long, global = true, hide_short_help = true, env = "VARVE_CACHE_DIR", value_name = "DIR")]
     cache_dir: Option<PathBuf>,
@@ -101,7 +112,7 @@ struct SecretArgs {
         value_name = "DURATION",
         default_value = "1m"
     )]
-    node_settle_time: crate::model::time::Period,
+    node_settle_time: Period,
     /// Vault's address
     #[arg(long, global = true, hide_short_help = true, env = "VAULT_ADDR", value_name = "URL")]
     vault_addr: Option<String>,
@@ -173,6 +184,7 @@ impl Shared {
             ca_file: git.git_ca_file.clone(),
             ssh_key: git.ssh_key.clone(),
             known_hosts: git.ssh_known_hosts.clone(),
+            timeout: git.git_timeout.0.unsigned_abs(),
         };
         Source::open(&self.repo, self.path.as_deref(), access)
     }

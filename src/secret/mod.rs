@@ -50,14 +50,6 @@ pub struct Options {
 type Answer = Result<Plaintext, Unavailable>;
 type Slot = Arc<tokio::sync::Mutex<Option<(Answer, Instant)>>>;
 
-/// For a file that is read at each use, so that it can be rotated.
-pub fn read_credential(file: &std::path::Path) -> anyhow::Result<String> {
-    let text =
-        std::fs::read_to_string(file).map_err(|error| anyhow::anyhow!("cannot read {}: {error}", file.display()))?;
-    anyhow::ensure!(!text.trim().is_empty(), "{} is empty", file.display());
-    Ok(text.trim().to_owned())
-}
-
 pub struct Sources {
     options: Options,
     vault: Vault,

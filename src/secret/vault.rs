@@ -10,6 +10,7 @@ use tokio::sync::Mutex;
 
 use super::{RETRY_AFTER, Unavailable};
 use crate::model::secret::Plaintext;
+use crate::source::read_credential;
 
 #[derive(Clone, Default)]
 pub struct VaultOptions {
@@ -44,10 +45,7 @@ struct Session {
 }
 
 fn read_file(path: &Path) -> Result<String, Unavailable> {
-    Ok(std::fs::read_to_string(path)
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?
-        .trim()
-        .to_owned())
+    Ok(read_credential(path).map_err(|error| error.to_string())?)
 }
 
 fn outage(why: String) -> Unavailable {

@@ -1,6 +1,8 @@
 //! A git commit or a work tree as a read-only snapshot of files.
 
 mod commit;
+mod credential;
+mod deadline;
 mod memory;
 mod remote;
 mod repository;
@@ -8,6 +10,7 @@ mod snapshot;
 mod trust;
 mod worktree;
 
+pub use credential::read_credential;
 pub use remote::Access;
 pub use repository::Source;
 pub use snapshot::{ReadError, Revision, Snapshot, Unreadable};

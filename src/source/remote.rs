@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use gix::ObjectId;
@@ -14,13 +15,12 @@ use gix::sec::identity::Credentials;
 use sha2::{Digest, Sha256};
 
 use super::repository::find_commit;
-use super::{ReadError, commit};
+use super::{ReadError, commit, deadline, read_credential};
 
 /// Each fetch adds a pack and nothing repacks them, so the cache starts afresh at this many files.
 const MAX_PACK_FILES: usize = 512;
 
 /// How to reach a remote. Files are read at each fetch, so they can be rotated.
-#[derive(Default)]
 pub struct Access {
     pub cache: PathBuf,
     pub username: String,
@@ -29,6 +29,7 @@ pub struct Access {
     pub ca_file: Option<PathBuf>,
     pub ssh_key: Option<PathBuf>,
     pub known_hosts: Option<PathBuf>,
+    pub timeout: Duration,
 }
 
 pub(super) struct Remote {
@@ -92,7 +93,9 @@ impl Remote {
     fn attempt(&self, rev: &str, prefix: &str) -> Result<(gix::Repository, ObjectId), Fault> {
         // A damaged pack index can make its reader panic.
         catch_unwind(AssertUnwindSafe(|| {
-            let advertised = self.download(&self.open().map_err(Fault::Cache)?, rev)?;
+            let (cache, limit) = (self.open().map_err(Fault::Cache)?, self.access.timeout);
+            let advertised = deadline::within(limit, &self.pid_file(), |is_late| self.download(&cache, rev, is_late))
+                .ok_or_else(|| Fault::Remote(anyhow!("it took more than {limit:?}; see --git-timeout")))??;
             let repository = self.open().map_err(Fault::Cache)?;
             let id = match advertised {
                 Some(id) => find_commit(&repository, &id.to_string()).map_err(Fault::Cache)?,
@@ -127,13 +130,18 @@ impl Remote {
         Ok(gix::open_opts(&self.folder, options)?)
     }
 
+    fn pid_file(&self) -> PathBuf {
+        self.folder.with_extension("pid")
+    }
+
     fn ssh_command(&self) -> String {
-        let quoted = |option: &str, path: &Path| {
-            format!(" -o '{option}=\"{}\"'", path.display().to_string().replace('\'', r"'\''"))
-        };
-        let mut command = "ssh -o BatchMode=yes -o StrictHostKeyChecking=yes -o ConnectTimeout=20 \
-                           -o ServerAliveInterval=10 -o LogLevel=ERROR"
-            .to_owned();
+        let escaped = |path: &Path| path.display().to_string().replace('\'', r"'\''");
+        let quoted = |option: &str, path: &Path| format!(" -o '{option}=\"{}\"'", escaped(path));
+        let mut command = format!(
+            "echo $$ > '{}'; exec ssh -o BatchMode=yes -o StrictHostKeyChecking=yes -o ConnectTimeout=20 \
+             -o ServerAliveInterval=10 -o LogLevel=ERROR",
+            escaped(&self.pid_file())
+        );
         if let Some(key) = &self.access.ssh_key {
             command += &(quoted("IdentityFile", key) + " -o IdentitiesOnly=yes");
         }
@@ -144,7 +152,12 @@ impl Remote {
     }
 
     /// Fetches branches and tags, and returns what the remote says `rev` is.
-    fn download(&self, repository: &gix::Repository, rev: &str) -> Result<Option<ObjectId>, Fault> {
+    fn download(
+        &self,
+        repository: &gix::Repository,
+        rev: &str,
+        is_late: &AtomicBool,
+    ) -> Result<Option<ObjectId>, Fault> {
         let prepare = || -> Result<_> {
             let mut specs = vec!["+HEAD:refs/varve/HEAD".to_owned()];
             specs.extend(["heads", "tags"].map(|kind| format!("+refs/{kind}/*:refs/{kind}/*")));
@@ -183,13 +196,13 @@ impl Remote {
                 "`{rev}` is both a tag and a branch; pass refs/heads/{rev} or refs/tags/{rev}"
             )));
         }
-        fetch.receive(gix::progress::Discard, &AtomicBool::new(false)).map_err(|error| Fault::Cache(error.into()))?;
+        fetch.receive(gix::progress::Discard, is_late).map_err(|error| Fault::Cache(error.into()))?;
         Ok(advertised.into_iter().flatten().next())
     }
 
     fn account(&self) -> Result<Option<Credentials>> {
         let token = match &self.access.token_file {
-            Some(file) => Some(fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?),
+            Some(file) => Some(read_credential(file)?),
             None => self.access.token.clone(),
         };
         Ok(token.map(|token| Credentials::UsernamePassword {

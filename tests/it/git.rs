@@ -70,6 +70,8 @@ fn https_needs_the_token_and_the_ca_and_never_shows_the_token() {
     run(validate().env("VARVE_REPO", git.url.replace("://", "://me:canary-wrong@")).env_remove("VARVE_GIT_TOKEN"))
         .exits(2)
         .omits("canary");
+    fs::write(repo.scratch("token"), "\n").unwrap();
+    run(validate().args(["--git-token-file", "../token"])).exits(2).says("../token is empty");
     fs::write(repo.scratch("token"), format!("{}\n", GitServer::TOKEN)).unwrap();
     run(validate().env_remove("VARVE_GIT_TOKEN").args(["--git-token-file", "../token"])).ok();
 }
@@ -105,7 +107,7 @@ fn a_deleted_or_corrupt_cache_recovers() {
 }
 
 #[test]
-fn ssh_needs_the_key_and_a_known_host() {
+fn ssh_needs_the_key_and_a_known_host_and_gives_up_on_a_server_that_hangs() {
     let repo = Repo::generated("c", 1);
     repo.commit();
     let gitea = Gitea::start();
@@ -122,11 +124,17 @@ fn ssh_needs_the_key_and_a_known_host() {
 
     let url = format!("ssh://git@127.0.0.1:{}/owner/fleet.git", gitea.ssh_port);
     let validate = |key: &str, known: &str| {
-        repo.varve(&["validate", "--repo", &url, "--ssh-key", &path(key), "--ssh-known-hosts", &path(known)])
+        let mut command = repo.command();
+        command.args(["validate", "--repo", &url, "--ssh-key", &path(key), "--ssh-known-hosts", &path(known)]);
+        command.env("VARVE_CACHE_DIR", path("someone's cache"));
+        command
     };
-    validate("user", "host.known").ok().says("1 cluster is valid");
-    validate("stranger", "host.known").exits(2);
-    validate("user", "stranger.known").exits(2);
+    let hanging = gitea.hang();
+    run(validate("user", "host.known").arg("--git-timeout=3s")).exits(2).says("it took more than 3s");
+    drop(hanging);
+    run(&mut validate("user", "host.known")).ok().says("1 cluster is valid");
+    run(&mut validate("stranger", "host.known")).exits(2).says("Permission denied");
+    run(&mut validate("user", "stranger.known")).exits(2);
 }
 
 #[test]

@@ -17,7 +17,7 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::secret::read_credential;
+use crate::source::read_credential;
 
 /// For a client to say what it wants.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -80,7 +80,7 @@ impl Listen {
             tracing::info!("serving {what} on {}", listener.local_addr()?);
             anyhow::Ok(listener)
         };
-        self.webhook_secret_file.as_deref().map(crate::secret::read_credential).transpose()?;
+        self.webhook_secret_file.as_deref().map(crate::source::read_credential).transpose()?;
         let mut listeners =
             Listeners { main: None, probes: None, webhook_secret_file: self.webhook_secret_file.clone() };
         if let Some(address) = self.address {

@@ -11,7 +11,7 @@ use axum::routing::{get, post};
 use http::{StatusCode, header};
 
 use super::State;
-use crate::secret::read_credential;
+use crate::source::read_credential;
 
 const MAX_WEBHOOK_BYTES: usize = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -14,7 +14,7 @@ use crate::model::record::FleetRecord;
 use crate::plan::{Hold, Outcome};
 use crate::reconcile::Pass;
 use crate::report::{count, short_commit};
-use crate::secret::read_credential;
+use crate::source::read_credential;
 
 /// Of commits that later ones overtook, or that the forge has not taken yet.
 const MAX_OPEN: usize = 50;

@@ -12,7 +12,7 @@ use super::events::Event;
 use crate::daemon::metrics::Metrics;
 use crate::daemon::retry_delay;
 use crate::diagnostic::excerpt;
-use crate::secret::read_credential;
+use crate::source::read_credential;
 
 const MAX_BATCH: usize = 500;
 const MAX_SLACK_LINES: usize = 20;

@@ -76,6 +76,22 @@ impl Gitea {
         std::fs::read_to_string(self.folder.path().join("host-key.pub")).unwrap()
     }
 
+    /// Until this is dropped, the server's git waits on a pipe, while its SSH goes on answering.
+    pub fn hang(&self) -> impl Drop + use<> {
+        struct Pipe {
+            path: std::path::PathBuf,
+            _open: std::fs::File,
+        }
+        impl Drop for Pipe {
+            fn drop(&mut self) {
+                drop(std::fs::remove_file(&self.path));
+            }
+        }
+        let path = self.folder.path().join("data/gitea-repositories/owner/fleet.git/objects/info/alternates");
+        run(Command::new("mkfifo").arg(&path)).ok();
+        Pipe { _open: std::fs::File::options().read(true).write(true).open(&path).unwrap(), path }
+    }
+
     #[track_caller]
     pub fn api(&self, method: Method, path: &str, body: Value) -> Value {
         let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
