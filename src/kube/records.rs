@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use tokio::sync::Notify;
 
 use super::stored::{self, Envelope};
-use super::{Api, ApiError, Observer, Patch};
+use super::{Api, ApiError, Lease, Observer, Patch};
 use crate::model::record::{API_VERSION, ClusterRecord, FleetRecord, Records, Requests, Stored};
 use crate::model::rollout::Approval;
 use crate::model::run::{OperationRecord, OperationRequests, Operations};
@@ -220,7 +220,10 @@ impl RecordStore {
     }
 
     /// An Event on a cluster's record, or without a name, on the `Fleet`. Losing one stops nothing.
-    pub async fn event(&self, cluster: Option<&str>, is_warning: bool, reason: &str, message: &str) {
+    pub async fn event(&self, lease: &Lease, cluster: Option<&str>, is_warning: bool, reason: &str, message: &str) {
+        if !lease.is_held() {
+            return;
+        }
         let id = cluster.map_or_else(|| self.id(&fleet_kind(), FLEET), |name| self.id(&cluster_kind(), name));
         let Some(uid) = self.seen().get(&id).map(|metadata| metadata["uid"].clone()) else { return };
         let now = format!("{:.0}", jiff::Timestamp::now());

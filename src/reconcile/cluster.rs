@@ -137,8 +137,7 @@ impl Reconciler {
         outcome.update(it, contested);
         it.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
         match self.save(name, &described, &mut saved, lease).await {
-            Ok(()) if !lease.is_held() => {}
-            Ok(()) => self.announce(&outcome, stored, planner.fleet.revision.id()).await,
+            Ok(()) => self.announce(&outcome, stored, planner.fleet.revision.id(), lease).await,
             Err(error) => outcome.failure = outcome.failure.or(Some(error)),
         }
         let may_prune = may_prune && outcome.failure.is_none();
@@ -220,26 +219,20 @@ impl Reconciler {
         outcome.writes.extend(retired.map(|owned| (Action::Delete, owned.id.clone())).collect::<Vec<_>>());
     }
 
-    async fn announce(&self, outcome: &Outcome, before: Option<&ClusterRecord>, commit: &str) {
+    async fn announce(&self, outcome: &Outcome, before: Option<&ClusterRecord>, commit: &str, lease: &Lease) {
         let name = Some(outcome.name.as_str());
         if let Some(change) = &outcome.released {
             let (impact, _) = Effect::total(&change.effects);
-            self.records
-                .event(
-                    name,
-                    false,
-                    "Released",
-                    &format!("released {commit}: {} objects change, impact {impact}", change.objects.len()),
-                )
-                .await;
+            let message = format!("released {commit}: {} objects change, impact {impact}", change.objects.len());
+            self.records.event(lease, name, false, "Released", &message).await;
         }
         for (_, id) in outcome.writes.iter().filter(|(action, _)| *action == Action::Heal) {
-            self.records.event(name, false, "Healed", &format!("put {id} back as it was released")).await;
+            self.records.event(lease, name, false, "Healed", &format!("put {id} back as it was released")).await;
         }
         let said =
             before.and_then(|record| condition(&record.conditions, SYNCED)).map(|condition| condition.reason.as_str());
         if outcome.state != State::InSync && said != Some(outcome.reason) {
-            self.records.event(name, outcome.wait.is_none(), outcome.reason, &outcome.message).await;
+            self.records.event(lease, name, outcome.wait.is_none(), outcome.reason, &outcome.message).await;
         }
     }
 }

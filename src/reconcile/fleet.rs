@@ -38,7 +38,7 @@ impl Reconciler {
             let said = before.as_ref().and_then(|before| condition(&before.conditions, READY));
             let is_news = |it: &&Condition| it.status != "True" && said.is_none_or(|said| said.reason != it.reason);
             if let Some(ready) = condition(&record.conditions, READY).filter(is_news) {
-                self.records.event(None, true, &ready.reason, &ready.message).await;
+                self.records.event(lease, None, true, &ready.reason, &ready.message).await;
             }
         }
         Ok(record)

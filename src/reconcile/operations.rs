@@ -82,7 +82,9 @@ impl Reconciler {
             if was != target.state {
                 let message = format!("operation {id} is {}. {}", target.state, target.message);
                 tracing::debug!(cluster, "{message}");
-                self.records.event(Some(cluster), target.state < Phase::Running, "Operation", message.trim_end()).await;
+                self.records
+                    .event(lease, Some(cluster), target.state < Phase::Running, "Operation", message.trim_end())
+                    .await;
             }
         }
         outcome

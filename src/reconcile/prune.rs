@@ -95,7 +95,7 @@ impl Reconciler {
         for owned in &pruning.delete {
             require(lease)?;
             self.api.delete(&owned.kind(), &owned.id, owned.uid.as_deref().unwrap_or_default()).await?;
-            self.records.event(Some(&outcome.name), false, "Pruned", &format!("deleted {}", owned.id)).await;
+            self.records.event(lease, Some(&outcome.name), false, "Pruned", &format!("deleted {}", owned.id)).await;
             outcome.writes.push((Action::Delete, owned.id.clone()));
         }
         let mut record = record.clone();
