@@ -470,3 +470,35 @@ fn an_add_on_arrives_as_an_inline_manifest_and_follows_git() {
     );
     metal.varve(&["validate"]).exits(1).says("clusters/inline.yaml:4");
 }
+
+#[test]
+fn clusters_whose_nodes_never_answer_hold_up_no_other() {
+    let metal = Metal::new("apart", 12, 1, 0);
+    let _report = metal.reporting();
+    // With their addresses taken, the sandbox simulates no node there.
+    let silent = [21, 22, 23].map(|host| {
+        let nodes = format!("nodes: {{c1: {{address: 127.7.12.{host}, role: controlplane}}}}");
+        metal.repo.write(
+            &format!("clusters/apart-{host}.yaml"),
+            format!("network: {{endpoint: 127.7.12.1{host}}}\n{nodes}\n"),
+        );
+        let listener = std::net::TcpListener::bind(format!("127.7.12.{host}:50000")).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        listener
+    });
+    let _daemon = metal.daemon(&["--interval", "1s"]);
+    let mut calls = [None, None, None];
+    eventually("it waits on all three at once", || {
+        for (listener, call) in silent.iter().zip(&mut calls) {
+            *call = listener.accept().ok().map(|(stream, _)| stream).or(call.take());
+        }
+        calls.iter_mut().all(|call| {
+            call.as_mut().is_some_and(|stream| {
+                stream.set_nonblocking(true).unwrap();
+                std::io::copy(stream, &mut std::io::sink()).is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock)
+            })
+        })
+    });
+    eventually("the other is installed", || metal.is_settled());
+    assert!(!metal.is_healthy("apart-21"));
+}

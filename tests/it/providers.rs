@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::support::{Repo, Server, Site};
+use crate::support::{Repo, Server, Site, Vault};
 
 const NAME: &str = "management-providers";
 const MANAGEMENT: &str = "\
@@ -16,17 +16,24 @@ providers:
   addon:
     helm: {version: v0.6.4}
   infrastructure:
-    proxmox: {version: v0.9.0, variables: {PROXMOX_SECRET: '${secrets.proxmox}'}}
+    proxmox: {version: v0.9.0, variables: {PROXMOX_SECRET: '${secrets.proxmox}', PROXMOX_TOKEN: '${secrets.token}'}}
     nimbus: {version: v0.1.0, fetch: {oci: registry.example/nimbus}}
 secrets:
   proxmox: {kubernetes: credentials-of-proxmox, key: secret}
+  token: {vault: secret/proxmox, key: token}
 ";
 
 #[test]
 fn providers_come_from_git_core_first_and_clusters_wait_for_them() {
-    let (site, file) = (Site::new(Server::simulated(), "provided", 1), "management.yaml");
-    let server = site.server;
+    let (mut site, file) = (Site::new(Server::simulated(), "provided", 1), "management.yaml");
+    let (server, vault) = (site.server, Vault::start(&site.repo));
     server.create("Secret", "default", "credentials-of-proxmox", json!({"stringData": {"secret": "hunter2"}}));
+    vault.post("secret/data/proxmox", json!({"data": {"token": "canary-pve"}}));
+    site.env = vec![
+        ("VAULT_ADDR", (&vault.url).into()),
+        ("VAULT_CACERT", (&vault.ca_file).into()),
+        ("VAULT_TOKEN", Vault::ROOT.into()),
+    ];
     let stall = "objectPatches: {stall: {target: {kind: CoreProvider}, ops: [{op: add, path: /metadata/annotations/sandbox.varve.dev~1fault, value: stall}]}}\n";
     site.repo.write(file, format!("{MANAGEMENT}{stall}"));
     site.varve(&["validate"]).ok().says("1 cluster is valid");
@@ -42,7 +49,10 @@ fn providers_come_from_git_core_first_and_clusters_wait_for_them() {
     site.assert_idle(NAME);
     let (kind, namespace) = ("InfrastructureProvider", "proxmox-infrastructure-system");
     let secret = server.get(kind, namespace, "proxmox")["spec"]["configSecret"]["name"].take();
-    assert_eq!(site.secret(namespace, secret.as_str().unwrap()), json!({"PROXMOX_SECRET": "hunter2"}));
+    assert_eq!(
+        site.secret(namespace, secret.as_str().unwrap()),
+        json!({"PROXMOX_SECRET": "hunter2", "PROXMOX_TOKEN": "canary-pve"})
+    );
 
     // The commit that upgrades a provider and changes a cluster does so in that order.
     let fault = |value: Value| {
