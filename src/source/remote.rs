@@ -3,7 +3,7 @@
 use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -168,10 +168,12 @@ impl Remote {
             Ok(remote.with_refspecs(specs.iter().map(String::as_str), Direction::Fetch)?)
         };
         let remote = prepare().map_err(Fault::Remote)?;
+        let (is_ssh, was_refused) = (self.url.scheme == gix::url::Scheme::Ssh, Arc::new(AtomicBool::new(false)));
         let connect = || -> Result<_> {
-            let account = self.account()?;
+            let (account, was_refused) = (if is_ssh { None } else { self.account()? }, was_refused.clone());
             let mut connection = remote.connect(Direction::Fetch)?.with_credentials(move |action| {
                 let gix::credentials::helper::Action::Get(context) = action else { return Ok(None) };
+                was_refused.store(account.is_none(), Ordering::SeqCst);
                 Ok(account
                     .clone()
                     .map(|credentials| gix::credentials::protocol::Outcome { credentials, next: context.into() }))
@@ -181,7 +183,14 @@ impl Remote {
             }
             Ok(connection.prepare_fetch(gix::progress::Discard, Default::default())?)
         };
-        let fetch = connect().map_err(Fault::Remote)?;
+        // gix would blame a credential helper, and there is none.
+        let fetch = connect().map_err(|error| {
+            Fault::Remote(match was_refused.load(Ordering::SeqCst) {
+                true if is_ssh => anyhow!("the server refused the SSH key; see --ssh-key"),
+                true => anyhow!("the server asks for a token; set VARVE_GIT_TOKEN or --git-token-file"),
+                false => error,
+            })
+        })?;
         let advertised = [rev.to_owned(), format!("refs/tags/{rev}"), format!("refs/heads/{rev}")].map(|name| {
             let mut refs = fetch.ref_map().remote_refs.iter().map(|reference| reference.unpack());
             refs.find(|(full, ..)| **full == *name).and_then(|(_, id, peeled)| peeled.or(id).map(ToOwned::to_owned))

@@ -65,7 +65,7 @@ fn https_needs_the_token_and_the_ca_and_never_shows_the_token() {
         command
     };
     run(validate().env_remove("VARVE_GIT_CA_FILE")).exits(2).says("certificate");
-    run(validate().env_remove("VARVE_GIT_TOKEN")).exits(2).says("cannot fetch");
+    run(validate().env_remove("VARVE_GIT_TOKEN")).exits(2).says("asks for a token");
     run(validate().env("VARVE_GIT_TOKEN", "canary-wrong")).exits(2).omits("canary");
     run(validate().env("VARVE_REPO", git.url.replace("://", "://me:canary-wrong@")).env_remove("VARVE_GIT_TOKEN"))
         .exits(2)
@@ -133,7 +133,7 @@ fn ssh_needs_the_key_and_a_known_host_and_gives_up_on_a_server_that_hangs() {
     run(validate("user", "host.known").arg("--git-timeout=3s")).exits(2).says("it took more than 3s");
     drop(hanging);
     run(&mut validate("user", "host.known")).ok().says("1 cluster is valid");
-    run(&mut validate("stranger", "host.known")).exits(2).says("Permission denied");
+    run(&mut validate("stranger", "host.known")).exits(2).says("refused the SSH key");
     run(&mut validate("user", "stranger.known")).exits(2);
 }
 
