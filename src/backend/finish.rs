@@ -28,7 +28,9 @@ pub fn finish(job: &mut Job<'_>, root: &Kind) -> Option<Finished> {
     // Before the patches so that they can add to the labels, and after so that they cannot drop them.
     drafts.iter_mut().for_each(|draft| stamp(draft, job, root));
     let patches = apply_patches(job, &mut drafts);
-    drafts.iter_mut().for_each(|draft| stamp(draft, job, root));
+    if !patches.is_empty() {
+        drafts.iter_mut().for_each(|draft| stamp(draft, job, root));
+    }
     super::naming::name_objects(&mut drafts, &job.spec().adopted);
     super::of(job.spec().backend).translate(job.spec(), &mut drafts);
     drafts.sort_by_cached_key(|draft| stage(&ObjectId::of(&draft.manifest), root));

@@ -1,9 +1,11 @@
 //! Checks a tree against a shape, and rewrites each scalar as its field's type reads it.
 
+use std::borrow::Cow;
+
 use super::shape::{MapShape, Shape};
 use crate::diagnostic::{Diagnostic, excerpt};
 use crate::model::format::canonical;
-use crate::yaml::{Key, Map, Node, Value};
+use crate::yaml::{Map, Node, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Completeness {
@@ -12,7 +14,7 @@ pub enum Completeness {
     Whole,
 }
 
-/// Values with errors are left out of the result. `name` is what messages call the root.
+/// Values with errors are left out of the result, and what needs no rewriting stays shared with `node`. `name` is what messages call the root.
 pub fn conform(
     node: &Node,
     shape: &Shape,
@@ -89,20 +91,28 @@ impl Conformer<'_> {
     }
 
     fn list(&mut self, node: &Node, items: &[Node], shape: &Shape, name: &str) -> Option<Node> {
-        Some(node.with_value(Value::List(items.iter().filter_map(|item| self.value(item, shape, name)).collect())))
+        let conformed: Vec<Node> = items.iter().filter_map(|item| self.value(item, shape, name)).collect();
+        let is_same = conformed.len() == items.len() && conformed.iter().zip(items).all(|(new, old)| new.is(old));
+        Some(if is_same { node.clone() } else { node.with_value(Value::List(conformed)) })
     }
 
     fn map(&mut self, node: &Node, entries: &Map, shape: &MapShape, name: &str) -> Node {
-        let mut conformed = Map::new();
-
-        for (key, child) in entries {
-            let Some((key, child_shape)) = self.key(key, child, shape) else { continue };
-            if child.is_null() && self.completeness == Completeness::Partial {
+        // Absent for as long as every entry stays as it is.
+        let mut conformed: Option<Map> = None;
+        for (position, (written, child)) in entries.iter().enumerate() {
+            let is_removal = child.is_null() && self.completeness == Completeness::Partial;
+            let entry = self
+                .key(written, child, shape)
+                .filter(|_| !is_removal)
+                .and_then(|(key, child_shape)| self.value(child, child_shape, &key).map(|value| (key, value)));
+            if conformed.is_none() && entry.as_ref().is_some_and(|(key, value)| **key == **written && value.is(child)) {
                 continue;
             }
-            if let Some(value) = self.value(child, child_shape, &key)
-                && let Some(twin) = conformed.insert(key.clone(), value)
-            {
+            let earlier = || entries.iter().take(position).map(|(key, child)| (key.clone(), child.clone())).collect();
+            let conformed = conformed.get_or_insert_with(earlier);
+            let Some((key, value)) = entry else { continue };
+            let key = if *key == **written { written.clone() } else { key.into() };
+            if let Some(twin) = conformed.insert(key.clone(), value) {
                 let error = Diagnostic::error(child.key_span(), format!("`{key}` is set twice, spelt differently"));
                 self.errors.push(error.help(format!("spell it the same here and at {}", twin.key_span())));
             }
@@ -122,18 +132,18 @@ impl Conformer<'_> {
                 None => Diagnostic::error(node.at(), format!("`{key}` is required in {name}")),
             });
         }
-        node.with_value(Value::Map(conformed))
+        conformed.map_or_else(|| node.clone(), |conformed| node.with_value(Value::Map(conformed)))
     }
 
-    fn key<'s>(&mut self, key: &Key, child: &Node, shape: &'s MapShape) -> Option<(Key, &'s Shape)> {
+    fn key<'s>(&mut self, key: &'s str, child: &Node, shape: &'s MapShape) -> Option<(Cow<'s, str>, &'s Shape)> {
         let at = child.key_span();
         let Some(child_shape) = shape.get(key) else {
             let error = Diagnostic::error(at, format!("unknown key `{}`", excerpt(key, 60)));
             return self.fail(error.suggest(key, shape.properties.keys().map(String::as_str)));
         };
         match shape.key_format.as_ref().map(|format| canonical(format, key)) {
-            None => Some((key.clone(), child_shape)),
-            Some(Ok(key)) => Some((key.into(), child_shape)),
+            None => Some((key.into(), child_shape)),
+            Some(Ok(key)) => Some((key, child_shape)),
             Some(Err(expected)) => {
                 self.fail(Diagnostic::error(at, format!("the key `{}` must be {expected}", excerpt(key, 80))))
             }
@@ -142,7 +152,7 @@ impl Conformer<'_> {
 }
 
 /// The canonical text and whether it is a number or boolean, or else what was expected.
-fn read_scalar(text: &str, shape: &Shape) -> Result<(String, bool), String> {
+fn read_scalar<'a>(text: &'a str, shape: &Shape) -> Result<(Cow<'a, str>, bool), String> {
     match shape {
         Shape::Text { choices, .. } if !choices.is_empty() && !choices.iter().any(|choice| choice == text) => {
             Err(format!("one of {}", choices.join(", ")))
@@ -155,9 +165,10 @@ fn read_scalar(text: &str, shape: &Shape) -> Result<(String, bool), String> {
             Some(_) => Ok((text.into(), true)),
             None => Err("a whole number, in plain digits".into()),
         },
-        Shape::Number => {
-            text.parse::<serde_json::Number>().map(|number| (number.to_string(), true)).map_err(|_| shape.describe())
-        }
+        Shape::Number => text
+            .parse::<serde_json::Number>()
+            .map(|number| (number.to_string().into(), true))
+            .map_err(|_| shape.describe()),
         Shape::Boolean => match text.to_ascii_lowercase().as_str() {
             "true" | "yes" | "on" => Ok(("true".into(), true)),
             "false" | "no" | "off" => Ok(("false".into(), true)),

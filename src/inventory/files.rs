@@ -1,4 +1,4 @@
-//! The files of a snapshot, each parsed once however many clusters read it.
+//! The files of a snapshot. A layer or an included file is parsed once, however many clusters read it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -61,12 +61,16 @@ impl<'a> Files<'a> {
     }
 
     pub fn documents(&self, path: &str) -> Result<Vec<Node>, Vec<Diagnostic>> {
-        self.documents.get(path, || yaml::parse(path, &self.text(path).map_err(|error| vec![error])?))
+        self.documents.get(path, || self.parse(path))
     }
 
-    /// A file that must hold one map. An empty file is an empty map.
+    fn parse(&self, path: &str) -> Result<Vec<Node>, Vec<Diagnostic>> {
+        yaml::parse(path, &self.text(path).map_err(|error| vec![error])?)
+    }
+
+    /// A file that must hold one map. An empty file is an empty map. It is not kept: most are one cluster's.
     pub fn map(&self, path: &str) -> Result<Node, Vec<Diagnostic>> {
-        match &self.documents(path)?[..] {
+        match &self.parse(path)?[..] {
             [] => Ok(Node::new(Value::Map(Default::default()), Span::file(path))),
             [map] if map.as_map().is_some() => Ok(map.clone()),
             [other] => {

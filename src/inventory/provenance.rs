@@ -6,6 +6,7 @@ use crate::diagnostic::Span;
 use crate::yaml::{Node, Path, Step};
 
 /// One value of a spec, or one that a `null` removed.
+#[derive(Clone)]
 pub struct Origin<'a> {
     pub path: Path,
     pub node: &'a Node,
@@ -15,31 +16,51 @@ pub struct Origin<'a> {
 
 /// Every value at or below `prefix`. A list counts as one value, unless `prefix` leads into it.
 pub fn origins<'a>(tree: &'a Node, prefix: &Path) -> Vec<Origin<'a>> {
-    let mut origin = Origin { path: Path::default(), node: tree, ancestors: Vec::new() };
+    let mut origin = Origin::root(tree);
     for step in &prefix.0 {
         let removed = || origin.node.history().removed.get(step.as_key()?);
         let Some(child) = origin.node.step(step).or_else(removed) else { return Vec::new() };
-        origin = origin.child(step.clone(), child);
+        origin.descend(step.clone(), child);
     }
     let mut all = Vec::new();
-    origin.collect(&mut all);
+    origin.collect(&mut Vec::new(), &|_| true, &mut all);
+    all
+}
+
+/// Those values of the whole tree whose keys are wanted.
+pub fn origins_where<'a>(tree: &'a Node, is_wanted: impl Fn(&[&str]) -> bool) -> Vec<Origin<'a>> {
+    let mut all = Vec::new();
+    Origin::root(tree).collect(&mut Vec::new(), &is_wanted, &mut all);
     all
 }
 
 impl<'a> Origin<'a> {
-    fn child(&self, step: Step, node: &'a Node) -> Self {
-        Self { path: self.path.then(step), node, ancestors: [&self.ancestors[..], &[self.node]].concat() }
+    fn root(node: &'a Node) -> Self {
+        Self { path: Path::default(), node, ancestors: Vec::new() }
     }
 
-    fn collect(self, all: &mut Vec<Self>) {
-        let removed = self.node.history().removed.iter().filter(|(key, _)| self.node.get(key).is_none());
-        let mut children: Vec<_> = self.node.entries().chain(removed).collect();
+    fn descend(&mut self, step: Step, child: &'a Node) {
+        self.path.0.push(step);
+        self.ancestors.push(std::mem::replace(&mut self.node, child));
+    }
+
+    /// Walks everything below, and ends where it began.
+    fn collect(&mut self, keys: &mut Vec<&'a str>, is_wanted: &impl Fn(&[&str]) -> bool, all: &mut Vec<Self>) {
+        let node = self.node;
+        let removed = node.history().removed.iter().filter(|(key, _)| node.get(key).is_none());
+        let mut children: Vec<_> = node.entries().chain(removed).collect();
         children.sort_by_key(|(key, _)| *key);
-        if children.is_empty() {
-            return all.push(self);
+        if children.is_empty() && is_wanted(keys) {
+            all.push(self.clone());
         }
         for (key, child) in children {
-            self.child(Step::Key(key.clone()), child).collect(all);
+            keys.push(key);
+            self.descend(Step::Key(key.clone()), child);
+            self.collect(keys, is_wanted, all);
+            keys.pop();
+            self.path.0.pop();
+            self.ancestors.pop();
+            self.node = node;
         }
     }
 
@@ -158,7 +179,7 @@ impl std::fmt::Display for Winner {
 
 /// What a node replaced, nearest first, where its place in the spec is not known.
 pub fn replaced_by(node: &Node) -> Vec<&Node> {
-    Origin { path: Path::default(), node, ancestors: Vec::new() }.overridden()
+    Origin::root(node).overridden()
 }
 
 /// Where a node stands, and all that it contains or was read through.

@@ -1,5 +1,6 @@
 //! The string formats that schemas name, each with one canonical spelling.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -9,11 +10,11 @@ use super::{Endpoint, Minor, Quantity, Version};
 use crate::yaml::{Path, Scalar};
 
 /// The canonical spelling of `text`, or what was expected instead. Unknown formats accept anything.
-pub fn canonical(format: &str, text: &str) -> Result<String, &'static str> {
-    fn respell<T: FromStr<Err = &'static str> + ToString>(text: &str) -> Result<String, &'static str> {
-        text.parse::<T>().map(|value| value.to_string())
+pub fn canonical<'a>(format: &str, text: &'a str) -> Result<Cow<'a, str>, &'static str> {
+    fn respell<T: FromStr<Err = &'static str> + ToString>(text: &str) -> Result<Cow<'_, str>, &'static str> {
+        text.parse::<T>().map(|value| value.to_string().into())
     }
-    let check = |valid: bool, expected: &'static str| if valid { Ok(text.to_owned()) } else { Err(expected) };
+    let check = |valid: bool, expected: &'static str| if valid { Ok(text.into()) } else { Err(expected) };
     match format {
         "version" => respell::<Version>(text),
         "minor-version" => respell::<Minor>(text),
@@ -40,7 +41,7 @@ pub fn canonical(format: &str, text: &str) -> Result<String, &'static str> {
             "64 lower-case hexadecimal digits",
         ),
         "path" => check(text.parse::<Path>().is_ok(), "a path like spec.replicas or labels[\"a.b\"]"),
-        _ => Ok(text.to_owned()),
+        _ => Ok(text.into()),
     }
 }
 

@@ -64,12 +64,17 @@ pub fn in_text(text: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn in_json(value: &Json) -> Vec<&str> {
-    match value {
-        Json::String(text) => in_text(text).collect(),
-        Json::Array(items) => items.iter().flat_map(in_json).collect(),
-        Json::Object(map) => map.values().flat_map(in_json).collect(),
-        _ => Vec::new(),
+    fn gather<'a>(value: &'a Json, found: &mut Vec<&'a str>) {
+        match value {
+            Json::String(text) => found.extend(in_text(text)),
+            Json::Array(items) => items.iter().for_each(|item| gather(item, found)),
+            Json::Object(map) => map.values().for_each(|child| gather(child, found)),
+            _ => {}
+        }
     }
+    let mut found = Vec::new();
+    gather(value, &mut found);
+    found
 }
 
 /// In one pass, so that a value which looks like a placeholder stays as it is.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value as Json;
 
 use crate::backend::{self, Rendered};
-use crate::inventory::provenance::{Origin, origins};
+use crate::inventory::provenance::{Origin, origins, origins_where};
 use crate::model::record::Released;
 use crate::model::spec::BackendKind;
 use crate::model::{Cause, Scope, digest};
@@ -17,10 +17,8 @@ const MAX_RECORDED: usize = 20;
 pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
     let spec = &rendered.cluster.spec;
     let machine_scopes = spec.machine_scopes();
-    let mut values = origins(&rendered.cluster.tree, &Path::default());
-    values.retain(|value| {
-        let keys = value.path.keys();
-        let (scope, rest) = Scope::split(&keys);
+    origins_where(&rendered.cluster.tree, |keys| {
+        let (scope, rest) = Scope::split(keys);
         let is_used = match rest {
             ["vars" | "secrets" | "locked" | "drift" | "paused", ..]
             | ["maintenance", "freezes", ..]
@@ -32,9 +30,8 @@ pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
             // Each scope repeats what it inherits, and only the narrowest copy has any effect.
             _ => !Scope::is_section(rest) || machine_scopes.contains(&scope),
         };
-        is_used && backend::unapplied(spec, &keys).is_none()
-    });
-    values
+        is_used && backend::unapplied(spec, keys).is_none()
+    })
 }
 
 /// The daemon has no git history to consult, only the spec that it last released.

@@ -49,8 +49,17 @@ impl Tree for Node {
 }
 
 pub fn to_string<T: Tree>(tree: &T) -> String {
-    let mut out = String::new();
-    write_view(&mut out, tree.view(), 0);
+    text_of(tree.view())
+}
+
+/// A map of these entries, without copying them into one.
+pub fn entries_to_string<T: Tree>(entries: Vec<(&str, &T)>) -> String {
+    text_of(View::Map(entries))
+}
+
+fn text_of<T: Tree>(view: View<'_, T>) -> String {
+    let mut out = String::with_capacity(256);
+    write_view(&mut out, view, 0);
     out
 }
 
@@ -122,9 +131,9 @@ fn write_block(out: &mut String, text: &str, indent: usize) {
 }
 
 fn is_safe_unquoted(text: &str) -> bool {
-    let base_sixty = text.contains(':') && text.bytes().all(|byte| byte.is_ascii_digit() || b":._".contains(&byte));
+    let base_sixty = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.' | b'_')) && text.contains(':');
     text.starts_with(|c: char| c.is_ascii_alphanumeric() || matches!(c, '/' | '_' | '$'))
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:@=+$".contains(&byte))
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.' | b'/' | b':' | b'@' | b'=' | b'+' | b'$'))
         && !text.ends_with(':')
         && !base_sixty
         && !is_null(text)

@@ -7,7 +7,7 @@ mod parse;
 mod path;
 mod scalar;
 
-pub use emit::{json_as_yaml, to_string};
+pub use emit::{entries_to_string, json_as_yaml, to_string};
 pub use encoding::decode;
 pub use node::{History, Key, Map, Node, Value};
 pub use parse::{MAX_DEPTH, parse};

@@ -127,6 +127,11 @@ impl Node {
         node
     }
 
+    /// Whether the two are one node, not merely alike.
+    pub fn is(&self, other: &Node) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn with_text(&self, text: &str, plain: bool) -> Self {
         match self.as_scalar() {
             Some(scalar) if scalar.plain == plain && *scalar.text == *text => self.clone(),

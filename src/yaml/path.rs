@@ -31,11 +31,7 @@ impl Path {
     }
 
     pub fn key(&self, key: &str) -> Self {
-        self.then(Step::Key(key.into()))
-    }
-
-    pub fn then(&self, step: Step) -> Self {
-        Self(self.0.iter().cloned().chain([step]).collect())
+        Self(self.0.iter().cloned().chain([Step::Key(key.into())]).collect())
     }
 
     pub fn starts_with(&self, prefix: &Path) -> bool {

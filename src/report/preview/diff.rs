@@ -47,20 +47,23 @@ pub fn lines(change: &ObjectChange) -> Vec<String> {
 
 /// An object as YAML, without the name that its heading gives, and without a Secret's values.
 fn shown(object: &Object, other: &Object, side: &str) -> String {
-    let mut manifest = object.manifest().clone();
-    if let Some(metadata) = manifest["metadata"].as_object_mut() {
+    let manifest = object.manifest();
+    let mut metadata = manifest["metadata"].clone();
+    if let Some(metadata) = metadata.as_object_mut() {
         metadata.retain(|key, _| key != "name" && key != "namespace");
     }
-    if let Some(Json::Object(data)) = manifest.get_mut("data").filter(|_| object.id().is_secret()) {
-        for (key, value) in data {
-            *value = if other.manifest()["data"][key] == *value {
-                "(secret)".into()
-            } else {
-                format!("({side} secret)").into()
-            };
-        }
-    }
-    yaml::to_string(&manifest)
+    let mask = |(key, value): (&String, &Json)| match other.manifest()["data"][key] == *value {
+        true => (key.clone(), "(secret)".to_owned()),
+        false => (key.clone(), format!("({side} secret)")),
+    };
+    let masked: Option<Json> =
+        manifest["data"].as_object().filter(|_| object.id().is_secret()).map(|data| data.iter().map(mask).collect());
+    let entries = manifest.as_object().into_iter().flatten().map(|(key, value)| match key.as_str() {
+        "metadata" => ("metadata", &metadata),
+        "data" => ("data", masked.as_ref().unwrap_or(value)),
+        key => (key, value),
+    });
+    yaml::entries_to_string(entries.collect())
 }
 
 pub struct SharedDiff<'a> {
