@@ -13,6 +13,8 @@ pub struct Log {
     /// By operation and cluster, for those that are not over.
     steps: HashMap<(String, String), String>,
     errors: Vec<Diagnostic>,
+    /// By operation.
+    failures: HashMap<String, String>,
 }
 
 impl Log {
@@ -22,9 +24,15 @@ impl Log {
             .filter(|error| !self.errors.contains(error))
             .for_each(|error| tracing::error!(commit, "{error}"));
         self.errors = pass.errors.clone();
-        for OperationOutcome { id: operation, record, failure, .. } in &pass.operations {
-            failure.iter().for_each(|failure| tracing::warn!(operation, commit, "{}", failure.message));
-            for (cluster, target) in &record.targets {
+        let said = std::mem::take(&mut self.failures);
+        for OperationOutcome { id: operation, record, failure, is_stored } in &pass.operations {
+            if let Some(failure) = failure {
+                if said.get(operation) != Some(&failure.message) {
+                    tracing::warn!(operation, commit, "{}", failure.message);
+                }
+                self.failures.insert(operation.clone(), failure.message.clone());
+            }
+            for (cluster, target) in record.targets.iter().filter(|_| *is_stored) {
                 let line =
                     format!("{}{}{}", target.state, if target.message.is_empty() { "" } else { ": " }, target.message);
                 if self.steps.insert((operation.clone(), cluster.clone()), line.clone()).as_ref() != Some(&line) {

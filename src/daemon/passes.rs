@@ -19,6 +19,7 @@ use crate::reconcile::{Progress, Reconciler, Tended, Tender};
 /// Changes come in bursts, and one pass serves a whole burst.
 const SETTLE: Duration = Duration::from_millis(100);
 const TIDY_AFTER: Duration = Duration::from_secs(1);
+const FETCH_GRACE: Duration = Duration::from_secs(10);
 /// A pass over this many clusters more than the next leaves memory that is worth giving back.
 const MANY: usize = 20;
 
@@ -64,13 +65,18 @@ struct Stint<'a> {
     fleet: FleetRecord,
     /// The last commit that a standby has pointed the leader to.
     relayed: Option<String>,
+    /// When it took the Lease, for as long as its inventory may be older than the last writer's.
+    unproven_since: Option<Instant>,
+    has_prompted: bool,
 }
 
 impl Passes<'_> {
     /// Returns when the Lease is lost.
     pub async fn run(&mut self, role: Role<'_>) -> Result<()> {
         let tender = Tender::new(self.reconciler, self.interval);
-        let mut stint = Stint { role, tender, fleet: FleetRecord::default(), relayed: None };
+        let unproven_since = role.lease().map(|_| Instant::now());
+        let mut stint =
+            Stint { role, tender, fleet: FleetRecord::default(), relayed: None, unproven_since, has_prompted: false };
         let (mut failures, mut most_planned, mut said) = (0u32, 0, None);
         self.publisher.role(role);
         while role.lease().is_none_or(Lease::is_held) {
@@ -114,10 +120,18 @@ impl Passes<'_> {
     /// Nothing, while there is no usable inventory.
     async fn pass(&mut self, latest: &Latest, stint: &mut Stint<'_>) -> Result<Option<Tended>, ApiError> {
         self.relay(latest, stint).await?;
+        let role = self.acting_role(latest, stint).await?;
+        // A look at a large fleet would hold up the pass that the fetch is about to bring.
+        if latest.trouble.is_none() && stint.unproven_since.is_some_and(|since| since.elapsed() < FETCH_GRACE) {
+            return Ok(None);
+        }
         let mut tended = None;
         if let Some(catalog) = &latest.catalog {
-            let done = tended.insert(stint.tender.pass(catalog, stint.role.lease()).await?);
-            if let Role::Standby = stint.role {
+            if let Some(lease) = role.lease() {
+                self.reconciler.put_in_force(&catalog.snapshot.revision, lease).await?;
+            }
+            let done = tended.insert(stint.tender.pass(catalog, role.lease()).await?);
+            if let Role::Standby = role {
                 // Both replicas give the same answers, and the leader does not look for strangers.
                 done.pass
                     .clusters
@@ -126,28 +140,53 @@ impl Passes<'_> {
                 self.log.outcomes(done.fleet.revision.id(), &done.pass);
                 self.log.operations(done.fleet.revision.id(), &done.pass);
             }
-            if stint.role.lease().is_some() {
+            if role.lease().is_some() {
                 self.teller.clusters(&done.pass);
             }
-            self.publisher.clusters(done, stint.role);
+            self.publisher.clusters(done, role);
         }
-        let progress = match (latest.trouble.as_deref(), &tended) {
-            (Some(Trouble::Unread(error)), _) => Progress::Unread(error),
-            (Some(Trouble::Unusable(revision, problems)), _) => Progress::Unusable(revision, problems),
+        let current = tended.as_ref().filter(|_| stint.unproven_since.is_none());
+        let pass = current.map(|it| &it.pass);
+        let progress = match (latest.trouble.as_deref(), current) {
+            (Some(Trouble::Unread(error)), _) => Progress::Unread(error, pass),
+            (Some(Trouble::Unusable(revision, problems)), _) => Progress::Unusable(revision, problems, pass),
             (None, Some(tended)) => Progress::Passed(&tended.fleet, &tended.pass),
-            (None, None) => return Ok(None),
+            (None, None) => return Ok(tended),
         };
         stint.fleet = match stint.role {
             Role::Leader(lease) => match self.reconciler.report(&self.origin, progress, lease).await {
                 // A standby has annotated it, which brings another pass.
                 Err(error) if error.is(409) => return Ok(tended),
-                record => record.inspect(|record| self.teller.commit(record, tended.as_ref().map(|it| &it.pass)))?,
+                record => record.inspect(|record| self.teller.commit(record, pass))?,
             },
             Role::Standby => self.reconciler.records.fleet().await?.unwrap_or_default(),
             Role::ReadOnly => self.reconciler.summary(std::mem::take(&mut stint.fleet), &self.origin, progress),
         };
         self.publisher.fleet(&stint.fleet, stint.role);
         Ok(tended)
+    }
+
+    /// A new leader only looks, until it has the commit in force or a fetch that began after it took over. With an
+    /// older commit it would undo the last leader's work.
+    async fn acting_role<'r>(&self, latest: &Latest, stint: &mut Stint<'r>) -> Result<Role<'r>, ApiError> {
+        let Some((since, catalog)) = stint.unproven_since.zip(latest.catalog.as_ref()) else { return Ok(stint.role) };
+        let fleet = self.reconciler.records.fleet().await?.unwrap_or_default();
+        let (in_force, commit) = (fleet.in_force.or(fleet.fetched.map(|it| it.commit)), catalog.snapshot.revision.id());
+        let has_tried = latest.attempt.is_some_and(|(began, _)| began >= since);
+        match in_force.filter(|it| it != commit && !(has_tried && latest.trouble.is_none())) {
+            Some(in_force) => {
+                if !std::mem::replace(&mut stint.has_prompted, true) {
+                    tracing::info!(commit, "the last writer went by {in_force}, so nothing is written before a fetch");
+                    self.prompt.send();
+                }
+                Ok(Role::Standby)
+            }
+            None => {
+                stint.unproven_since = None;
+                stint.tender.wake_all();
+                Ok(stint.role)
+            }
+        }
     }
 
     /// A webhook reaches one replica, which may not be the leader.

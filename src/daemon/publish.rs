@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::passes::Role;
 use crate::api::{View, convert, v1};
-use crate::model::record::FleetRecord;
+use crate::model::record::{ClusterRecord, FleetRecord, State};
 use crate::model::run::Operations;
 use crate::plan::{Outcome, restate};
 use crate::reconcile::{Tended, now};
@@ -44,9 +44,8 @@ impl Publisher {
     }
 
     pub fn clusters(&mut self, tended: &Tended, role: Role<'_>) {
-        let (pass, is_read_only, shown) = (&tended.pass, matches!(role, Role::ReadOnly), self.view.borrow().clone());
-        let described =
-            pass.clusters.par_iter().map(|it| describe(it, tended, shown.clusters.get(&it.name), is_read_only));
+        let (pass, shown) = (&tended.pass, self.view.borrow().clone());
+        let described = pass.clusters.par_iter().map(|it| describe(it, tended, shown.clusters.get(&it.name), role));
         let clusters: Vec<_> =
             described.filter(|new| shown.clusters.get(&new.name).is_none_or(|old| **old != *new)).collect();
         let names: HashSet<&str> = pass.outcomes().map(|outcome| &*outcome.name).collect();
@@ -71,19 +70,20 @@ impl Publisher {
 }
 
 /// The writer's record knows more than a look does, such as a write that failed.
-fn describe(outcome: &Outcome, tended: &Tended, shown: Option<&Arc<v1::Cluster>>, is_read_only: bool) -> v1::Cluster {
+fn describe(outcome: &Outcome, tended: &Tended, shown: Option<&Arc<v1::Cluster>>, role: Role<'_>) -> v1::Cluster {
     let stored = tended.pass.after.records.get(&outcome.name).and_then(|record| record.as_deref().ok());
     let (mut record, member) = (stored.cloned().unwrap_or_default(), tended.fleet.get(&outcome.name));
     if let Some(member) = member.filter(|_| record.file.is_empty()) {
         (record.file, record.attributes) = (member.entry.file.to_string(), member.entry.attributes.clone());
     }
     let wave = tended.fleet.settings.config.rollout.wave_of(&record.attributes).1;
-    if is_read_only || record.conditions.is_empty() {
+    // The record may have refused the news, or have no writer. But a standby's `pending` may be its own older commit.
+    let is_belied = record.state == State::InSync
+        && !matches!((outcome.state, role), (State::InSync, _) | (State::Pending, Role::Standby));
+    if matches!(role, Role::ReadOnly) || is_belied || record.conditions.is_empty() {
         // So that a condition keeps its time.
         let earlier = shown.filter(|_| stored.is_none()).and_then(|it| convert::record(&it.record_json, "").ok());
-        earlier
-            .into_iter()
-            .for_each(|it: Arc<crate::model::record::ClusterRecord>| record.conditions = it.conditions.clone());
+        earlier.into_iter().for_each(|it: Arc<ClusterRecord>| record.conditions = it.conditions.clone());
         restate(&mut record, outcome.state, outcome.reason, &outcome.message, now());
         record.wave = wave.name.clone();
     }

@@ -107,9 +107,10 @@ impl Lease {
                             }
                             Some(_) => {}
                         }
+                        // From the answer on: a slow request may bring a renewal that is brand new.
                         last_seen = last_seen
                             .filter(|(spec, _)| *spec == lease["spec"])
-                            .or(Some((lease["spec"].clone(), started)));
+                            .or(Some((lease["spec"].clone(), Instant::now())));
                         tokio::time::sleep(Duration::from_millis(500)).await;
                         continue;
                     }

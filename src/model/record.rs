@@ -236,6 +236,9 @@ pub struct FleetRecord {
     /// The newest commit that was read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fetched: Option<Mark>,
+    /// The commit that the last writer went by, stored before it acted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_force: Option<String>,
     /// The newest commit that reached every selected cluster that is not paused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<Mark>,

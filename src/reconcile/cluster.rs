@@ -59,10 +59,13 @@ impl Reconciler {
         let (name, stored) = (it.name, it.record);
         if it.hold == Some(Hold::Orphaned) && it.released.is_none() {
             if matches!(mode, Mode::Write(lease) if lease.is_held()) {
-                self.records
-                    .delete_cluster(name)
-                    .await
-                    .unwrap_or_else(|error| tracing::warn!(cluster = name, "cannot delete its empty record: {error}"));
+                self.records.delete_cluster(name).await.unwrap_or_else(|error| {
+                    tracing::warn!(
+                        cluster = name,
+                        commit = planner.fleet.revision.id(),
+                        "cannot delete its empty record: {error}"
+                    )
+                });
             }
             return None;
         }

@@ -12,12 +12,12 @@ use crate::source::{Revision, Untrusted};
 const FETCHED: &str = "Fetched";
 const MAX_ERRORS: usize = 10;
 
-/// How far the latest attempt to read the inventory got.
+/// How far the latest attempt to read the inventory got. Where it failed, any pass went by an earlier commit.
 pub enum Progress<'a> {
     /// The commit could not be fetched, or is not trusted.
-    Unread(&'a anyhow::Error),
-    /// `varve.yaml` is broken, so nothing was done.
-    Unusable(&'a Revision, &'a Problems),
+    Unread(&'a anyhow::Error, Option<&'a Pass>),
+    /// `varve.yaml` is broken.
+    Unusable(&'a Revision, &'a Problems, Option<&'a Pass>),
     Passed(&'a Fleet, &'a Pass),
 }
 
@@ -29,6 +29,16 @@ fn mark(slot: &mut Option<Mark>, revision: &Revision) {
 }
 
 impl Reconciler {
+    /// So that the next writer can tell whether its own inventory may be older than what has been applied.
+    pub async fn put_in_force(&self, revision: &Revision, lease: &Lease) -> Result<(), ApiError> {
+        let record = self.records.fleet().await?.unwrap_or_default();
+        if record.in_force.as_deref() == Some(revision.id()) {
+            return Ok(());
+        }
+        require(lease)?;
+        self.records.save_fleet(&FleetRecord { format: FORMAT, in_force: Some(revision.id().into()), ..record }).await
+    }
+
     pub async fn report(&self, source: &str, progress: Progress<'_>, lease: &Lease) -> Result<FleetRecord, ApiError> {
         let before = self.records.fleet().await?;
         let record = self.summary(before.clone().unwrap_or_default(), source, progress);
@@ -46,6 +56,13 @@ impl Reconciler {
 
     pub fn summary(&self, before: FleetRecord, source: &str, progress: Progress<'_>) -> FleetRecord {
         let mut record = FleetRecord { format: FORMAT, source: source.into(), ..before };
+        if let Progress::Unread(_, Some(pass)) | Progress::Unusable(.., Some(pass)) | Progress::Passed(_, pass) =
+            progress
+        {
+            (record.clusters, record.waves) = (pass.outcomes().count(), pass.waves.clone());
+            record.states.clear();
+            pass.outcomes().for_each(|outcome| *record.states.entry(outcome.state).or_default() += 1);
+        }
         let mut fetched = |revision: &Revision, problems: &Problems| {
             mark(&mut record.fetched, revision);
             record.errors = problems
@@ -56,13 +73,13 @@ impl Reconciler {
             set_condition(&mut record.conditions, FETCHED, Some(true), "Fetched", "", now());
         };
         let (ready, reason, message) = match progress {
-            Progress::Unread(error) => {
+            Progress::Unread(error, _) => {
                 let (reason, why) =
                     (if error.is::<Untrusted>() { "Untrusted" } else { "FetchFailed" }, format!("{error:#}"));
                 set_condition(&mut record.conditions, FETCHED, Some(false), reason, &why, now());
                 (error.is::<Untrusted>().then_some(false), reason, why)
             }
-            Progress::Unusable(revision, problems) => {
+            Progress::Unusable(revision, problems, _) => {
                 fetched(revision, problems);
                 (Some(false), "InvalidInventory", record.errors.first().cloned().unwrap_or_default())
             }
@@ -71,7 +88,6 @@ impl Reconciler {
                 let mut problems = fleet.problems_of(&selected, self.selector.is_empty());
                 pass.errors.iter().for_each(|error| problems.add(error.clone()));
                 fetched(&fleet.revision, &problems);
-                record.waves = pass.waves.clone();
                 summarise(
                     &mut record,
                     &fleet.revision,
@@ -91,9 +107,6 @@ fn summarise(
     outcomes: &[&Outcome],
     sees_all: bool,
 ) -> (Option<bool>, &'static str, String) {
-    record.clusters = outcomes.len();
-    record.states.clear();
-    outcomes.iter().for_each(|outcome| *record.states.entry(outcome.state).or_default() += 1);
     let counted = || outcomes.iter().filter(|outcome| !outcome.is_apart());
     if sees_all && counted().all(|outcome| !outcome.is_behind) {
         mark(&mut record.applied, revision);

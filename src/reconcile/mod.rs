@@ -267,6 +267,7 @@ impl Reconciler {
 
     /// Passes until all that is left is to wait.
     pub async fn settle(&self, fleet: &Fleet, lease: &Lease) -> Result<Pass, ApiError> {
+        self.put_in_force(&fleet.revision, lease).await?;
         let mut pass = self.pass(fleet, Mode::Write(lease)).await?;
         let mut has_executed = false;
         for _ in 0..MAX_FOLLOW_UPS {

@@ -1,6 +1,7 @@
 //! Carrying out operations: store the record, and only then act.
 
 use futures::StreamExt;
+use tokio::sync::Semaphore;
 
 use super::cluster::failure;
 use super::{CONCURRENT_CLUSTERS, Reconciler, now, require};
@@ -28,8 +29,11 @@ impl Reconciler {
         stored: &Stored,
         lease: &Lease,
     ) -> Result<Vec<OperationOutcome>, ApiError> {
-        let work: Vec<_> = planned.plans.iter().map(|(id, plan)| self.operation(id, plan, stored, lease)).collect();
-        let outcomes: Vec<OperationOutcome> = futures::stream::iter(work).buffered(CONCURRENT_CLUSTERS).collect().await;
+        let turns = Semaphore::new(CONCURRENT_CLUSTERS);
+        let work: Vec<_> =
+            planned.plans.iter().map(|(id, plan)| self.operation(id, plan, stored, &turns, lease)).collect();
+        let mut outcomes: Vec<OperationOutcome> =
+            futures::stream::iter(work).buffered(CONCURRENT_CLUSTERS).collect().await;
         if planned.ledger != stored.ledger && outcomes.iter().all(|outcome| outcome.failure.is_none()) {
             require(lease)?;
             let fleet = self.records.fleet().await?.unwrap_or_default();
@@ -41,12 +45,28 @@ impl Reconciler {
         }
         for id in &planned.forget {
             require(lease)?;
-            self.records.delete_operation(id).await?;
+            if let Err(error) = self.records.delete_operation(id).await {
+                let record = stored.operations.get(id).into_iter().flatten().map(|it| OperationRecord::clone(it));
+                let failure = Some(Failure { is_refusal: false, ..failure("cannot delete its old record", &error) });
+                outcomes.extend(record.map(|record| OperationOutcome {
+                    id: id.clone(),
+                    record,
+                    is_stored: false,
+                    failure: failure.clone(),
+                }));
+            }
         }
         Ok(outcomes)
     }
 
-    async fn operation(&self, id: &str, plan: &OperationPlan, stored: &Stored, lease: &Lease) -> OperationOutcome {
+    async fn operation(
+        &self,
+        id: &str,
+        plan: &OperationPlan,
+        stored: &Stored,
+        turns: &Semaphore,
+        lease: &Lease,
+    ) -> OperationOutcome {
         let mut outcome =
             OperationOutcome { id: id.into(), record: plan.record.clone(), is_stored: false, failure: None };
         let save = async |record: &OperationRecord| {
@@ -58,8 +78,11 @@ impl Reconciler {
             return outcome;
         }
         outcome.is_stored = true;
-        let acts: Vec<_> =
-            plan.acts.iter().map(|(cluster, act)| async move { (cluster, self.act(act, lease).await) }).collect();
+        let acts: Vec<_> = plan
+            .acts
+            .iter()
+            .map(|(cluster, act)| async move { (cluster, self.act(act, turns, lease).await) })
+            .collect();
         for (cluster, result) in futures::stream::iter(acts).buffered(CONCURRENT_CLUSTERS).collect::<Vec<_>>().await {
             match result {
                 // Whatever got in between, the next pass sees it.
@@ -90,7 +113,8 @@ impl Reconciler {
         outcome
     }
 
-    async fn act(&self, act: &Act, lease: &Lease) -> Result<(), ApiError> {
+    async fn act(&self, act: &Act, turns: &Semaphore, lease: &Lease) -> Result<(), ApiError> {
+        let _turn = turns.acquire().await;
         require(lease)?;
         match act {
             Act::Create(object) => self.observer.note(&self.api.create(object).await?),

@@ -1,6 +1,7 @@
 //! What the daemon serves: gRPC, HTTP, who may use them, and peers.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering;
 
@@ -325,4 +326,21 @@ fn a_verified_webhook_prompts_a_fetch_whichever_replica_it_reaches() {
         [WEBHOOK_SECRET, "rotated"].map(|secret| post("X-Gitlab-Token", secret, Vec::new()).unwrap()),
         [401, 202]
     );
+}
+
+#[test]
+fn idle_connections_are_closed_to_make_room_for_a_probe() {
+    let site = Site::new(Server::bare(), "crowded", 1);
+    let daemon = site.serve(site.command(), &["--read-only"]);
+    let connect = |_| {
+        let mut stream = TcpStream::connect(&daemon.address).unwrap();
+        stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").unwrap();
+        stream.read_exact(&mut [0; 9]).unwrap();
+        stream
+    };
+    let mut idle: Vec<TcpStream> = (0..300).map(connect).collect();
+    assert_eq!(daemon.get("/healthz").0, 200);
+    // Left alone, the server would wait longer than this before it so much as pinged.
+    idle[0].set_read_timeout(Some(std::time::Duration::from_secs(20))).unwrap();
+    idle[0].read_to_end(&mut Vec::new()).unwrap();
 }

@@ -106,6 +106,58 @@ fn a_standby_finishes_what_a_killed_leader_began() {
 }
 
 #[test]
+fn a_standby_with_an_older_commit_takes_over_mid_apply_and_undoes_nothing() {
+    let trial = Trial::start(Server::simulated(), "behind");
+    let proxy = Proxy::start(&trial);
+    let mut leader = trial.replica("a", Some(&proxy));
+    let standby = trial.serve(trial.git.grant(trial.command()), &["--interval", "1h"]);
+    let (commit, _) = catch_mid_apply(&trial, &proxy);
+    trial.git.down.store(true, Ordering::SeqCst);
+    assert_eq!(leader.process.terminate(), Some(0));
+    eventually("it leads, and cannot fetch", || {
+        standby.metric("varve_leader") == Some(1.0) && standby.json("/v1/fleet")["fleet"]["reason"] == "FetchFailed"
+    });
+    assert_eq!((trial.replicas(0), trial.fleet()["inForce"].take()), (json!(3), json!(commit)));
+    standby.ask(&["drift"]).exits(2);
+
+    trial.git.down.store(false, Ordering::SeqCst);
+    trial.ends_well(&commit, 3);
+}
+
+#[test]
+fn a_slow_read_of_the_lease_does_not_take_it_from_a_living_leader() {
+    let site = Site::new(Server::bare(), "slow-lease", 1);
+    let proxy = Proxy::start(&site);
+    let mut command = site.command();
+    command.env("VARVE_KUBECONFIG", &proxy.kubeconfig);
+    let _replicas = [site.serve(site.command(), &[]), site.serve(command, &[])];
+    let renewed = || -> jiff::Timestamp {
+        site.server.get("Lease", &site.system, "varve")["spec"]["renewTime"].as_str().unwrap().parse().unwrap()
+    };
+    let of_lease = || proxy.requests().into_iter().filter(|it| it.contains("/leases/")).collect::<Vec<_>>();
+    proxy.rule(|request| if request.contains("/leases/") { Answer::Hold } else { Answer::Forward });
+    let since = renewed();
+    eventually("the read has outlasted the Lease", || renewed().duration_since(since).as_secs() > 19);
+    let before = of_lease().len();
+    proxy.release();
+    eventually("it has read it again", || of_lease().len() > before + 2);
+    assert!(of_lease().iter().all(|it| it.starts_with("GET")), "{:#?}", of_lease());
+}
+
+#[test]
+fn a_record_that_cannot_be_written_is_not_shown_as_in_sync() {
+    let site = Site::applied("unwritable", 1);
+    let proxy = Proxy::start(&site);
+    proxy.rule(|request| if request.contains("/managedclusters/") { Answer::Unauthorized } else { Answer::Forward });
+    let mut command = site.command();
+    command.env("VARVE_KUBECONFIG", &proxy.kubeconfig);
+    let daemon = site.serve(command, &[]);
+    site.server.patch("MachineDeployment", "unwritable-0", "unwritable-0-general", json!({"spec": {"replicas": 1}}));
+    eventually("the drift shows", || daemon.metric(r#"varve_clusters{state="drifted"}"#) == Some(1.0));
+    assert_eq!(site.record("unwritable-0")["state"], "inSync");
+}
+
+#[test]
 fn a_leader_frozen_past_its_lease_starts_nothing_and_its_late_write_is_refused() {
     let trial = Trial::start(Server::simulated(), "frozen-out");
     let proxy = Proxy::start(&trial);
@@ -229,6 +281,12 @@ fn a_remote_that_hangs_vanishes_or_is_rewritten_changes_nothing_by_itself() {
     std::fs::rename(&served, &away).unwrap();
     eventually("it is reported", || leader.json("/v1/fleet")["fleet"]["reason"] == "FetchFailed");
     trial.heals();
+    let pause =
+        |paused: bool| trial.server.patch("Cluster", "fickle-1", "fickle-1", json!({"spec": {"paused": paused}}));
+    pause(true);
+    trial.server.patch("MachineDeployment", "fickle-1", "fickle-1-general", json!({"spec": {"replicas": 4}}));
+    eventually("the counts go on", || trial.fleet()["states"] == json!({"inSync": 2, "drifted": 1}));
+    pause(false);
     std::fs::rename(&away, &served).unwrap();
 
     // The operation leaves history, and comes back in another commit.

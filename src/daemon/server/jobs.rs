@@ -10,6 +10,7 @@ use super::State;
 use super::grpc::selector;
 use crate::api::{convert, v1};
 use crate::backend::{Catalog, Fleet};
+use crate::daemon::inventory::Trouble;
 use crate::model::Selector;
 use crate::plan::Comparison;
 use crate::reconcile::Reconciler;
@@ -61,6 +62,14 @@ impl State {
 
     pub(super) async fn drift(&self, request: v1::GetDriftRequest) -> Result<v1::GetDriftResponse, Status> {
         let (format, asked) = (format(&request.format, &report::drift::FORMATS)?, selector(&request.select)?);
+        // A report on an earlier commit would pass for one on git as it is.
+        match self.latest.borrow().trouble.as_deref() {
+            Some(Trouble::Unread(error)) => return Err(unavailable(error)),
+            Some(Trouble::Unusable(revision, _)) => {
+                return Err(unavailable(format_args!("the inventory at {} is unusable", revision.id())));
+            }
+            None => {}
+        }
         let fleet =
             Fleet::render(&self.catalog()?.snapshot).map_err(|_| unavailable("the inventory cannot be read"))?;
         let mut survey = self.looker(&self.selector.narrowed(&asked)).survey(&fleet).await.map_err(unavailable)?;

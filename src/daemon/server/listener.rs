@@ -1,5 +1,6 @@
 //! Accepting connections, with the certificate that is on disk at that moment.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -22,6 +24,8 @@ use crate::source::read_credential;
 /// For a client to say what it wants.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PING_EVERY: Duration = Duration::from_secs(30);
+/// Beyond this the oldest is closed, so that idle ones can neither use up file descriptors nor keep a probe out.
+const MAX_CONNECTIONS: usize = 256;
 
 pub struct Tls {
     files: (PathBuf, PathBuf),
@@ -70,6 +74,7 @@ impl Tls {
 }
 
 pub async fn serve(listener: TcpListener, mut tls: Option<Tls>, app: Router) {
+    let mut open: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
@@ -87,7 +92,11 @@ pub async fn serve(listener: TcpListener, mut tls: Option<Tls>, app: Router) {
                 None => answer(stream, app).await,
             }
         };
-        tokio::spawn(async { connection.await.unwrap_or_else(|error| tracing::debug!("a connection ended: {error}")) });
+        open.retain(|task| !task.is_finished());
+        open.drain(..open.len().saturating_sub(MAX_CONNECTIONS - 1)).for_each(|oldest| oldest.abort());
+        open.push_back(tokio::spawn(async {
+            connection.await.unwrap_or_else(|error| tracing::debug!("a connection ended: {error}"))
+        }));
     }
 }
 

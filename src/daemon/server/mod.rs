@@ -108,3 +108,25 @@ impl Listeners {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beyond_loopback_only_a_proxy_excuses_tls_and_a_token() {
+        let access = |address: &str, has_tls: bool, behind_proxy: bool| {
+            let tls = has_tls.then(Default::default);
+            let (require_token, webhook_secret_file) = (false, None);
+            let listen =
+                Listen { address: None, probe_address: None, tls, behind_proxy, require_token, webhook_secret_file };
+            listen.access(address.parse().unwrap())
+        };
+        assert!(matches!(access("[::1]:1", false, false), Ok(Access::Local)));
+        for address in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
+            assert!(access(address, false, false).is_err());
+            assert!(matches!(access(address, true, false), Ok(Access::Token)));
+            assert!(matches!(access(address, false, true), Ok(Access::Open)));
+        }
+    }
+}
