@@ -45,6 +45,11 @@ pub trait Backend: Sync {
     /// What going from one release to the next does to machines.
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect>;
 
+    /// Whether the object's `spec.version` cannot be put back, once someone has raised it to `from`.
+    fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
+        id.is_anchor() && to.minor < from.minor
+    }
+
     /// Changes that it cannot make, beyond those that no back end can.
     fn refusals(&self, _old: &Release, _rendered: &Rendered, _running: &Running) -> Vec<Diagnostic> {
         Vec::new()

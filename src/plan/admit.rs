@@ -91,7 +91,7 @@ impl<'a> Planner<'a> {
         if it.hold.is_none() {
             match self.admit_change(it, rendered, board, busy, live) {
                 Ok(()) => it.releasing = it.change.clone(),
-                Err(wait) => (it.wait, it.releasing) = (Some(wait), ahead_of_the_gates(it, rendered)),
+                Err(wait) => (it.wait, it.releasing) = (Some(wait), ahead_of_the_gates(it, rendered, contested, live)),
             }
         }
         let has_new_slot =
@@ -266,9 +266,20 @@ impl<'a> Planner<'a> {
 }
 
 /// More machines and new credentials need not wait behind the rest of a change.
-fn ahead_of_the_gates(it: &Assessment<'_>, rendered: &Rendered) -> Option<Change> {
+fn ahead_of_the_gates(
+    it: &Assessment<'_>,
+    rendered: &Rendered,
+    contested: &BTreeSet<ObjectId>,
+    live: &Live,
+) -> Option<Change> {
     let old = it.released.as_ref()?;
     let mut release = backend::of(old.facts.backend).scaled_up(old, &rendered.release);
+    // Writing an object undoes its live edits too, and only those that are due to be healed pass the gates first.
+    let is_gated = |id: &ObjectId| it.due.iter().any(|(due, _)| due == id) && !contested.contains(id);
+    let is_written = |object: &Object| !old.objects.contains(object) && !is_gated(object.id());
+    if release != *old && Effect::total(&it.effects_on_live(&release, live, is_written)).0 > Impact::None {
+        release = old.clone();
+    }
     let is_credential = |object: &&mut Object| object.id().is_secret() && !addon::is_manifest_secret(object.manifest());
     for secret in release.objects.iter_mut().filter(is_credential) {
         if let Some(new) = rendered.release.objects.iter().find(|new| new.id() == secret.id()) {

@@ -170,9 +170,11 @@ impl<'a> Assessment<'a> {
                 is_unfinished = true;
             } else {
                 let rules = Rules { backend, ignore: &policy.ignore, applied };
-                findings.extend(
-                    compare(object, found, &rules).into_iter().map(|finding| self.with_source(object, finding)),
-                );
+                for mut finding in compare(object, found, &rules) {
+                    let is_version = finding.path.keys() == super::reality::VERSION;
+                    finding.healable &= !(is_version && found.is_some_and(|found| self.is_outrun(object, found)));
+                    findings.push(self.with_source(object, finding));
+                }
             }
         }
         if !is_unfinished {

@@ -1,11 +1,13 @@
 //! Clusters wait for the providers that they need, and a provider stays while anything needs it.
 
+use serde_json::Value as Json;
+
 use super::{Assessment, Hold, Planner, Wait};
-use crate::backend::management::{providers, readiness, serves, user_of};
+use crate::backend::management::{KINDS, listed_kinds, providers, readiness, serves, unclaimed_kind};
 use crate::backend::{Health, Rendered};
 use crate::diagnostic::Diagnostic;
 use crate::model::management::NAME;
-use crate::model::{Live, Object, ObjectId};
+use crate::model::{Live, Object, ObjectId, Release};
 
 /// The providers that are not yet running as they are about to be released, each with why.
 pub(super) fn unready(all: &[Assessment<'_>], live: &Live) -> Vec<(Object, String)> {
@@ -42,28 +44,43 @@ impl Assessment<'_> {
 }
 
 impl Planner<'_> {
-    /// A released cluster or a live object that needs the provider.
-    pub(super) fn provider_user(&self, provider: &serde_json::Value, live: &Live) -> Option<String> {
+    /// The first released cluster or live object in whose manifests `find` finds something.
+    fn first_user<T>(&self, live: &Live, find: impl Fn(&Json) -> Option<T>) -> Option<(String, T)> {
         let records = self.records.iter().filter_map(|(name, record)| Some((name, record.as_ref().ok()?)));
-        let mut releases =
-            records.filter(|(_, it)| it.destroyed.is_none()).filter_map(|(name, it)| Some((name, it.release()?)));
-        let recorded =
-            releases.find(|(_, release)| release.all_objects().any(|object| serves(provider, object.manifest())));
-        recorded
-            .map(|(name, _)| format!("cluster `{name}`"))
-            .or_else(|| user_of(provider, live).map(|id| id.to_string()))
+        let recorded = records.filter(|(_, it)| it.destroyed.is_none()).find_map(|(name, it)| {
+            let found = it.release()?.all_objects().find_map(|object| find(object.manifest()))?;
+            Some((format!("cluster `{name}`"), found))
+        });
+        let mut objects = live.0.keys().flat_map(|kind| live.all(kind));
+        recorded.or_else(|| objects.find_map(|object| find(object).map(|found| (object.id().to_string(), found))))
+    }
+
+    pub(super) fn provider_user(&self, provider: &Json, live: &Live) -> Option<String> {
+        self.first_user(live, |object| serves(provider, object).then_some(())).map(|(user, ())| user)
     }
 
     pub(super) fn removals_in_use(&self, it: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
         let changes = it.change.iter().flat_map(|change| &change.objects);
         let going = changes.filter(|change| change.action == super::Action::Delete && change.object.id().is_provider());
         let refusal = |provider: &Object| {
-            let (user, keys) = (self.provider_user(provider.manifest(), live)?, provider.declared_as()?.split('.'));
-            let at = rendered.cluster.tree.nearest(&keys.chain(["remove"]).collect::<Vec<_>>()).at();
-            Some(Diagnostic::error(
-                at,
-                format!("provider {} cannot be removed while {user} uses it", provider.id().name),
-            ))
+            let mut all = rendered.cluster.spec.providers.all();
+            let declared = all.find(|declared| provider.declared_as() == Some(&declared.keys().join(".")))?;
+            let (at, name) = (rendered.cluster.tree.nearest(&declared.keys()).nearest(&["remove"]).at(), declared.name);
+            let (mut manifest, mut kinds) = (provider.manifest().clone(), listed_kinds(provider.manifest()));
+            kinds.extend(declared.provider.kinds.iter().map(String::as_str));
+            manifest["metadata"]["annotations"][KINDS] = kinds.join(",").into();
+            if let Some(user) = self.provider_user(&manifest, live) {
+                return Some(Diagnostic::error(at, format!("provider {name} cannot be removed while {user} uses it")));
+            } else if !kinds.is_empty() {
+                return None;
+            }
+            // Its name need not be that of its kinds.
+            let released = it.released.iter().flat_map(Release::all_objects);
+            let known: Vec<&Json> = released.filter(|it| it.id().is_provider()).map(Object::manifest).collect();
+            let unclaimed = |object: &Json| unclaimed_kind(provider.id(), &known, object).map(str::to_owned);
+            let (user, kind) = self.first_user(live, unclaimed)?;
+            let error = Diagnostic::error(at, format!("provider {name} may serve {kind}, which {user} uses"));
+            Some(error.help("list the `kinds` that it serves"))
         };
         going.filter_map(|change| refusal(&change.object)).collect()
     }

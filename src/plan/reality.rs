@@ -5,12 +5,15 @@
 use serde_json::Value as Json;
 
 use super::compare::{Finding, Rules, compare};
+use super::fields::Owners;
 use super::{Assessment, adopt};
 use crate::backend;
 use crate::diagnostic::Diagnostic;
 use crate::model::spec::DriftAction;
-use crate::model::{Effect, Live, LiveObject, Object, Release, Size, placeholder};
+use crate::model::{Effect, Live, LiveObject, Object, Release, Size, Version, placeholder};
 use crate::yaml::Path;
+
+pub(super) const VERSION: [&str; 2] = ["spec", "version"];
 
 /// Gives `manifest` the live value at `path`, or of the list that the path leads into.
 fn copy_from_live(manifest: &mut Json, live: &Json, path: &Path) {
@@ -30,10 +33,21 @@ impl Assessment<'_> {
         compare(object, Some(found), &Rules { backend: backend::of(release.facts.backend), ignore: &[], applied })
     }
 
+    /// Whether someone else has raised the object to a version from which there is no way back to varve's.
+    pub(super) fn is_outrun(&self, object: &Object, found: &LiveObject) -> bool {
+        let version = |manifest: &Json| Version::of(&manifest["spec"]["version"]);
+        let Some((from, to)) = version(found).zip(version(object.manifest())) else { return false };
+        self.released.as_ref().is_some_and(|it| backend::of(it.facts.backend).cannot_go_back(object.id(), &from, &to))
+            && !Owners::of(found).at(&VERSION).include_varve()
+    }
+
     /// The manifest to send. An ignored field keeps its live value, unless git changes that very field.
     pub(super) fn body(&self, object: &Object, release: &Release, live: &Live) -> Json {
         let mut body = object.manifest().clone();
         let Some(found) = live.find(object) else { return body };
+        if self.is_outrun(object, found) {
+            copy_from_live(&mut body, found, &Path::of(&VERSION));
+        }
         let (policy, old) = (self.drift_policy(), self.last_released(object).unwrap_or(object));
         let ignored: Vec<Path> = Rules::ignored(&policy.ignore, &object.id().kind).collect();
         if ignored.is_empty() {

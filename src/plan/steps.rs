@@ -191,7 +191,11 @@ impl Planner<'_> {
             None => Action::Create,
             Some(_) => Action::Update,
         };
-        let body = it.body(object, it.released.as_ref().or(it.rendered().map(|it| &it.release))?, live);
+        let mut body = it.body(object, it.released.as_ref().or(it.rendered().map(|it| &it.release))?, live);
+        // Sending even the live value would make it varve's, and so no longer drift.
+        if existing.is_some_and(|found| it.is_outrun(object, found)) {
+            body["spec"].as_object_mut()?.remove("version");
+        }
         let owns_replicas = existing.is_some_and(|found| Owners::of(found).at(&["spec", "replicas"]).include_varve());
         let least = match it.rendered().and_then(|rendered| rendered.release.facts.groups.get(&object.scope())?.size) {
             Some(Size::Autoscaled(bounds)) => bounds.min.into(),

@@ -94,7 +94,16 @@ fn a_secret_in_manifests_stays_one_value_and_in_a_secret() {
     site.assert_idle("sealed-0");
     let text = site.secret("sealed-0", "sealed-0-addon-ccm")["manifests.yaml"].take();
     assert_eq!(serde_yaml::from_str::<Value>(text.as_str().unwrap()).unwrap()["stringData"]["token"], awkward);
-    assert!(site.server.list("ConfigMap", "sealed-0").is_empty());
+    let beside: Vec<Value> = site.server.list("ConfigMap", "sealed-0").iter().map(|it| it["data"].clone()).collect();
+    assert_eq!(beside, [json!({"manifests.yaml": "# The manifests are in the Secret."})]);
+
+    // The set changes with its content, so that its old status cannot pass for the new content's.
+    let generation =
+        || site.server.get("ClusterResourceSet", "sealed-0", "sealed-0-addon-ccm")["metadata"]["generation"].take();
+    assert_eq!(generation(), 1);
+    site.repo.replace("clusters/sealed-0.yaml", "name: ccm", "name: cloud");
+    site.apply().ok();
+    assert_eq!(generation(), 2);
 }
 
 #[test]

@@ -330,3 +330,15 @@ fn an_endpoint_other_than_the_inventorys_is_seen() {
     set("127.1.0.11");
     assert_eq!(drift(&site, "address-0", 1).1, [r#"running.endpoint "127.1.0.10" "127.1.0.11""#]);
 }
+
+#[test]
+fn healing_never_takes_a_control_plane_back_a_minor_version() {
+    let (site, name) = (Site::applied("outrun", 1), "outrun-0");
+    let edit = json!({"spec": {"version": "v1.40.0"}, "metadata": {"labels": {"varve.dev/pool": "other"}}});
+    site.server.patch("TalosControlPlane", name, "outrun-0-control-plane", edit);
+    let applied = site.apply().ok().cluster(name);
+    let live = site.server.get("TalosControlPlane", name, "outrun-0-control-plane");
+    assert_eq!([&live["spec"]["version"], &live["metadata"]["labels"]["varve.dev/pool"]], ["v1.40.0", "controlPlane"]);
+    assert_eq!(applied["state"], "drifted");
+    site.varve(&["apply"]).ok().says("0 objects written");
+}

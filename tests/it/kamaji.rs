@@ -2,7 +2,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use crate::support::{Repo, Server, Site, eventually, run, run_with_input};
+use crate::support::{Proxy, Repo, Server, Site, eventually, run, run_with_input};
 
 pub const HOSTED: &str = "\
 backend: kamaji
@@ -120,7 +120,14 @@ fn a_hosted_cluster_goes_from_creation_through_scaling_and_an_upgrade_to_teardow
         "hosted-general",
         json!({"metadata": {"finalizers": ["example.com/draining"]}}),
     );
+    let mut foreign = json!({"spec": site.pool(name, "general")["spec"]});
+    (foreign["spec"]["replicas"], foreign["spec"]["paused"]) = (json!(0), json!(true));
+    server.create("MachineDeployment", name, "foreign", foreign);
     site.order_destruction(name);
+    site.apply().ok();
+    site.varve(&["op", "show", "end"]).says("MachineDeployment/hosted/foreign is not varve's");
+    assert!(site.pool(name, "general")["metadata"]["deletionTimestamp"].is_null());
+    server.delete("MachineDeployment", name, "foreign");
     site.apply().ok();
     assert!(site.pool(name, "general")["metadata"]["deletionTimestamp"].is_string());
     assert!(!server.get("KamajiControlPlane", name, name).is_null() && !server.get("Cluster", name, name).is_null());
@@ -146,6 +153,14 @@ fn lost_secrets_and_changed_look_ups_are_reported_and_never_papered_over() {
     site.repo.commit();
     site.repo.replace("clusters/lost.yaml", "dataStore: default", "dataStore: default, revision: 2");
     assert_eq!(site.repo.preview().ok().cluster(name)["impact"], "replace");
+    // The signer's pods restart, and only once there is a token for them to read.
+    let proxy = Proxy::start(&site);
+    run(site.command().env("VARVE_KUBECONFIG", &proxy.kubeconfig).arg("apply")).ok();
+    let signer = site.server.get("KamajiControlPlane", name, name)["spec"]["deployment"]["extraContainers"][0].take();
+    assert_eq!(signer["env"][1]["value"], "2");
+    let write =
+        |text: &str| proxy.requests().iter().position(|it| it.starts_with("PATCH") && it.contains(text)).unwrap();
+    assert!(write("varve-generated") < write("/kamajicontrolplanes/"));
     site.converge(&[name]);
     let token = site.secret(name, "lost-talos-secrets")["token"].as_str().unwrap().to_owned();
     assert!(bootstrap_of(&site, name, "general").to_string().contains(&token));
@@ -179,6 +194,17 @@ fn a_kubeadm_pool_is_adopted_and_moves_to_talos_by_a_rolling_replacement() {
     eventually("the old templates are pruned", || {
         site.apply().ok().code == 0 && site.server.list("KubeadmConfigTemplate", name).is_empty()
     });
+}
+
+#[test]
+fn the_signer_stays_for_a_talos_pool_that_is_merely_absent() {
+    let legacy = "  old: {replicas: 1, bootstrap: kubeadm, infrastructure: {containerDisk: registry.example/node}}\n";
+    let (repo, file) = (Repo::flat(&[("a", &(HOSTED.replace("  batch", "  #") + legacy))]), "clusters/a.yaml");
+    repo.commit();
+    repo.replace(file, "  general: {replicas: 1}", "  #general");
+    repo.preview().exits(1).says("without pool `general` the signer would go");
+    repo.replace(file, "  #general", "  general: {remove: true}");
+    assert_eq!(repo.preview().ok().cluster("a")["impact"], "remove");
 }
 
 #[test]

@@ -91,17 +91,29 @@ fn providers_come_from_git_core_first_and_clusters_wait_for_them() {
     site.apply().exits(1).says("cannot be removed while cluster `provided-0` uses it");
     site.repo.git(&["checkout", "."]);
 
-    server.patch(kind, namespace, "proxmox", json!({"spec": {"configSecret": {"name": "other"}}}));
-    site.varve(&["drift", "--select", &format!("name={NAME}")])
-        .exits(1)
-        .says("spec.configSecret.name")
-        .omits("hunter2");
+    // Healing puts a setting back, and not a version that someone has raised.
+    server.patch(kind, namespace, "proxmox", json!({"spec": {"version": "v0.9.2", "configSecret": {"name": "other"}}}));
+    let drift = || site.varve(&["drift", "--select", &format!("name={NAME}")]).exits(1);
+    drift().says("spec.configSecret.name").omits("hunter2");
+    site.apply().ok();
+    assert_eq!(server.get(kind, namespace, "proxmox")["spec"]["version"], "v0.9.2");
+    drift().says("spec.version").omits("spec.configSecret.name");
+    site.repo.replace(file, "v0.9.1", "v0.9.2");
+
     let nimbus = || server.get(kind, "nimbus-infrastructure-system", "nimbus");
     site.repo.replace(file, "    nimbus", "    #nimbus");
     site.converge(&[NAME]);
     site.varve(&["status"]).says("providers.infrastructure.nimbus");
     assert!(!nimbus().is_null());
+    // Nor while a cluster that is not varve's may use it.
+    let reference = json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "CloudCluster", "name": "stranger"});
+    server.create("Cluster", "default", "stranger", json!({"spec": {"paused": true, "infrastructureRef": reference}}));
     site.repo.replace(file, "    #nimbus", "    nimbus: {remove: true} #");
+    site.apply().exits(1).says("provider nimbus may serve").says("management.yaml:14");
+    site.repo.replace(file, "remove: true", "remove: true, kinds: [CloudCluster]");
+    site.apply().exits(1).says("cannot be removed while Cluster/default/stranger uses it");
+    assert!(!nimbus().is_null());
+    server.delete("Cluster", "default", "stranger");
     site.converge(&[NAME]);
     assert!(nimbus().is_null());
 }

@@ -55,6 +55,9 @@ fn a_viti_cluster_goes_from_creation_through_scaling_and_an_upgrade_to_teardown(
         (&found["path"], &found["desired"], &found["live"]),
         (&json!("machines.pools.general"), &json!(2), &json!(1))
     );
+    site.server.patch(MACHINE, name, "viti-ctp0", json!({"spec": {"machineClass": "huge"}}));
+    site.varve(&["drift", "--select", "name=viti"]).exits(1).says("viti-ctp0").says("spec.machineClass");
+    site.server.patch(MACHINE, name, "viti-ctp0", json!({"spec": {"machineClass": "small"}}));
     set_fault(&site, name, Value::Null);
 
     // A pool that leaves the file keeps its machines until it is marked.
@@ -90,6 +93,27 @@ fn a_viti_cluster_goes_from_creation_through_scaling_and_an_upgrade_to_teardown(
     site.order_destruction(name);
     eventually("it is destroyed", || site.apply().ok().cluster(name)["state"] == "destroyed");
     eventually("its machines are gone", || site.server.list(MACHINE, name).is_empty());
+}
+
+#[test]
+fn growth_ahead_of_the_gates_does_not_shrink_a_pool_that_was_raised_by_hand() {
+    let (name, file) = ("viti-raised", "clusters/viti-raised.yaml");
+    let site = Site::of(Server::simulated(), name, Repo::flat(&[(name, VITI)]));
+    site.repo
+        .write("varve.yaml", "format: 1\nlayers: []\nrollout: {waves: [{name: all, approval: true}]}\n")
+        .replace(file, "general: {replicas: 1}", "general: {replicas: 2}")
+        .append(file, "drift: {action: report}\n");
+    site.converge(&[name]);
+    let size = |pool: u8| format!("/spec/topology/workers/nodePools/{pool}/replicas");
+    site.server.patch("KubernetesCluster", name, name, json!([{"op": "replace", "path": size(0), "value": 4}]));
+    site.repo.replace(file, "general: {replicas: 2}", "general: {replicas: 1}").replace(
+        file,
+        "replicas: 1, taints",
+        "replicas: 2, taints",
+    );
+    site.apply().ok();
+    assert_eq!(site.reason(name), "WaitingForApproval");
+    assert_eq!(site.server.get("KubernetesCluster", name, name).pointer(&size(0)).unwrap(), 4);
 }
 
 #[test]

@@ -32,13 +32,12 @@ fn render_one(job: &mut Job<'_>, template: &Template, name: &str, addon: &Addon)
     if let Some(manifests) = job.addon_manifests(name) {
         let has_secrets = placeholder::in_text(&manifests).next().is_some();
         // A new name raises the set's generation, so its status says when the new content has arrived.
-        // A Secret keeps its name, because an old one would never be pruned.
-        let resource = if has_secrets { object.clone() } else { format!("{object}-{}", digest(&manifests, 10)) };
+        // A Secret keeps its name, because an old one would never be pruned. An empty ConfigMap takes the new one.
+        let resource = format!("{object}-{}", digest(&manifests, 10));
         let mut context =
             json!({"name": object, "resource": resource, "manifests": manifests, "hasSecrets": has_secrets});
         job.expand(template, "manifests.yaml.j2", &Scope::Cluster, &mut context)?;
-        let hashed =
-            job.drafts.iter_mut().filter(|draft| !has_secrets && draft.manifest["metadata"]["name"] == resource);
+        let hashed = job.drafts.iter_mut().filter(|draft| draft.manifest["metadata"]["name"] == resource);
         hashed.for_each(|draft| draft.manifest["metadata"]["annotations"][Object::BASE_NAME] = json!(object));
         return Some(());
     }

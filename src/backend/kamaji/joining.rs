@@ -6,16 +6,18 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value as Json, json};
 
 use super::control_plane;
-use crate::backend::{Errand, Mismatch, Seen, Work};
+use crate::backend::{Errand, Mismatch, Rendered, Seen, Work};
+use crate::diagnostic::Diagnostic;
 use crate::model::placeholder::{self, AS_FOUND};
 use crate::model::secret::{Plaintext, Values};
-use crate::model::{Kind, Live, LiveObject, Object, ObjectId, Release, digest};
+use crate::model::{Kind, Live, LiveObject, Object, ObjectId, Release, Scope, digest};
 use crate::yaml::Path;
 
 pub const GENERATED_KEYS: [&str; 6] =
     ["token", "bootstrapToken", "bootstrapTokenId", "bootstrapTokenSecret", "clusterId", "clusterSecret"];
 /// On the Secret that varve fills, with the revision that it is for.
 const GENERATED: &str = "varve.dev/generated";
+const WORKER_CONFIG: &str = "TalosConfigTemplate";
 const SECRETS_MARK: &str = "secrets";
 const TENANT_MARK: &str = "tenant";
 const READER: &str = "talos:node-apiserver-endpoint-discovery";
@@ -72,7 +74,7 @@ pub fn look_ups(release: &Release, live: &Live) -> Values {
 }
 
 fn worker_configs(release: &Release) -> impl Iterator<Item = &Object> {
-    release.objects.iter().filter(|object| object.id().kind == "TalosConfigTemplate")
+    release.objects.iter().filter(|object| object.id().kind == WORKER_CONFIG)
 }
 
 /// The Secret that varve fills, and its revision.
@@ -81,6 +83,19 @@ fn generated(release: &Release) -> Option<(&Object, &str)> {
         .objects
         .iter()
         .find_map(|object| Some((object, object.manifest()["metadata"]["annotations"][GENERATED].as_str()?)))
+}
+
+/// A pool that is merely absent keeps its machines, and they need the signer.
+pub fn stranded_pool(old: &Release, rendered: &Rendered) -> Option<Diagnostic> {
+    generated(old).filter(|_| generated(&rendered.release).is_none())?;
+    let configs = old.all_objects().filter(|object| object.id().kind == WORKER_CONFIG);
+    let name = configs.map(Object::scope).find_map(|scope| match scope {
+        Scope::Pool(name) if !rendered.cluster.spec.pools.contains_key(&name) => Some(name),
+        _ => None,
+    })?;
+    let message = format!("without pool `{name}` the signer would go, and that pool's machines still need it");
+    let error = Diagnostic::error(rendered.cluster.tree.nearest(&["pools"]).at(), message);
+    Some(error.help(format!("put it back, or to delete them, write pools: {{{name}: {{remove: true}}}}")))
 }
 
 fn has_mark(seen: &Seen<'_>, name: &str, value: &str) -> bool {
@@ -115,6 +130,12 @@ pub fn awaited(seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)> {
             scopes.push(config.scope());
             first.get_or_insert(what);
         }
+    }
+    // The signer reads its token once, as it starts. A later revision restarts it, so the token must be there first.
+    let is_revised = generated(seen.release).is_some_and(|(_, revision)| revision != "1");
+    if let Some(what) = look_up("token", seen.release, seen.live).err().filter(|_| is_revised) {
+        scopes.push(Scope::ControlPlane);
+        first.get_or_insert(what);
     }
     let held = seen.release.objects.iter().filter(|object| scopes.contains(&object.scope()));
     Some((held.map(|object| object.id().clone()).collect(), first?))

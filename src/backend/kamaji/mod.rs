@@ -81,15 +81,17 @@ impl Backend for Kamaji {
         own.into_iter().chain(Capi.effects(old, new)).collect()
     }
 
+    fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
+        id.kind == HOSTED_CONTROL_PLANE && to.precedes(from)
+    }
+
     fn refusals(&self, old: &Release, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
         let (from, to) =
             (running.kubernetes.as_ref().unwrap_or(&old.facts.kubernetes), &rendered.release.facts.kubernetes);
         let goes_back = *to != old.facts.kubernetes && to.minor == from.minor && to.precedes(from);
         let at = rendered.cluster.tree.nearest(&["kubernetes", "version"]).at();
-        goes_back
-            .then(|| Diagnostic::error(at, format!("Kamaji cannot go back from {from} to {to}")))
-            .into_iter()
-            .collect()
+        let downgrade = goes_back.then(|| Diagnostic::error(at, format!("Kamaji cannot go back from {from} to {to}")));
+        downgrade.into_iter().chain(joining::stranded_pool(old, rendered)).collect()
     }
 
     fn scaled_up(&self, old: &Release, new: &Release) -> Release {

@@ -4,7 +4,7 @@ mod usage;
 
 use serde_json::json;
 
-pub use usage::{refuse_removals, serves, user_of};
+pub use usage::{KINDS, listed_kinds, refuse_removals, serves, unclaimed_kind};
 
 use super::manifest::Draft;
 use super::{Backend, Health, Job, Move, Objection, Rendered, Running, Seen, Task, root};
@@ -109,6 +109,10 @@ impl Backend for Management {
 
     fn effects(&self, _: &Release, _: &Release) -> Vec<Effect> {
         Vec::new()
+    }
+
+    fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
+        id.is_provider() && to.precedes(from)
     }
 
     fn refusals(&self, old: &Release, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {

@@ -5,7 +5,9 @@ use serde_json::Value as Json;
 use crate::backend::Member;
 use crate::diagnostic::Diagnostic;
 use crate::model::management::NAME;
-use crate::model::{Kind, Live, ObjectId};
+use crate::model::{Kind, ObjectId};
+
+pub const KINDS: &str = "varve.dev/kinds";
 
 fn serves_kind(provider_kind: &str, name: &str, own_kinds: &[&str], group: &str, kind: &str) -> bool {
     let is_named = || {
@@ -28,28 +30,43 @@ fn serves_kind(provider_kind: &str, name: &str, own_kinds: &[&str], group: &str,
         }
 }
 
-/// Whether `test` holds for the object's own group and kind, or for one that it refers to.
-fn mentions(value: &Json, test: &impl Fn(&str, &str) -> bool) -> bool {
+/// The object's own kind, or one that it refers to, for whose group and kind `test` holds.
+fn mentioned<'a>(value: &'a Json, test: &impl Fn(&str, &str) -> bool) -> Option<&'a str> {
     match value {
         Json::Object(map) => {
             let group = value["apiGroup"].as_str().or_else(|| Some(value["apiVersion"].as_str()?.split_once('/')?.0));
-            let is_it = group.zip(value["kind"].as_str()).is_some_and(|(group, kind)| test(group, kind));
-            is_it
-                || map
-                    .iter()
-                    .any(|(key, child)| !matches!(key.as_str(), "metadata" | "status") && mentions(child, test))
+            let own = value["kind"].as_str().filter(|kind| group.is_some_and(|group| test(group, kind)));
+            let mut inner = map.iter().filter(|(key, _)| !matches!(key.as_str(), "metadata" | "status"));
+            own.or_else(|| inner.find_map(|(_, child)| mentioned(child, test)))
         }
-        Json::Array(items) => items.iter().any(|item| mentions(item, test)),
-        _ => false,
+        Json::Array(items) => items.iter().find_map(|item| mentioned(item, test)),
+        _ => None,
     }
+}
+
+/// The `kinds` that a provider's manifest lists.
+pub fn listed_kinds(provider: &Json) -> Vec<&str> {
+    provider["metadata"]["annotations"][KINDS].as_str().into_iter().flat_map(|kinds| kinds.split(',')).collect()
+}
+
+fn served_by(provider: &Json) -> impl Fn(&str, &str) -> bool {
+    let (id, own_kinds) = (ObjectId::of(provider), listed_kinds(provider));
+    move |group, kind| serves_kind(&id.kind, &id.name, &own_kinds, group, kind)
 }
 
 /// Whether `object` needs `provider`. Both are manifests.
 pub fn serves(provider: &Json, object: &Json) -> bool {
-    let id = ObjectId::of(provider);
-    let own_kinds: Vec<&str> =
-        provider["metadata"]["annotations"]["varve.dev/kinds"].as_str().unwrap_or_default().split(',').collect();
-    mentions(object, &|group, kind| serves_kind(&id.kind, &id.name, &own_kinds, group, kind))
+    mentioned(object, &served_by(provider)).is_some()
+}
+
+/// A kind that `object` needs from some provider of this one's type, and that none of `all` is known to serve.
+pub fn unclaimed_kind<'a>(provider: &ObjectId, all: &[&Json], object: &'a Json) -> Option<&'a str> {
+    let own_group = format!("{}.cluster.x-k8s.io", provider.kind.strip_suffix("Provider")?.to_lowercase());
+    mentioned(object, &|group, kind| {
+        group.replace("addons.", "addon.") == own_group
+            && !["ClusterResourceSet", "IPAddress", "IPAddressClaim"].contains(&kind)
+            && !all.iter().any(|other| served_by(other)(group, kind))
+    })
 }
 
 /// The kinds through which any cluster, varve's or not, uses providers.
@@ -65,10 +82,6 @@ pub fn using_kinds() -> Vec<Kind> {
     .collect()
 }
 
-pub fn user_of(provider: &Json, live: &Live) -> Option<ObjectId> {
-    live.0.keys().flat_map(|kind| live.all(kind)).find(|object| serves(provider, object)).map(|object| object.id())
-}
-
 /// A provider that a cluster of the inventory uses cannot be marked for removal.
 pub fn refuse_removals(members: &mut [Member]) {
     let Some(index) = members.iter().position(|member| member.name() == NAME) else { return };
@@ -77,7 +90,11 @@ pub fn refuse_removals(members: &mut [Member]) {
         let own_kinds: Vec<&str> = declared.provider.kinds.iter().map(String::as_str).collect();
         let test = |group: &str, kind: &str| serves_kind(declared.kind, declared.name, &own_kinds, group, kind);
         let uses = |member: &&Member| {
-            member.rendered.iter().flat_map(|it| &it.release.objects).any(|it| mentions(it.manifest(), &test))
+            member
+                .rendered
+                .iter()
+                .flat_map(|it| &it.release.objects)
+                .any(|it| mentioned(it.manifest(), &test).is_some())
         };
         if let Some(user) = members.iter().find(uses).map(|member| member.name().to_owned()) {
             let at = rendered.cluster.tree.nearest(&declared.keys()).nearest(&["remove"]).at();
