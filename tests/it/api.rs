@@ -164,7 +164,10 @@ fn beyond_loopback_it_takes_tls_and_a_token_with_the_right_role() {
     rotate();
     site.repo.commit();
     let tls = ["--tls-cert-file", &file("tls.crt"), "--tls-key-file", &file("tls.key")];
-    let daemon = site.daemon(&[&["--listen", "0", "--probe-listen", "0", "--require-token"], &tls[..]].concat());
+    let viewer = json!([{"kind": "ServiceAccount", "name": "viewer", "namespace": site.system}]);
+    let values = json!({"viewers": viewer, "api": {"tlsSecretName": "tls"}});
+    let flags = [&["--listen", "0", "--probe-listen", "0", "--require-token"], &tls[..]].concat();
+    let daemon = crate::install::daemon_under(&site, values, &flags);
     let (url, probes) = (format!("https://{}", daemon.address("the API and the fleet page")), daemon.address("probes"));
     let plain = |path: &str| {
         reqwest::blocking::Client::builder().no_proxy().build().unwrap().get(format!("http://{probes}{path}")).send()
@@ -172,8 +175,6 @@ fn beyond_loopback_it_takes_tls_and_a_token_with_the_right_role() {
     eventually("it is ready", || plain("/readyz").is_ok_and(|answer| answer.status() == 200));
     assert_eq!(plain("/v1/fleet").unwrap().status(), 404);
 
-    let viewer = json!([{"kind": "ServiceAccount", "name": "viewer", "namespace": site.system}]);
-    crate::install::install(&site, json!({"viewers": viewer}));
     ["viewer", "stranger"]
         .iter()
         .for_each(|name| drop(site.server.create("ServiceAccount", &site.system, name, json!({}))));

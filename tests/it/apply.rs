@@ -1,8 +1,14 @@
 //! `varve apply` and `varve status`.
 
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::FromRawFd;
+use std::process::Stdio;
+use std::ptr::null_mut;
+
 use serde_json::{Value, json};
 
-use crate::support::{Repo, Server, Site, run};
+use crate::support::{Answer, Proxy, Repo, Server, Site, eventually, run};
 
 fn writes(cluster: &Value) -> Vec<String> {
     let describe = |write: &Value| {
@@ -211,4 +217,32 @@ fn an_unreachable_server_exits_with_two() {
     site.repo.write("kubeconfig", config.to_string());
     site.varve(&["apply", "--kubeconfig", "kubeconfig"]).exits(2).says("cannot reach the API server");
     site.repo.varve(&["status"]).exits(2).says("pass --kubeconfig");
+}
+
+#[test]
+fn a_terminal_shows_progress_and_a_pipe_does_not() {
+    let site = Site::applied("progress", 2);
+    let proxy = Proxy::start(&site);
+    proxy.rule(|request| if request.contains("/progress-0-general") { Answer::Hold } else { Answer::Forward });
+    site.resize(3);
+    let (mut screen, mut terminal) = (0, 0);
+    // SAFETY: it fills in two new descriptors, which nothing else owns.
+    let (mut screen, terminal) = unsafe {
+        assert_eq!(libc::openpty(&mut screen, &mut terminal, null_mut(), null_mut(), null_mut()), 0);
+        libc::fcntl(screen, libc::F_SETFL, libc::O_NONBLOCK);
+        (File::from_raw_fd(screen), File::from_raw_fd(terminal))
+    };
+    let mut command = site.command();
+    command.env("VARVE_KUBECONFIG", &proxy.kubeconfig).env("TERM", "xterm").arg("apply");
+    let mut apply = command.stdout(Stdio::null()).stderr(terminal).spawn().unwrap();
+    let mut shown = Vec::new();
+    eventually("it counts the clusters", || {
+        // It ends in "would block", and keeps what it has read.
+        screen.read_to_end(&mut shown).unwrap_err();
+        String::from_utf8_lossy(&shown).contains(" of 2 clusters")
+    });
+    proxy.release();
+    assert!(apply.wait().unwrap().success());
+    site.resize(4);
+    site.varve(&["apply"]).ok().omits("applying").omits("\x1b");
 }

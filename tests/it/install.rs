@@ -61,13 +61,13 @@ pub fn install(site: &Site, values: Value) -> String {
     site.server.kubeconfig_with(&site.server.token(&site.system, &site.system, None))
 }
 
-fn daemon_under(site: &Site, values: Value, arguments: &[&str]) -> Background {
+pub fn daemon_under(site: &Site, values: Value, arguments: &[&str]) -> Background {
     site.repo.write("../account.kubeconfig", install(site, values));
     site.daemon(&[&["--interval", "1s", "--kubeconfig", "../account.kubeconfig"], arguments].concat())
 }
 
 #[track_caller]
-fn assert_never_refused(daemon: &Background) {
+pub fn assert_never_refused(daemon: &Background) {
     assert!(!["forbidden", "missing permission", "status 403"].iter().any(|text| daemon.log().contains(text)));
 }
 
@@ -205,6 +205,28 @@ fn the_talos_role_is_enough_to_install_and_back_up() {
         metal.is_healthy(metal.name) && metal.record(metal.name)["backedUp"].is_string()
     });
     assert!(metal.record(metal.name)["certificatesExpire"].is_string());
+    assert_never_refused(&daemon);
+}
+
+#[test]
+fn the_add_ons_role_is_enough_to_deliver_change_and_remove_them() {
+    let (name, file) = ("role-addons", "clusters/role-addons.yaml");
+    let addons = "\
+addons:
+  plain: {manifests: [{apiVersion: v1, kind: Namespace, metadata: {name: before}}]}
+  cilium: {chart: {repository: 'https://helm.example', name: cilium, version: 1.18.2}}
+";
+    let site = Site::of(Server::simulated(), name, Repo::flat(&[(name, &format!("{PROXMOX}{addons}"))]));
+    let daemon = daemon_under(&site, json!({"addons": true}), &[]);
+    eventually("it is up", || site.is_healthy(name));
+    assert_eq!(site.server.names("HelmChartProxy", name), ["role-addons-addon-cilium"]);
+    site.repo.replace(file, "before", "after").replace(file, "cilium: {chart", "cilium: {remove: true, chart");
+    eventually("the chart and the old manifests are gone", || {
+        let maps = site.server.list("ConfigMap", name);
+        maps.len() == 1
+            && maps[0]["data"].to_string().contains("after")
+            && site.server.list("HelmChartProxy", name).is_empty()
+    });
     assert_never_refused(&daemon);
 }
 

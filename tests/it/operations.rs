@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Repo, Server, Site, eventually};
+use crate::support::{Answer, Background, Proxy, Repo, Server, Site, eventually};
 
 const SEAM: &str = "layers: {environment: dev, customer: k0, site: s0}
 backend: seam
@@ -196,7 +196,21 @@ fn history_is_bounded_and_what_was_forgotten_stays_expired() {
     };
     assert_eq!([records(), records()], [205, 205]);
     site.repo.remove("operations/old.yaml");
-    assert_eq!([records(), records()], [205, 200]);
+    assert_eq!(records(), 205);
+
+    // A deletion that is refused is said once, and holds up nothing else.
+    let proxy = Proxy::start(&site);
+    proxy.rule(|request| if request.starts_with("DELETE") { Answer::Unauthorized } else { Answer::Forward });
+    let mut daemon =
+        Background::spawn(site.command().env("VARVE_KUBECONFIG", &proxy.kubeconfig).args(["run", "--interval", "1s"]));
+    eventually("it has tried each again", || {
+        proxy.requests().iter().filter(|it| it.starts_with("DELETE")).count() > 15
+    });
+    site.resize(3);
+    eventually("the change arrives", || site.pool("bound-0", "general")["spec"]["replicas"] == 3);
+    assert_eq!((daemon.terminate(), daemon.log().matches("cannot delete its old record").count()), (Some(0), 5));
+
+    assert_eq!(records(), 200);
     assert_eq!(site.fleet()["forgottenUntil"], "2020-01-01T00:00:00Z");
 }
 

@@ -160,3 +160,26 @@ fn what_viti_needs_or_cannot_do_fails_at_the_inventorys_line() {
         Repo::flat(&[("a", &VITI.replace(from, to))]).varve(&["validate"]).exits(1).says(expected);
     }
 }
+
+#[test]
+fn machines_that_never_come_are_drift_after_half_an_hour() {
+    let name = "viti-slow";
+    let site = converged(name);
+    set_fault(&site, name, json!("stall"));
+    site.repo.replace("clusters/viti-slow.yaml", "general: {replicas: 1}", "general: {replicas: 2}");
+    site.apply().ok();
+    let drift_after = |minutes: i64| {
+        let managers = site.server.get("KubernetesCluster", name, name)["metadata"]["managedFields"].take();
+        let own = managers.as_array().unwrap().iter().position(|entry| entry["manager"] == "varve").unwrap();
+        let written = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(minutes);
+        // The server drops a write that changes only such a time.
+        let backdate = json!([
+            {"op": "replace", "path": format!("/metadata/managedFields/{own}/time"), "value": format!("{written:.0}")},
+            {"op": "add", "path": "/metadata/annotations/backdated", "value": minutes.to_string()},
+        ]);
+        site.server.patch("KubernetesCluster", name, name, backdate);
+        site.varve(&["drift", "--select", "name=viti-slow"])
+    };
+    drift_after(25).ok();
+    drift_after(31).exits(1).says("machines.pools.general");
+}
