@@ -12,8 +12,9 @@ use crate::model::secret::Locator;
 use crate::model::{ObjectId, metal, quick_hash};
 use crate::plan::{LeftOut, Outcome};
 
-/// A rest lasts from once to twice this, or ten intervals if that is less, for what only time changes.
-const LONGEST: Duration = Duration::from_secs(300);
+/// For what only time changes, a rest ends after `BATCHES` to twice as many beats. A beat is the interval, or this.
+const LONGEST_BEAT: Duration = Duration::from_secs(30);
+const BATCHES: u32 = 10;
 
 struct Rest {
     card: Arc<Card>,
@@ -24,7 +25,10 @@ struct Rest {
 }
 
 #[derive(Default)]
-pub struct Resting(BTreeMap<String, Rest>);
+pub struct Resting {
+    rests: BTreeMap<String, Rest>,
+    first_beat: Option<Instant>,
+}
 
 /// A cluster as a pass that wrote nothing to it has left it.
 pub struct Candidate<'a> {
@@ -38,6 +42,15 @@ pub struct Candidate<'a> {
 /// Empty parts stand for any.
 fn place(group: &str, kind: &str, namespace: &str) -> u64 {
     quick_hash(&(group, kind, namespace))
+}
+
+/// Always on a beat. Ending one by one, rests would keep an idle daemon busy: each pass has a tidying pass after it,
+/// which would find more of them over.
+fn end_of_rest(name: &str, interval: Duration, first_beat: Instant, now: Instant) -> Instant {
+    let beat = interval.min(LONGEST_BEAT);
+    let since_beat = (now - first_beat).as_nanos().checked_rem(beat.as_nanos()).unwrap_or(0);
+    let batch = (quick_hash(&name) % u64::from(BATCHES)) as u32;
+    now + beat * (1 + BATCHES + batch) - Duration::from_nanos(since_beat as u64)
 }
 
 impl Candidate<'_> {
@@ -55,31 +68,30 @@ impl Candidate<'_> {
 
 impl Resting {
     pub fn contains(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.rests.contains_key(name)
     }
 
     pub fn outcomes(&self) -> Vec<Arc<Outcome>> {
-        self.0.values().map(|rest| rest.outcome.clone()).collect()
+        self.rests.values().map(|rest| rest.outcome.clone()).collect()
     }
 
     pub fn left_out(&self) -> LeftOut {
-        let objects = self.0.values().flat_map(|rest| rest.keys.iter().copied()).collect();
-        LeftOut { objects, names: self.0.keys().cloned().collect() }
+        let objects = self.rests.values().flat_map(|rest| rest.keys.iter().copied()).collect();
+        LeftOut { objects, names: self.rests.keys().cloned().collect() }
     }
 
     pub fn add(&mut self, it: &Candidate<'_>, interval: Duration, now: Instant) {
         // Nothing says when these change.
         let mut secrets = it.rendered.secrets.values().filter(|secret| secret.is_used);
         let is_polled = secrets.any(|it| matches!(it.locator, Locator::Vault { .. } | Locator::Kubernetes { .. }));
-        let stagger = 1.0 + (quick_hash(&it.card.name) % 1000) as f64 / 1000.0;
-        let length = if is_polled { interval } else { interval.saturating_mul(10).min(LONGEST).mul_f64(stagger) };
-        let rest =
-            Rest { card: it.card.clone(), outcome: it.outcome.clone().into(), keys: it.keys(), until: now + length };
-        self.0.insert(it.card.name.clone(), rest);
+        let first_beat = *self.first_beat.get_or_insert(now);
+        let until = if is_polled { now + interval } else { end_of_rest(&it.card.name, interval, first_beat, now) };
+        let rest = Rest { card: it.card.clone(), outcome: it.outcome.clone().into(), keys: it.keys(), until };
+        self.rests.insert(it.card.name.clone(), rest);
     }
 
     pub fn wake(&mut self, name: &str) {
-        self.0.remove(name);
+        self.rests.remove(name);
     }
 
     /// Wakes those that git, live objects, their records or time may have changed.
@@ -90,7 +102,7 @@ impl Resting {
         };
         let changed: HashSet<u64> = objects.objects.iter().flat_map(keys_of).collect();
         records.objects.iter().for_each(|id| self.wake(&id.name));
-        self.0.retain(|_, rest| {
+        self.rests.retain(|_, rest| {
             !(objects.is_partial || records.is_partial)
                 && now < rest.until
                 && cards.contains(&Arc::as_ptr(&rest.card))
@@ -103,7 +115,7 @@ impl Resting {
     pub fn wake_sharers(&mut self, keys: &mut HashSet<u64>) -> HashSet<String> {
         let mut woken = HashSet::new();
         for is_managed in [true, false] {
-            for (name, rest) in self.0.iter().filter(|(_, it)| (it.outcome.state == State::InSync) == is_managed) {
+            for (name, rest) in self.rests.iter().filter(|(_, it)| (it.outcome.state == State::InSync) == is_managed) {
                 if rest.keys.iter().filter(|key| keys.remove(key)).count() > 0 {
                     woken.insert(name.clone());
                 }
@@ -117,12 +129,32 @@ impl Resting {
     pub fn count_in(&self, waves: Vec<WaveProgress>, policy: &Policy) -> Vec<WaveProgress> {
         let rank = |name: &str| policy.waves.iter().position(|wave| wave.name == name).unwrap_or(policy.waves.len());
         let mut all: BTreeMap<usize, WaveProgress> = waves.into_iter().map(|wave| (rank(&wave.name), wave)).collect();
-        for rest in self.0.values() {
+        for rest in self.rests.values() {
             let name = &policy.wave_of(&rest.card.attributes).1.name;
             all.entry(rank(name))
                 .or_insert_with(|| WaveProgress { name: name.clone(), ..Default::default() })
                 .clusters += 1;
         }
         all.into_values().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rests_end_in_batches_after_ten_to_twenty_beats() {
+        for (interval, beat) in [(2, 2), (30, 30), (3600, 30)] {
+            let (interval, beat, start) = (Duration::from_secs(interval), Duration::from_secs(beat), Instant::now());
+            let mut ends = HashSet::new();
+            for cluster in 0..1000 {
+                let now = start + beat * cluster / 1000;
+                let end = end_of_rest(&format!("cluster-{cluster}"), interval, start, now);
+                assert!((beat * 10..=beat * 20).contains(&(end - now)), "{:?} at {interval:?}", end - now);
+                ends.insert(end);
+            }
+            assert_eq!(ends.len(), 10);
+        }
     }
 }

@@ -85,7 +85,7 @@ fn daemon(site: &Site, measures_idle: bool) -> f64 {
         let daemon = site.serve(command, &[]);
         daemon.until_all_rest();
         // Until clusters have begun to wake in turn, as they do from then on.
-        std::thread::sleep(IDLE * 5);
+        std::thread::sleep(IDLE * 6);
         let (cpu, requests) = (cpu_seconds(daemon.id()), proxy.requests().len());
         std::thread::sleep(IDLE);
         at_most("idle daemon: percent of a core", (cpu_seconds(daemon.id()) - cpu) / IDLE.as_secs_f64() * 100.0, 1.0);
