@@ -102,6 +102,13 @@ impl World {
         has_lasted
     }
 
+    /// Asks the server: each kind has its own watch, so a stall can arrive after a later change to another kind.
+    async fn may_act_for(&mut self, root: &LiveObject) -> bool {
+        let id = root.id();
+        let current = self.api.get(&Kind::of(root), &id.namespace, &id.name).await;
+        current.map_err(|error| self.retry(&error)).ok().flatten().is_some_and(|root| fault(&root) != "stall")
+    }
+
     async fn apply(&mut self, object: &Json) {
         let result = self.api.patch(Patch::Apply(MANAGER), object).await;
         self.took(result);

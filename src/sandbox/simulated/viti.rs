@@ -63,6 +63,9 @@ async fn keep_machines(world: &mut World, cluster: &LiveObject, mut existing: Ve
                 world.set(machine, "status", json!({"phase": "Running"})).await;
                 continue;
             }
+            if !world.may_act_for(cluster).await {
+                return;
+            }
             let (infix, role) = if pool.is_some() { ("wrk", "worker") } else { ("ctp", "control-plane") };
             let mut free = (0..).map(|number| format!("{cluster_id}-{infix}{number}"));
             let name = found.map(|it| it.id().name).or_else(|| free.find(|name| taken.insert(name.clone())));
