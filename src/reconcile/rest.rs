@@ -12,8 +12,9 @@ use crate::model::secret::Locator;
 use crate::model::{ObjectId, metal, quick_hash};
 use crate::plan::{LeftOut, Outcome};
 
-/// For what only time changes, a rest ends after `BATCHES` to twice as many beats. A beat is the interval, or this.
+/// A beat is the interval, or this if that is shorter.
 const LONGEST_BEAT: Duration = Duration::from_secs(30);
+/// For what only time changes, a rest ends after once to twice this many beats.
 const BATCHES: u32 = 10;
 
 struct Rest {

@@ -80,9 +80,7 @@ fn daemon(site: &Site, measures_idle: bool) -> f64 {
     );
     if measures_idle {
         drop(daemon);
-        let mut command = git.grant(site.command());
-        command.env("VARVE_KUBECONFIG", &proxy.kubeconfig);
-        let daemon = site.serve(command, &[]);
+        let daemon = site.serve(git.grant(proxy.command(site)), &[]);
         daemon.until_all_rest();
         // Until clusters have begun to wake in turn, as they do from then on.
         std::thread::sleep(IDLE * 6);

@@ -167,7 +167,7 @@ fn beyond_loopback_it_takes_tls_and_a_token_with_the_right_role() {
     let viewer = json!([{"kind": "ServiceAccount", "name": "viewer", "namespace": site.system}]);
     let values = json!({"viewers": viewer, "api": {"tlsSecretName": "tls"}});
     let flags = [&["--listen", "0", "--probe-listen", "0", "--require-token"], &tls[..]].concat();
-    let daemon = crate::install::daemon_under(&site, values, &flags);
+    let daemon = crate::support::chart::daemon_under(&site, values, &flags);
     let (url, probes) = (format!("https://{}", daemon.address("the API and the fleet page")), daemon.address("probes"));
     let plain = |path: &str| {
         reqwest::blocking::Client::builder().no_proxy().build().unwrap().get(format!("http://{probes}{path}")).send()

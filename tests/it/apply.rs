@@ -232,8 +232,8 @@ fn a_terminal_shows_progress_and_a_pipe_does_not() {
         libc::fcntl(screen, libc::F_SETFL, libc::O_NONBLOCK);
         (File::from_raw_fd(screen), File::from_raw_fd(terminal))
     };
-    let mut command = site.command();
-    command.env("VARVE_KUBECONFIG", &proxy.kubeconfig).env("TERM", "xterm").arg("apply");
+    let mut command = proxy.command(&site);
+    command.env("TERM", "xterm").arg("apply");
     let mut apply = command.stdout(Stdio::null()).stderr(terminal).spawn().unwrap();
     let mut shown = Vec::new();
     eventually("it counts the clusters", || {

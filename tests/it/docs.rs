@@ -48,7 +48,7 @@ fn every_yaml_example_is_valid_where_it_says_that_it_stands() {
         let (repo, path) = match place.split([' ', '\n']).next().unwrap().trim_end_matches('.') {
             ".github/workflows/preview.yaml" => continue,
             "values.yaml" => {
-                crate::install::helm("varve", example).ok();
+                crate::support::chart::helm("varve", example).ok();
                 continue;
             }
             "varve.yaml" => (Repo::copy_of("inventory-example"), "varve.yaml"),

@@ -41,10 +41,8 @@ impl Trial {
     }
 
     fn replica(&self, cache: &str, proxy: Option<&Proxy>) -> Daemon {
-        let mut command = self.git.grant(self.command());
-        command
-            .env("VARVE_CACHE_DIR", self.repo.scratch(cache))
-            .envs(proxy.map(|it| ("VARVE_KUBECONFIG", &it.kubeconfig)));
+        let mut command = self.git.grant(proxy.map_or_else(|| self.command(), |it| it.command(self)));
+        command.env("VARVE_CACHE_DIR", self.repo.scratch(cache));
         self.serve(command, &["--interval", "300ms"])
     }
 
@@ -128,9 +126,7 @@ fn a_standby_with_an_older_commit_takes_over_mid_apply_and_undoes_nothing() {
 fn a_slow_read_of_the_lease_does_not_take_it_from_a_living_leader() {
     let site = Site::new(Server::bare(), "slow-lease", 1);
     let proxy = Proxy::start(&site);
-    let mut command = site.command();
-    command.env("VARVE_KUBECONFIG", &proxy.kubeconfig);
-    let _replicas = [site.serve(site.command(), &[]), site.serve(command, &[])];
+    let _replicas = [site.serve(site.command(), &[]), site.serve(proxy.command(&site), &[])];
     let renewed = || -> jiff::Timestamp {
         site.server.get("Lease", &site.system, "varve")["spec"]["renewTime"].as_str().unwrap().parse().unwrap()
     };
@@ -149,9 +145,7 @@ fn a_record_that_cannot_be_written_is_not_shown_as_in_sync() {
     let site = Site::applied("unwritable", 1);
     let proxy = Proxy::start(&site);
     proxy.rule(|request| if request.contains("/managedclusters/") { Answer::Unauthorized } else { Answer::Forward });
-    let mut command = site.command();
-    command.env("VARVE_KUBECONFIG", &proxy.kubeconfig);
-    let daemon = site.serve(command, &[]);
+    let daemon = site.serve(proxy.command(&site), &[]);
     site.server.patch("MachineDeployment", "unwritable-0", "unwritable-0-general", json!({"spec": {"replicas": 1}}));
     eventually("the drift shows", || daemon.metric(r#"varve_clusters{state="drifted"}"#) == Some(1.0));
     assert_eq!(site.record("unwritable-0")["state"], "inSync");

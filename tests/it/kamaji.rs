@@ -155,7 +155,7 @@ fn lost_secrets_and_changed_look_ups_are_reported_and_never_papered_over() {
     assert_eq!(site.repo.preview().ok().cluster(name)["impact"], "replace");
     // The signer's pods restart, and only once there is a token for them to read.
     let proxy = Proxy::start(&site);
-    run(site.command().env("VARVE_KUBECONFIG", &proxy.kubeconfig).arg("apply")).ok();
+    run(proxy.command(&site).arg("apply")).ok();
     let signer = site.server.get("KamajiControlPlane", name, name)["spec"]["deployment"]["extraContainers"][0].take();
     assert_eq!(signer["env"][1]["value"], "2");
     let write =

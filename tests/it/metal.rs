@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::install::{assert_never_refused, daemon_under};
+use crate::support::chart::run_under;
 use crate::support::{Background, Metal, Repo, S3, Server, Site, eventually, run, tool};
 
 const SIX: [&str; 6] = ["c1", "c2", "c3", "w1", "w2", "w3"];
@@ -400,10 +400,8 @@ fn capi_and_seam_clusters_reach_their_nodes_through_their_own_talosconfigs() {
         json!({"status": {"addresses": [{"type": "InternalIP", "address": "127.7.8.1"}]}}),
     );
     site.varve(&["op", "new", "etcd-backup", "--select", "site=s0", "--id", "save"]).ok();
-    let mut daemon = daemon_under(&site, json!({"backends": ["capi", "seam"], "talosApi": true}), &[]);
-    eventually("both are saved", || site.operation("save")["state"] == "succeeded");
-    assert_never_refused(&daemon);
-    assert_eq!(daemon.terminate(), Some(0));
+    let roles = json!({"backends": ["capi", "seam"], "talosApi": true});
+    run_under(&site, roles, "both are saved", || site.operation("save")["state"] == "succeeded");
     site.varve(&["op", "show", "save"])
         .ok()
         .says("saved snapshot borrow-0/etcd/")

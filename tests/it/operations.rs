@@ -201,8 +201,7 @@ fn history_is_bounded_and_what_was_forgotten_stays_expired() {
     // A deletion that is refused is said once, and holds up nothing else.
     let proxy = Proxy::start(&site);
     proxy.rule(|request| if request.starts_with("DELETE") { Answer::Unauthorized } else { Answer::Forward });
-    let mut daemon =
-        Background::spawn(site.command().env("VARVE_KUBECONFIG", &proxy.kubeconfig).args(["run", "--interval", "1s"]));
+    let mut daemon = Background::spawn(proxy.command(&site).args(["run", "--interval", "1s"]));
     eventually("it has tried each again", || {
         proxy.requests().iter().filter(|it| it.starts_with("DELETE")).count() > 15
     });

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
-use crate::install::{assert_never_refused, daemon_under};
-use crate::support::{Repo, Server, Site, Vault, eventually};
+use crate::support::chart::run_under;
+use crate::support::{Repo, Server, Site, Vault};
 
 const NAME: &str = "management-providers";
 const MANAGEMENT: &str = "\
@@ -45,14 +45,9 @@ fn providers_come_from_git_core_first_and_clusters_wait_for_them() {
     );
     assert!(server.list("InfrastructureProvider", "").is_empty() && server.list("Cluster", "provided-0").is_empty());
 
-    let under_its_role_until = |what: &str, holds: &dyn Fn() -> bool| {
-        let mut daemon = daemon_under(&site, json!({"providers": true}), &[]);
-        eventually(what, holds);
-        assert_never_refused(&daemon);
-        assert_eq!(daemon.terminate(), Some(0));
-    };
+    let roles = json!({"providers": true});
     site.repo.write(file, MANAGEMENT).commit();
-    under_its_role_until("both are up", &|| site.is_healthy(NAME) && site.is_healthy("provided-0"));
+    run_under(&site, roles.clone(), "both are up", || site.is_healthy(NAME) && site.is_healthy("provided-0"));
     site.assert_idle(NAME);
     let (kind, namespace) = ("InfrastructureProvider", "proxmox-infrastructure-system");
     let secret = server.get(kind, namespace, "proxmox")["spec"]["configSecret"]["name"].take();
@@ -121,7 +116,7 @@ fn providers_come_from_git_core_first_and_clusters_wait_for_them() {
     site.apply().exits(1).says("cannot be removed while Cluster/default/stranger uses it");
     assert!(!nimbus().is_null());
     server.delete("Cluster", "default", "stranger");
-    under_its_role_until("it is removed", &|| nimbus().is_null() && site.is_healthy(NAME));
+    run_under(&site, roles, "it is removed", || nimbus().is_null() && site.is_healthy(NAME));
 }
 
 #[test]

@@ -7,10 +7,9 @@ use crate::support::{Proxy, Repo, Server, Site, eventually};
 #[test]
 fn an_idle_daemon_only_watches_and_one_edit_is_one_clusters_work() {
     let site = Site::new(Server::bare(), "idle", 9);
-    let (proxy, mut command) = (Proxy::start(&site), site.command());
+    let proxy = Proxy::start(&site);
     site.repo.commit();
-    command.env("VARVE_KUBECONFIG", &proxy.kubeconfig);
-    let daemon = site.serve(command, &["--interval", "1h", "--rev", "main"]);
+    let daemon = site.serve(proxy.command(&site), &["--interval", "1h", "--rev", "main"]);
     daemon.until_all_rest();
     let (requests, log) = (proxy.requests().len(), daemon.log());
     daemon.until_all_rest();

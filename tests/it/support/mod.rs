@@ -1,3 +1,4 @@
+pub mod chart;
 mod daemon;
 mod fleet;
 mod gate;

@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use axum::body::{Body, Bytes};
@@ -31,7 +32,7 @@ struct Shared {
 
 /// Stands before the API server, watches included, to count requests and to get in their way.
 pub struct Proxy {
-    pub kubeconfig: PathBuf,
+    kubeconfig: PathBuf,
     shared: Arc<Shared>,
     _served: Served,
 }
@@ -92,6 +93,13 @@ impl Proxy {
         config["clusters"][0]["cluster"] = json!({"server": served.url});
         site.repo.write("../proxy.kubeconfig", config.to_string());
         Self { kubeconfig: site.repo.scratch("proxy.kubeconfig"), shared, _served: served }
+    }
+
+    /// `varve`, reaching the API server through this proxy.
+    pub fn command(&self, site: &Site) -> Command {
+        let mut command = site.command();
+        command.env("VARVE_KUBECONFIG", &self.kubeconfig);
+        command
     }
 
     pub fn rule(&self, rule: impl FnMut(&str) -> Answer + Send + 'static) {
