@@ -24,6 +24,8 @@ mod import;
 
 mod report;
 
+mod proxy;
+
 mod kube;
 
 mod secret;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use hyper_util::rt::TokioIo;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -64,7 +65,14 @@ impl Endpoint {
                 None => tls.with_native_roots(),
             })?;
         }
-        let channel = (endpoint.connect().await)
+        // Without TLS a proxy could read the token, so only https goes through one.
+        let connected = if is_tls {
+            let dial = tower::service_fn(|url| async { crate::proxy::dial(url).await.map(TokioIo::new) });
+            endpoint.connect_with_connector(dial).await
+        } else {
+            endpoint.connect().await
+        };
+        let channel = connected
             .map_err(|error| anyhow!("cannot reach {}: {}", self.url, anyhow::Error::from(error).root_cause()))?;
         Ok(FleetServiceClient::with_interceptor(channel, Bearer(header)).max_decoding_message_size(MAX_ANSWER_BYTES))
     }

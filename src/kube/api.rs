@@ -96,8 +96,15 @@ pub struct Api {
 }
 
 impl Api {
-    pub(super) async fn open(config: kube::Config) -> anyhow::Result<Self> {
-        let server = config.cluster_url.to_string();
+    pub(super) async fn open(mut config: kube::Config) -> anyhow::Result<Self> {
+        let mut server = config.cluster_url.to_string();
+        if let Some(proxy) = &mut config.proxy_url {
+            // Every other client takes HOST:PORT for an HTTP proxy.
+            if proxy.scheme().is_none() {
+                *proxy = format!("http://{proxy}").parse()?;
+            }
+            server += &format!(" through the proxy {}, which NO_PROXY can turn off", crate::proxy::name(proxy));
+        }
         let client = Arc::new(Mutex::new(config.try_into()?));
         let api = Self { client, resources: Arc::default(), dry_run: false };
         api.send(Method::GET, "/version", None).await.with_context(|| format!("cannot use {server}"))?;

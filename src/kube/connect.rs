@@ -84,8 +84,11 @@ fn fingerprint(config: &Config) -> String {
 }
 
 impl Api {
-    pub async fn connect(kubeconfig: &Path) -> Result<Self> {
-        Connection { kubeconfig: Some(kubeconfig.into()), context: None }.open().await
+    /// An API server that this process has started on loopback, which no proxy could reach.
+    pub async fn local(kubeconfig: &Path) -> Result<Self> {
+        let mut config = Connection { kubeconfig: Some(kubeconfig.into()), context: None }.config().await?;
+        config.proxy_url = None;
+        Self::open(config).await
     }
 
     /// A workload cluster. Someone else wrote the kubeconfig, so only an address and credentials are taken from it.

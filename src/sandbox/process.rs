@@ -30,7 +30,8 @@ impl Process {
         command.args(["-c", SUPERVISE, "sh"]).arg(program).args(arguments).process_group(0);
         // Settings meant for a real installation must not steer the sandbox.
         for (key, _) in std::env::vars_os().filter(|(key, _)| {
-            ["VARVE_", "ETCD_", "KUBE"].iter().any(|prefix| key.to_string_lossy().starts_with(prefix))
+            let key = key.to_string_lossy().to_uppercase();
+            ["VARVE_", "ETCD_", "KUBE"].iter().any(|prefix| key.starts_with(prefix)) || key.ends_with("_PROXY")
         }) {
             command.env_remove(key);
         }

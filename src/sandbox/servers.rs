@@ -107,7 +107,7 @@ impl Servers {
             self.etcd.check()?;
             self.api_server.check()?;
             // The API server makes this namespace once it is up.
-            if let Ok(api) = Api::connect(kubeconfig).await
+            if let Ok(api) = Api::local(kubeconfig).await
                 && api.is_ready().await
                 && let Ok(Some(_)) = api.get(&Kind::new("v1", "Namespace"), "", "default").await
             {

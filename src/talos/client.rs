@@ -95,18 +95,18 @@ pub struct Node(Channel);
 
 impl Node {
     pub async fn connect(address: &str, credentials: &Credentials) -> Result<Self> {
+        let invalid = |error: &dyn std::fmt::Display| failure(Code::InvalidArgument, error);
+        let authority = crate::model::Endpoint { host: address.into(), port: PORT }.authority();
+        let url: http::Uri = format!("https://{authority}").parse().map_err(|error| invalid(&error))?;
         let (host, tls) = (address.to_owned(), tokio_rustls::TlsConnector::from(credentials.0.clone()));
         let connector = tower::service_fn(move |_| {
-            let (host, tls) = (host.clone(), tls.clone());
+            let (url, host, tls) = (url.clone(), host.clone(), tls.clone());
             async move {
-                let stream = tokio::net::TcpStream::connect((&*host, PORT)).await?;
-                stream.set_nodelay(true)?;
+                let stream = crate::proxy::dial(url).await?;
                 tls.connect(host.try_into().map_err(std::io::Error::other)?, stream).await.map(TokioIo::new)
             }
         });
-        let authority = crate::model::Endpoint { host: address.into(), port: PORT }.authority();
-        let endpoint = Endpoint::from_shared(format!("http://{authority}"))
-            .map_err(|error| failure(Code::InvalidArgument, error))?;
+        let endpoint = Endpoint::from_shared(format!("http://{authority}")).map_err(|error| invalid(&error))?;
         let connected = endpoint.connect_timeout(CONNECT).connect_with_connector(connector).await;
         connected.map(Self).map_err(|error| failure(Code::Unavailable, anyhow::Error::from(error).root_cause()))
     }

@@ -24,6 +24,7 @@ mod metal_import;
 mod operations;
 mod preview;
 mod providers;
+mod proxies;
 mod resting;
 mod rollouts;
 mod safety;

@@ -14,6 +14,7 @@ mod repo;
 mod s3;
 mod server;
 mod site;
+mod tunnel;
 mod vault;
 
 pub use daemon::{Daemon, WEBHOOK_SECRET};
@@ -29,4 +30,5 @@ pub use repo::Repo;
 pub use s3::S3;
 pub use server::Server;
 pub use site::Site;
+pub use tunnel::Tunnel;
 pub use vault::Vault;

@@ -32,7 +32,7 @@ struct Shared {
 
 /// Stands before the API server, watches included, to count requests and to get in their way.
 pub struct Proxy {
-    kubeconfig: PathBuf,
+    pub kubeconfig: PathBuf,
     shared: Arc<Shared>,
     _served: Served,
 }
