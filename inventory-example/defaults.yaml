@@ -1,10 +1,10 @@
 # yaml-language-server: $schema=../schemas/layer.json
+edition: 2
 backend: capi
 talos:
   version: v1.12.6
   configVersion: v1.11
   patches:
-    cni: {$file: patches/no-default-cni.yaml}
     time: {machine: {time: {servers: ["${vars.ntp}"]}}}
 kubernetes:
   version: v1.33.7

@@ -55,12 +55,16 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
+    pub fn new(severity: Severity, span: &Span, message: impl Into<String>) -> Self {
+        Self { severity, span: span.clone(), message: message.into(), help: None }
+    }
+
     pub fn error(span: &Span, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, span: span.clone(), message: message.into(), help: None }
+        Self::new(Severity::Error, span, message)
     }
 
     pub fn warning(span: &Span, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Warning, ..Self::error(span, message) }
+        Self::new(Severity::Warning, span, message)
     }
 
     pub fn help(mut self, help: impl Into<String>) -> Self {

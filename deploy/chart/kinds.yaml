@@ -50,6 +50,10 @@ on-proxmox:
   - {group: infrastructure.cluster.x-k8s.io, resources: [proxmoxclusters, proxmoxmachinetemplates]}
 on-vsphere:
   - {group: infrastructure.cluster.x-k8s.io, resources: [vsphereclusters, vspheremachinetemplates]}
+  # Its cloud controller manager is delivered as an add-on is.
+  - {group: addons.cluster.x-k8s.io, resources: [clusterresourcesets]}
+  - {group: "", resources: [configmaps]}
+  - *secrets
 on-hetzner:
   - {group: infrastructure.cluster.x-k8s.io, resources: [hetznerclusters, hcloudmachinetemplates]}
 on-kubevirt:

@@ -24,7 +24,7 @@ infrastructure: [proxmox]
 # Whether the inventory has `addons`, and a management.yaml.
 addons: false
 providers: false
-# Whether it renders or reads Secrets. kamaji, talos, addons and providers always do.
+# Whether it renders or reads Secrets. kamaji, talos, vsphere, addons and providers always do.
 secrets: false
 # Whether varve's own executor backs up or reboots capi or seam clusters. It may then get any Secret by name.
 talosApi: false

@@ -1,5 +1,4 @@
-# Cilium is installed afterwards, and replaces kube-proxy.
+# The add-on `cilium` takes the place of Flannel.
 cluster:
   network:
     cni: {name: none}
-  proxy: {disabled: true}

@@ -8,3 +8,5 @@ network:
   serviceSubnets: [10.95.0.0/16]
 # The sites' settings are Proxmox's.
 infrastructure: {$replace: {storageClass: replicated}}
+addons:
+  cilium: {$file: addons/cilium.yaml}

@@ -13,9 +13,13 @@ network:
 talos:
   schematic:
     extensions: [siderolabs/qemu-guest-agent]
+  patches:
+    cni: {$file: patches/no-default-cni.yaml}
 machine:
   images: {v1.11.6: 9116, v1.12.6: 9126}
 controlPlane:
   talos:
     patches:
       virtual-ip: {$include: patches/virtual-ip.yaml}
+addons:
+  cilium: {$file: addons/cilium.yaml}

@@ -55,7 +55,13 @@ pub trait Backend: Sync {
         Vec::new()
     }
 
-    /// Puts into `new` the pools that left the inventory and stand inside another object. Returns their names.
+    /// What a person should know before going from one release to the next. `new` was made from `rendered`.
+    fn warnings(&self, _old: &Release, _new: &Release, _rendered: &Rendered) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    /// Puts into `new` what the inventory no longer says and stands inside another object, such as a pool that it
+    /// left out. Returns the names of such pools.
     fn carry_over(&self, _old: &Release, _new: &mut Release, _spec: &Spec) -> Vec<String> {
         Vec::new()
     }

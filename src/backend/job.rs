@@ -35,6 +35,7 @@ impl<'a> Job<'a> {
         });
         let context = json!({
             "name": spec.name,
+            "edition": spec.edition,
             "namespace": spec.namespace,
             "layers": spec.layers,
             "labels": spec.labels,
@@ -86,12 +87,23 @@ impl<'a> Job<'a> {
         Some(template)
     }
 
-    /// Adds the objects of one template file, and returns a reference to the first.
-    pub fn expand(&mut self, template: &Template, file: &str, scope: &Scope, context: &mut Json) -> Option<Json> {
+    /// What one template file gives, and the place to blame for it.
+    pub fn documents(
+        &mut self,
+        template: &Template,
+        file: &str,
+        scope: &Scope,
+        context: &mut Json,
+    ) -> Option<(Vec<Json>, Span)> {
         context["cluster"] = self.context.take();
         let expanded = template.expand(file, context, |path: &Path| self.at(scope, &path.keys()).clone());
         self.context = context["cluster"].take();
-        let (manifests, at) = self.keep(expanded)?;
+        self.keep(expanded)
+    }
+
+    /// Adds the objects of one template file, and returns a reference to the first.
+    pub fn expand(&mut self, template: &Template, file: &str, scope: &Scope, context: &mut Json) -> Option<Json> {
+        let (manifests, at) = self.documents(template, file, scope, context)?;
         let Some(first) = manifests.first() else {
             return self.fail(Diagnostic::error(&at, "this template file must give at least one object"));
         };

@@ -75,7 +75,7 @@ fn status_times(release: &Release, live: &Live, kind: &str, field: &str) -> impl
 pub fn unapplied(spec: &Spec, keys: &[&str]) -> Option<&'static str> {
     let (scope, rest) = Scope::split(keys);
     match (spec.backend, &scope, rest) {
-        (BackendKind::Kamaji, Scope::Cluster, ["capi", ..]) => None,
+        (BackendKind::Kamaji, Scope::Cluster, ["capi", ..]) => kamaji::Kamaji.unapplied(spec, &scope, rest),
         (own, Scope::Cluster, [key @ ("capi" | "seam" | "kamaji" | "viti"), ..]) if *key != own.name() => {
             Some("it is for another back end")
         }

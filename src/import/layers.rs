@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use super::{Complete, Options, Texts, snapshot, to_file, tree};
 use crate::diagnostic::Problems;
 use crate::inventory::{Files, Inventory, is_yaml};
-use crate::model::{Attributes, LiveObject};
+use crate::model::{Attributes, Edition, LiveObject};
 use crate::source::Snapshot;
 
 const USUAL_LAYERS: [&str; 4] = ["environment", "customer", "site", "provider"];
@@ -113,6 +113,10 @@ impl Layout {
             // Images of other versions are what the next upgrade needs.
             if let Some(Json::Object(images)) = own.pointer_mut("/machine/images") {
                 images.retain(|_, image| !image.is_null());
+            }
+            // What runs was not rendered by the edition that it would inherit.
+            if let Some(edition) = own.get_mut("edition") {
+                *edition = json!(Edition::FIRST);
             }
             if !cluster.layers.is_empty() {
                 own["layers"] = json!(cluster.layers);

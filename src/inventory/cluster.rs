@@ -51,6 +51,12 @@ impl Cluster {
         let patches = self.scope(scope).dig(&["talos", "patches"]);
         self.patch_order.get(scope).into_iter().flatten().filter_map(move |name| patches?.get(name))
     }
+
+    /// The same, and then those of the hardening profile.
+    pub fn all_patches(&self, scope: &Scope) -> impl Iterator<Item = &Node> {
+        let hardening = self.tree.dig(&["hardening", "patches"]).into_iter().flat_map(Node::children);
+        self.patches(scope).chain(hardening)
+    }
 }
 
 impl Entry {

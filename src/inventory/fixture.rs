@@ -19,6 +19,7 @@ infrastructure:
   bridge: vmbr0
   dnsServers: [127.0.0.53]
   ipv4: {addresses: [127.0.0.20-127.0.0.99], gateway: 127.0.0.1, prefix: 24}
+capi: {cloudController: own}
 ",
     ),
     ("sites/s.yaml", ""),

@@ -45,6 +45,28 @@ impl<'a> Patch<'a> {
     }
 }
 
+/// Each value that the patches give to the field at `keys`, in order.
+pub fn patched_values<'a>(patches: impl Iterator<Item = &'a Node>, keys: &[&str]) -> Vec<&'a Node> {
+    let value_in = |part: &'a Node| {
+        let Some(pointer) = part.get("op").and(part.get("path")).and_then(Node::text) else {
+            return part.dig(keys);
+        };
+        // An operation may set something above the field, the field itself, or something inside it.
+        let path: Vec<&str> = pointer.split('/').skip(1).collect();
+        let value = part.get("value")?;
+        match keys.strip_prefix(&path[..]) {
+            Some(rest) => value.dig(rest),
+            None => path.starts_with(keys).then_some(value),
+        }
+    };
+    patches.flat_map(Node::one_or_many).filter_map(value_in).collect()
+}
+
+/// The last of those, which for a scalar is the one in force.
+pub fn patched_value<'a>(patches: impl Iterator<Item = &'a Node>, keys: &[&str]) -> Option<&'a Node> {
+    patched_values(patches, keys).pop()
+}
+
 /// Talos finds a list item to delete by its first other key, and the order of keys is not kept.
 fn check_deletions(node: &Node) -> Result<(), Diagnostic> {
     match node.items().iter().find(|item| item.get("$patch").is_some() && item.entries().count() > 2) {

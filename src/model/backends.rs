@@ -10,6 +10,17 @@ pub struct Capi {
     /// The version that the management cluster serves. Defaults to v1beta2.
     #[serde(default)]
     pub api_version: CoreVersion,
+    /// Who delivers the cloud controller manager. By default varve does, unless the inventory shows signs of another.
+    pub cloud_controller: Option<Provision>,
+    /// `own` says that another tool delivers the CNI, so that varve does not warn of its absence.
+    pub cni: Option<Provision>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Provision {
+    BuiltIn,
+    Own,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -17,6 +17,7 @@ pub mod spec;
 pub mod time;
 
 mod backends;
+mod edition;
 mod endpoint;
 mod impact;
 mod live;
@@ -26,8 +27,10 @@ mod release;
 mod scope;
 mod seam;
 mod selector;
+mod subnet;
 mod version;
 
+pub use edition::Edition;
 pub use endpoint::Endpoint;
 pub use impact::{Effect, Impact};
 pub use live::{Kind, Listing, Live, LiveObject, MANAGER};

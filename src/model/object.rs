@@ -1,5 +1,6 @@
 //! A rendered Kubernetes object and its identity.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Arc, OnceLock};
@@ -35,6 +36,10 @@ impl ObjectId {
             namespace: text(&manifest["metadata"]["namespace"]),
             name: text(&manifest["metadata"]["name"]),
         }
+    }
+
+    pub fn secret(namespace: &str, name: &str) -> Self {
+        Self { group: String::new(), kind: "Secret".into(), namespace: namespace.into(), name: name.into() }
     }
 
     /// For sets in which a collision costs only some work.
@@ -138,6 +143,12 @@ impl Object {
 
     pub fn declared_as(&self) -> Option<&str> {
         self.manifest()["metadata"]["annotations"][Self::DECLARED_AS].as_str()
+    }
+
+    /// The names of a Secret's entries, whether or not they have placeholders.
+    pub fn secret_keys(&self) -> BTreeSet<&str> {
+        let sections = ["data", "stringData"].into_iter().filter_map(|section| self.manifest()[section].as_object());
+        sections.flat_map(|entries| entries.keys().map(String::as_str)).collect()
     }
 
     /// The identity that a content-named template shares with its earlier and later versions.

@@ -9,11 +9,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-pub use super::backends::{Bootstrap, Capi, CoreVersion, Kamaji, Viti};
+pub use super::backends::{Bootstrap, Capi, CoreVersion, Kamaji, Provision, Viti};
 pub use super::backups::{Backups, Recurring};
 use super::format::Taint;
 pub use super::seam::{Ability, Seam, SeamCapi, SeamMode};
-use super::{Endpoint, Minor, Quantity, Scope, Selector, Size, Version};
+pub use super::subnet::SubnetKind;
+use super::{Edition, Endpoint, Minor, Quantity, Scope, Selector, Size, Version};
 
 /// Settings for clusters. Every key but `name` and `layers` may stand in any layer.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -25,6 +26,9 @@ pub struct Spec {
     /// The file to read for each layer that varve.yaml lists.
     #[serde(default)]
     pub layers: Labels,
+    /// The edition of the built-in templates and defaults. Defaults to 1. Changing it may replace machines.
+    #[serde(default)]
+    pub edition: Edition,
     /// The system that runs the cluster. Cannot change once released.
     pub backend: BackendKind,
     /// Where the cluster's objects live. Defaults to its name. Cannot change once released.
@@ -215,10 +219,10 @@ pub struct Kubernetes {
 pub struct Network {
     /// The Kubernetes API: a host, host:port or URL. Absent where the provider assigns it.
     pub endpoint: Option<Endpoint>,
-    /// Defaults to 10.244.0.0/16, or for `kamaji` 10.243.0.0/16. Cannot change once released.
+    /// Defaults to 10.244.0.0/16, or on KubeVirt 10.243.0.0/16. Cannot change once released.
     #[schemars(extend("items" = {"type": "string", "format": "cidr"}), length(min = 1))]
     pod_subnets: Option<Vec<String>>,
-    /// Defaults to 10.96.0.0/12, or for `kamaji` 10.95.0.0/16. Cannot change once released.
+    /// Defaults to 10.96.0.0/12, or on KubeVirt 10.95.0.0/16. Cannot change once released.
     #[schemars(extend("items" = {"type": "string", "format": "cidr"}), length(min = 1))]
     service_subnets: Option<Vec<String>>,
 }
@@ -430,15 +434,36 @@ pub struct Adopted {
 }
 
 impl Spec {
-    // A hosted cluster's workers live in the management cluster's network, so its defaults avoid the usual ranges.
     pub fn pod_subnets(&self) -> Vec<String> {
-        let default = if self.backend == BackendKind::Kamaji { "10.243.0.0/16" } else { "10.244.0.0/16" };
-        self.network.pod_subnets.clone().unwrap_or_else(|| vec![default.into()])
+        self.subnets(SubnetKind::Pods)
     }
 
     pub fn service_subnets(&self) -> Vec<String> {
-        let default = if self.backend == BackendKind::Kamaji { "10.95.0.0/16" } else { "10.96.0.0/12" };
-        self.network.service_subnets.clone().unwrap_or_else(|| vec![default.into()])
+        self.subnets(SubnetKind::Services)
+    }
+
+    pub fn subnets(&self, kind: SubnetKind) -> Vec<String> {
+        // KubeVirt's machines live in the management cluster's network, so their defaults avoid the usual ranges.
+        let is_nested =
+            self.backend == BackendKind::Kamaji || (self.is_on_kubevirt() && self.edition >= Edition::SECOND);
+        let default = if is_nested { kind.nested() } else { kind.usual() };
+        self.stated_subnets(kind).cloned().unwrap_or_else(|| vec![default.into()])
+    }
+
+    /// Whether these subnets are a default that depends on the edition.
+    pub fn has_edition_subnets(&self, kind: SubnetKind) -> bool {
+        self.is_on_kubevirt() && self.stated_subnets(kind).is_none()
+    }
+
+    fn stated_subnets(&self, kind: SubnetKind) -> Option<&Vec<String>> {
+        match kind {
+            SubnetKind::Pods => self.network.pod_subnets.as_ref(),
+            SubnetKind::Services => self.network.service_subnets.as_ref(),
+        }
+    }
+
+    fn is_on_kubevirt(&self) -> bool {
+        self.backend == BackendKind::Capi && self.infrastructure.template.as_deref() == Some("kubevirt")
     }
 
     pub fn live_pools(&self) -> impl Iterator<Item = (&String, &Pool)> {

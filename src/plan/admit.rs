@@ -282,7 +282,9 @@ fn ahead_of_the_gates(
     }
     let is_credential = |object: &&mut Object| object.id().is_secret() && !addon::is_manifest_secret(object.manifest());
     for secret in release.objects.iter_mut().filter(is_credential) {
-        if let Some(new) = rendered.release.objects.iter().find(|new| new.id() == secret.id()) {
+        let new = rendered.release.objects.iter().find(|new| new.id() == secret.id());
+        // Another entry is more than a new password: it may change which servers are trusted.
+        if let Some(new) = new.filter(|new| new.secret_keys() == secret.secret_keys()) {
             *secret = new.clone();
         }
     }

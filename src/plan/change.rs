@@ -110,7 +110,9 @@ impl Change {
                 "the endpoint changes, but running machines keep the one they were configured with",
             ));
         }
-        let effects = backend::of(old.facts.backend).effects(old, &release);
+        let backend = backend::of(old.facts.backend);
+        warnings.extend(backend.warnings(old, &release, rendered));
+        let effects = backend.effects(old, &release);
         Self { release, objects, effects, warnings }
     }
 }

@@ -28,7 +28,10 @@ fn at<'a>(rendered: &'a Rendered, scope: &Scope, keys: &[&str]) -> &'a Span {
 
 fn fixed_settings(old: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
     let mut found = Vec::new();
-    let new = &rendered.release;
+    let mut new = rendered.release.clone();
+    if old.facts.backend == new.facts.backend {
+        crate::backend::of(new.facts.backend).carry_over(old, &mut new, &rendered.cluster.spec);
+    }
     for (path, before) in &old.facts.fixed {
         let after = new.facts.fixed.get(path).map_or("nothing", String::as_str);
         let keys: Vec<&str> = path.split('.').collect();

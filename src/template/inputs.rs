@@ -1,5 +1,6 @@
 //! `template.yaml`: what a template needs, and checking a spec against it.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use schemars::JsonSchema;
@@ -24,7 +25,20 @@ struct Declared {
     #[serde(default)]
     immutable: Vec<String>,
     surge: Option<bool>,
+    cloud_controller: Option<CloudController>,
+    #[serde(default)]
+    extensions: BTreeMap<String, String>,
     inputs: Option<Json>,
+}
+
+/// What gives the Nodes of an infrastructure template their provider ID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum CloudController {
+    /// Talos's own manager, which takes the ID from the platform's metadata.
+    Talos,
+    /// The manager in the template's `cloud-controller.yaml.j2`.
+    Manifests,
 }
 
 pub struct Manifest {
@@ -39,6 +53,9 @@ pub struct Manifest {
     pub immutable: Vec<String>,
     /// Whether a new machine can be made before the old one has gone.
     pub surge: bool,
+    pub cloud_controller: Option<CloudController>,
+    /// The Talos extensions that its machines need, each with the reason.
+    pub extensions: BTreeMap<String, String>,
     schema: Json,
     shape: Shape,
     validator: jsonschema::Validator,
@@ -77,6 +94,8 @@ impl Manifest {
             cluster_wide: declared.cluster_wide,
             immutable: declared.immutable,
             surge: declared.surge.unwrap_or(true),
+            cloud_controller: declared.cloud_controller,
+            extensions: declared.extensions,
             shape: Shape::of(&schema),
             validator: jsonschema::validator_for(&schema).map_err(|error| invalid(inputs, error.to_string()))?,
             schema,

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use include_dir::{Dir, include_dir};
 
-pub use inputs::Manifest;
+pub use inputs::{CloudController, Manifest};
 
 use crate::diagnostic::{Diagnostic, Span};
 use crate::inventory::Files;

@@ -235,6 +235,14 @@ impl Node {
         node
     }
 
+    /// The first scalar in it whose text passes `test`.
+    pub fn find_text(&self, test: &impl Fn(&str) -> bool) -> Option<&Node> {
+        match self.text() {
+            Some(text) => test(text).then_some(self),
+            None => self.children().find_map(|child| child.find_text(test)),
+        }
+    }
+
     /// Visits every value that is not a map with entries. A list counts as one value.
     pub fn each_leaf<'a>(&'a self, path: &mut Path, visit: &mut impl FnMut(&Path, &'a Node)) {
         if self.entries().next().is_none() {

@@ -146,7 +146,7 @@ fn generated_files_are_current_and_the_schemas_fit_the_example() {
     );
     assert!(repo.varve(&["crds"]).ok().out == fs::read_to_string(project.join("deploy/crds.yaml")).unwrap(), "{stale}");
 
-    for file in repo.git(&["ls-files", "--others", "*.yaml", ":!patches"]).lines() {
+    for file in repo.git(&["ls-files", "--others", "*.yaml", ":!patches", ":!addons"]).lines() {
         let text = repo.read(file);
         let schema = text.lines().next().unwrap().strip_prefix("# yaml-language-server: $schema=").expect(file);
         let schema: Value =

@@ -12,6 +12,7 @@ mod comment;
 mod daemon;
 mod docs;
 mod drift;
+mod editions;
 mod faults;
 mod format1;
 mod git;

@@ -1,55 +1,53 @@
 //! Add-ons on Cluster API: manifests through a ClusterResourceSet, and charts through a HelmChartProxy.
 
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
+use crate::backend::Rendered;
 use crate::backend::job::Job;
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::inventory::Cluster;
+use crate::machineconfig::patched_values;
 use crate::model::addon::Addon;
-use crate::model::{Effect, Impact, Object, Release, Scope, digest, placeholder};
-use crate::template::Template;
-use crate::yaml;
+use crate::model::{Effect, Impact, Live, Object, Release, Scope, digest, placeholder};
+use crate::yaml::{self, Node};
+
+pub const CHART: &str = "HelmChartProxy";
+pub const RESOURCE_SET: &str = "ClusterResourceSet";
+
+/// Where a ClusterResourceSet's manifests are kept.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Storage {
+    ConfigMap,
+    Secret,
+}
 
 pub fn render(job: &mut Job<'_>) -> Option<()> {
     let mut rendered = Some(());
     for (name, addon) in job.spec().addons.iter().filter(|(_, addon)| !addon.remove) {
-        let template = job.template("addons", job.at(&Scope::Cluster, &["addons"]))?;
         let first = job.drafts.len();
-        rendered = render_one(job, &template, name, addon).and(rendered);
+        rendered = render_one(job, name, addon).and(rendered);
         job.declare(first, &["addons", name]);
     }
     rendered
 }
 
-fn render_one(job: &mut Job<'_>, template: &Template, name: &str, addon: &Addon) -> Option<()> {
-    let (object, tree) = (format!("{}-addon-{name}", job.spec().name), job.cluster.tree.nearest(&["addons", name]));
-    // Both controllers put the name into a label.
-    if object.len() > 63 {
-        return job.fail(Diagnostic::error(
-            tree.at(),
-            format!("`{object}` is longer than the 63 characters that Cluster API allows"),
-        ));
-    }
+fn render_one(job: &mut Job<'_>, name: &str, addon: &Addon) -> Option<()> {
+    let object = format!("{}-addon-{name}", job.spec().name);
+    let tree = job.cluster.tree.nearest(&["addons", name]);
+    check_name(job, &object, tree.at())?;
     if let Some(manifests) = job.addon_manifests(name) {
-        let has_secrets = placeholder::in_text(&manifests).next().is_some();
-        // A new name raises the set's generation, so its status says when the new content has arrived.
-        // A Secret keeps its name, because an old one would never be pruned. An empty ConfigMap takes the new one.
-        let resource = format!("{object}-{}", digest(&manifests, 10));
-        let mut context =
-            json!({"name": object, "resource": resource, "manifests": manifests, "hasSecrets": has_secrets});
-        job.expand(template, "manifests.yaml.j2", &Scope::Cluster, &mut context)?;
-        let hashed = job.drafts.iter_mut().filter(|draft| draft.manifest["metadata"]["name"] == resource);
-        hashed.for_each(|draft| draft.manifest["metadata"]["annotations"][Object::BASE_NAME] = json!(object));
-        return Some(());
+        let storage = if holds_secrets(&manifests) { Storage::Secret } else { Storage::ConfigMap };
+        return render_manifests(job, &object, &manifests, storage);
     }
     let values = tree.get("values").map(yaml::to_string);
-    if values.as_deref().is_some_and(|values| placeholder::in_text(values).next().is_some()) {
+    if values.as_deref().is_some_and(holds_secrets) {
         let error = Diagnostic::error(
             tree.nearest(&["values"]).at(),
             "a chart's values are readable by many, so they cannot hold a secret",
         );
         return job.fail(error.help("deliver a Secret with another add-on's `manifests`, and name it in the values"));
     }
-    let mut context = json!({
+    let context = json!({
         "name": object,
         "release": name,
         "chart": addon.chart,
@@ -57,16 +55,108 @@ fn render_one(job: &mut Job<'_>, template: &Template, name: &str, addon: &Addon)
         // The provider reads this as a Go template.
         "values": values.map(|values| values.replace("{{", "{{`{{`}}")),
     });
-    job.expand(template, "chart.yaml.j2", &Scope::Cluster, &mut context).map(drop)
+    expand(job, "chart.yaml.j2", context)
+}
+
+fn holds_secrets(text: &str) -> bool {
+    placeholder::in_text(text).next().is_some()
+}
+
+/// Both controllers put the object's name into a label.
+pub fn check_name(job: &mut Job<'_>, name: &str, at: &Span) -> Option<()> {
+    if name.len() > 63 {
+        let message = format!("`{name}` is longer than the 63 characters that Cluster API allows");
+        return job.fail(Diagnostic::error(at, message));
+    }
+    Some(())
+}
+
+pub fn render_manifests(job: &mut Job<'_>, name: &str, manifests: &str, storage: Storage) -> Option<()> {
+    // A new name raises the set's generation, so its status says when the new content has arrived.
+    // A Secret keeps its name, because an old one would never be pruned. An empty ConfigMap takes the new one.
+    let resource = format!("{name}-{}", digest(&manifests, 10));
+    let has_secrets = storage == Storage::Secret;
+    let context = json!({"name": name, "resource": resource, "manifests": manifests, "hasSecrets": has_secrets});
+    expand(job, "manifests.yaml.j2", context)?;
+    for draft in job.drafts.iter_mut().filter(|draft| draft.manifest["metadata"]["name"] == resource) {
+        draft.manifest["metadata"]["annotations"][Object::BASE_NAME] = json!(name);
+    }
+    Some(())
+}
+
+fn expand(job: &mut Job<'_>, file: &str, mut context: Json) -> Option<()> {
+    let template = job.template("addons", job.at(&Scope::Cluster, &["addons"]))?;
+    job.expand(&template, file, &Scope::Cluster, &mut context).map(drop)
+}
+
+/// The first line that sends something with one of `names` in it into the cluster: by an add-on, by an entry of
+/// `objects`, or by the control plane's patches.
+pub fn delivered<'a>(cluster: &'a Cluster, names: &[&str]) -> Option<&'a Node> {
+    let installed = cluster.spec.addons.iter().filter(|(_, addon)| !addon.remove);
+    let addons =
+        installed.flat_map(|(name, _)| ["chart", "manifests"].map(|key| cluster.tree.dig(&["addons", name, key])));
+    let in_patches = ["inlineManifests", "extraManifests"]
+        .into_iter()
+        .flat_map(|key| patched_values(cluster.all_patches(&Scope::ControlPlane), &["cluster", key]));
+    let mut sources = addons.chain([cluster.tree.get("objects")]).flatten().chain(in_patches);
+    sources.find_map(|source| source.find_text(&|text| names.iter().any(|name| text.contains(name))))
 }
 
 /// An add-on touches no machine, and can break a cluster all the same. So a change to one takes a slot.
 pub fn effect(old: &Release, new: &Release) -> Option<Effect> {
-    let addons = |release: &'_ Release| -> Vec<_> {
+    let contents = |release: &'_ Release| -> Vec<_> {
         let mut all: Vec<_> = release.all_objects().filter(|object| object.declared_as().is_some()).collect();
         all.sort_by_key(|object| object.id());
         let content = |object: &Object| ["spec", "data", "stringData"].map(|key| object.manifest()[key].clone());
         all.into_iter().map(content).collect()
     };
-    (addons(old) != addons(new)).then_some(Effect { scope: Scope::Cluster, impact: Impact::InPlace, machines: Some(0) })
+    if contents(old) == contents(new) {
+        return None;
+    }
+    let impact = if moved_since(old, new).is_empty() { Impact::InPlace } else { Impact::Remove };
+    Some(Effect { scope: Scope::Cluster, impact, machines: Some(0) })
+}
+
+/// A chart that the provider would uninstall and install again.
+pub struct Move<'a> {
+    chart: &'a Object,
+    /// The setting that differs, inside its add-on.
+    setting: &'static [&'static str],
+}
+
+impl<'a> Move<'a> {
+    fn between(before: &Json, chart: &'a Object) -> Option<Self> {
+        const IDENTITY: [(&str, &[&str]); 4] = [
+            ("repoURL", &["chart", "repository"]),
+            ("chartName", &["chart", "name"]),
+            ("namespace", &["namespace"]),
+            ("releaseName", &[]),
+        ];
+        let after = &chart.manifest()["spec"];
+        // The provider's webhook fills in what is left out.
+        let differs = |field: &str| !after[field].is_null() && before["spec"][field] != after[field];
+        let (_, setting) = IDENTITY.into_iter().find(|(field, _)| differs(field))?;
+        Some(Self { chart, setting })
+    }
+
+    pub fn warning(&self, rendered: &Rendered) -> Diagnostic {
+        let addon = self.chart.declared_as().unwrap_or_default();
+        let keys: Vec<&str> = addon.split('.').chain(self.setting.iter().copied()).collect();
+        let message = format!("this uninstalls the chart of `{addon}`, with all its objects, and installs it again");
+        Diagnostic::warning(rendered.cluster.tree.nearest(&keys).at(), message)
+            .help("a release cannot move to another repository, chart or namespace; it waits for `varve approve`")
+    }
+}
+
+fn charts(release: &Release) -> impl Iterator<Item = &Object> {
+    release.objects.iter().filter(|object| object.id().kind == CHART && object.declared_as().is_some())
+}
+
+pub fn moved_since<'a>(old: &Release, new: &'a Release) -> Vec<Move<'a>> {
+    let before = |chart: &Object| old.all_objects().find(|object| object.id() == chart.id()).cloned();
+    charts(new).filter_map(|chart| Move::between(before(chart)?.manifest(), chart)).collect()
+}
+
+pub fn moved_from_live<'a>(live: &Live, new: &'a Release) -> Vec<Move<'a>> {
+    charts(new).filter_map(|chart| Move::between(live.find(chart)?, chart)).collect()
 }

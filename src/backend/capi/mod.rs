@@ -1,22 +1,29 @@
 //! Cluster API with the Talos bootstrap and control-plane providers.
 
 pub(super) mod addons;
+mod cloud;
 mod convert;
 mod impact;
 pub(super) mod import;
 pub(super) mod operate;
 pub(super) mod render;
 pub(super) mod status;
+mod subnets;
+mod trust;
 mod upgrade;
+
+#[cfg(test)]
+mod tests;
 
 use super::manifest::Draft;
 use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, native};
+use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::metal::{self, Host};
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
-use crate::model::spec::{CoreVersion, Spec};
-use crate::model::{Effect, Facts, Kind, Live, LiveObject, Release, Scope, Version};
+use crate::model::spec::{CoreVersion, Provision, Spec};
+use crate::model::{Edition, Effect, Facts, Kind, Live, LiveObject, Object, Release, Scope, Version};
 
 const CORE_API: &str = "cluster.x-k8s.io/v1beta2";
 const OLD_CORE_API: &str = "cluster.x-k8s.io/v1beta1";
@@ -51,7 +58,12 @@ impl Backend for Capi {
         match (scope, keys) {
             (_, ["talos", "secretsBundle", ..]) => Some("the bootstrap provider makes the secrets"),
             (Scope::Node(_), _) => Some("Cluster API names its own machines"),
-
+            (Scope::Cluster, ["capi", "cloudController"])
+                if spec.edition < Edition::SECOND
+                    && spec.capi.as_ref()?.cloud_controller == Some(Provision::BuiltIn) =>
+            {
+                Some("varve delivers a cloud controller manager from `edition: 2` on")
+            }
             (Scope::Pool(name), ["replicas"]) if spec.pools.get(name)?.autoscale.is_some() => {
                 Some("the pool is autoscaled; set `autoscale: null` for a fixed size")
             }
@@ -85,7 +97,25 @@ impl Backend for Capi {
     }
 
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
-        impact::effects(old, new).into_iter().chain(addons::effect(old, new)).collect()
+        let mut effects = impact::effects(old, new);
+        effects.extend(addons::effect(old, new).or_else(|| trust::effect(old, new)));
+        effects
+    }
+
+    fn carry_over(&self, old: &Release, new: &mut Release, spec: &Spec) -> Vec<String> {
+        subnets::keep_released(old, new, spec);
+        Vec::new()
+    }
+
+    fn warnings(&self, old: &Release, new: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
+        let mut warnings: Vec<_> = addons::moved_since(old, new).iter().map(|chart| chart.warning(rendered)).collect();
+        warnings.extend(subnets::warning(new, rendered));
+        warnings.extend(trust::warning(old, new, rendered));
+        warnings
+    }
+
+    fn losses(&self, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
+        addons::moved_from_live(live, &rendered.release).iter().map(|chart| chart.warning(rendered)).collect()
     }
 
     fn health(&self, release: &Release, live: &Live) -> Health {

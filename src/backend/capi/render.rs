@@ -2,6 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
+use super::cloud;
 use crate::backend::job::{Job, add_labels_and_taints};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Completeness;
@@ -32,10 +33,12 @@ pub fn render(job: &mut Job<'_>) -> Option<()> {
     // Every scope is tried, so that one run shows all errors.
     let scopes: Vec<_> =
         spec.machine_scopes().iter().map(|scope| render_machines(job, scope, &core, &provider)).collect();
-    scopes.iter().all(Option::is_some).then_some(())?;
+    let scopes: Vec<Json> = scopes.into_iter().collect::<Option<_>>()?;
     let mut context = json!({"infrastructure": job.inputs(&Scope::Cluster, &provider, Completeness::Partial)?});
     context["ref"] = job.expand(&provider, "cluster.yaml.j2", &Scope::Cluster, &mut context)?;
     job.expand(&core, "cluster.yaml.j2", &Scope::Cluster, &mut context)?;
+    let inputs: Vec<&Json> = scopes.iter().map(|scope| &scope["infrastructure"]).collect();
+    cloud::render_manager(job, &provider, &context["infrastructure"], &inputs)?;
     super::addons::render(job)
 }
 
@@ -57,7 +60,8 @@ pub fn render_machines(job: &mut Job<'_>, scope: &Scope, core: &Template, provid
     let infrastructure = job.inputs(scope, provider, Completeness::Whole);
     let mut talos = job.talos(scope, spec.talos_in(scope), &provider.manifest.platform)?;
     let machine = machine(job, scope, provider, &talos["schematic"]);
-    talos["patches"] = json!(patches(job, scope, &talos["installer"], pool)?);
+    talos["patches"] = json!(patches(job, scope, provider, &talos["installer"], pool)?);
+    check_extensions(job, scope, provider);
     sized.and(required)?;
     let mut context = json!({
         "name": name,
@@ -103,6 +107,24 @@ fn check_size(job: &mut Job<'_>, scope: &Scope, name: &str, has_size: bool) -> O
     job.fail(error)
 }
 
+/// Machines boot from the user's own image, so adding an extension unasked would not give it to them.
+fn check_extensions(job: &mut Job<'_>, scope: &Scope, provider: &Template) {
+    let schematic = &job.spec().talos_in(scope).schematic;
+    // An ID does not tell what is in the schematic.
+    if schematic.id.is_some() {
+        return;
+    }
+    for (extension, reason) in &provider.manifest.extensions {
+        if !schematic.extensions.contains(extension) {
+            let at = job.at(scope, &["infrastructure", "template"]);
+            let message = format!("no machine can come up without the Talos extension {extension}: {reason}");
+            let problem = Diagnostic::new(job.spec().edition.severity(), at, message);
+            job.diagnostics
+                .push(problem.help("add it to `talos.schematic.extensions`, and build the image from that schematic"));
+        }
+    }
+}
+
 fn machine(job: &mut Job<'_>, scope: &Scope, provider: &Template, schematic: &Json) -> Option<Json> {
     let refined = job.spec().refined(scope)?;
     let (machine, version) = (&refined.machine, refined.talos.version.to_string());
@@ -136,25 +158,26 @@ fn machine(job: &mut Job<'_>, scope: &Scope, provider: &Template, schematic: &Js
 }
 
 /// varve's own patch comes first, so that the inventory's can override it, and hardening last.
-fn patches(job: &mut Job<'_>, scope: &Scope, installer: &Json, pool: Option<&Pool>) -> Option<Vec<String>> {
-    let mut generated = json!({"install": {"image": installer}});
+fn patches(
+    job: &mut Job<'_>,
+    scope: &Scope,
+    provider: &Template,
+    installer: &Json,
+    pool: Option<&Pool>,
+) -> Option<Vec<String>> {
+    let mut generated = cloud::config(job.cluster, provider, scope);
+    generated["machine"]["install"]["image"] = installer.clone();
     if let Some(pool) = pool {
-        add_labels_and_taints(&mut generated, pool, |label| !is_synced(label));
+        add_labels_and_taints(&mut generated["machine"], pool, |label| !is_synced(label));
     }
     let (own, hardening) = (job.patches(job.cluster.patches(scope)), job.hardening());
     let (mut patches, (hardening, sysctls)) = (own?, hardening?);
     patches.extend(hardening);
     job.keep(check_order(&patches, job.spec().talos_in(scope).config_version))?;
-    Some(
-        [yaml::to_string(&json!({"machine": generated}))]
-            .into_iter()
-            .chain(patches.iter().map(Patch::text))
-            .chain(sysctls)
-            .collect(),
-    )
+    Some([yaml::to_string(&generated)].into_iter().chain(patches.iter().map(Patch::text)).chain(sysctls).collect())
 }
 
-fn is_synced(label: &str) -> bool {
+pub fn is_synced(label: &str) -> bool {
     let domain = label.split_once('/').map_or("", |(domain, _)| domain);
     domain == SYNCED_LABEL_DOMAINS[0]
         || SYNCED_LABEL_DOMAINS[1..]

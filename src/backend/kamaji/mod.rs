@@ -49,6 +49,7 @@ impl Backend for Kamaji {
             (Scope::Pool(pool), ["talos" | "taints", ..]) if is_kubeadm(pool) => {
                 Some("the pool is bootstrapped by kubeadm")
             }
+            (Scope::Cluster, ["capi", "cloudController"]) => Some("KubeVirt's provider gives Nodes their ID itself"),
             (Scope::Cluster, ["backups", ..]) => Some("the cluster's state is in Kamaji's data store"),
             (_, ["machine", "images", ..]) => Some("its disks come from the Image Factory"),
             (_, ["talos", "secretsBundle", ..]) => Some("varve and cert-manager make the secrets"),
@@ -79,6 +80,14 @@ impl Backend for Kamaji {
         let restarts = !before.is_null() && (before != after || has < had);
         let own = restarts.then_some(Effect { scope: Scope::ControlPlane, impact: Impact::InPlace, machines: Some(0) });
         own.into_iter().chain(Capi.effects(old, new)).collect()
+    }
+
+    fn warnings(&self, old: &Release, new: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
+        Capi.warnings(old, new, rendered)
+    }
+
+    fn losses(&self, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
+        Capi.losses(rendered, live)
     }
 
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {

@@ -1,4 +1,5 @@
 # yaml-language-server: $schema=schemas/layer.json
+edition: 2
 backend: capi
 talos:
   version: v1.12.6

@@ -63,7 +63,7 @@ fn may_cause(setting: &Path, effect: &Effect) -> bool {
     let is_of_its_kind = match rest {
         [] | ["objectPatches" | "objects", ..] => true,
         ["labels" | "layers" | "maintenance" | "backups", ..] if scope == Scope::Cluster => false,
-        ["addons", ..] => effect.impact == Impact::InPlace,
+        ["addons", ..] => effect.impact == Impact::InPlace || effect.scope == Scope::Cluster,
         ["healthCheck"] => false,
         ["replicas" | "autoscale" | "remove", ..] => effect.impact == Impact::Remove,
         _ => effect.impact != Impact::Remove,

@@ -194,6 +194,10 @@ fn cluster<'a>(
     if old_release != Some(&change.release) {
         refusals = refusal::refusals(old_release, new, &head.settings.config, &Running::default());
     }
+    if let Some(old) = old {
+        let guesses = refusals.extract_if(.., |refusal| unseen::may_have_kept_subnets(old.rendered, new, refusal));
+        warnings.extend(guesses.map(|guess| Diagnostic { severity: Severity::Warning, ..guess }));
+    }
     if old_release.is_none_or(|old| old.facts.endpoint != new.release.facts.endpoint) {
         warnings.extend(unseen::shared_endpoint(new, head));
     }

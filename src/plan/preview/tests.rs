@@ -393,3 +393,29 @@ fn a_layer_that_appears_in_a_hidden_folder_is_noticed() {
     let preview = comparison.preview(&Selector::default(), None, jiff::Timestamp::UNIX_EPOCH).unwrap();
     assert_eq!(preview.clusters[0].causes[0].file, ".local/s-t.yaml");
 }
+
+#[test]
+fn moving_to_edition_2_is_previewed_like_any_other_change() {
+    let without_manager = "capi: null";
+    assert_eq!(
+        edit([without_manager, "", ""], [without_manager, "edition: 2", ""]),
+        "Changed replace 5; teams/t.yaml:1 edition"
+    );
+    let credentials = "infrastructure: {credentials: {url: 'https://pve.example', token: t, secret: s}}
+talos: {patches: {ccm: {cluster: {externalCloudProvider: {enabled: true}}}}}";
+    assert_eq!(
+        edit([credentials, "", ""], [credentials, "edition: 2", ""]),
+        "Changed inPlace 0; teams/t.yaml:1 edition; the provider starts to verify Proxmox's certificate, against public CAs alone"
+    );
+}
+
+#[test]
+fn moving_a_chart_is_shown_as_the_removal_that_it_is() {
+    let chart = "addons: {a: {chart: {repository: 'oci://r.example', name: a, version: 1.0.0}}}";
+    let after = |team: &str| edit([chart, "", ""], [chart, team, ""]);
+    assert!(after("addons: {a: {chart: {version: 1.1.0}}}").starts_with("Changed inPlace"));
+    for moved in ["chart: {repository: 'oci://mirror.example'}", "chart: {name: b}", "namespace: elsewhere"] {
+        let found = after(&format!("addons: {{a: {{{moved}}}}}"));
+        assert!(found.starts_with("Changed remove") && found.contains("uninstall"), "{moved}: {found}");
+    }
+}

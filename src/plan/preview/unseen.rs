@@ -2,7 +2,8 @@
 
 use crate::backend::{Fleet, Rendered};
 use crate::diagnostic::Diagnostic;
-use crate::model::{Scope, Size};
+use crate::model::spec::SubnetKind;
+use crate::model::{Edition, Scope, Size};
 use crate::plan::Change;
 
 /// A copied cluster file whose address was left as it was.
@@ -12,6 +13,18 @@ pub fn shared_endpoint(new: &Rendered, head: &Fleet) -> Option<Diagnostic> {
     let other = others.find(|it| !std::ptr::eq(*it, new) && it.release.facts.endpoint.as_ref() == Some(endpoint))?;
     let message = format!("cluster `{}` has this endpoint too", other.cluster.spec.name);
     Some(Diagnostic::warning(new.cluster.tree.nearest(&["network", "endpoint"]).at(), message))
+}
+
+/// Whether a refusal is of subnets that the cluster may have kept from its first edition, and now writes down.
+pub fn may_have_kept_subnets(old: &Rendered, new: &Rendered, refusal: &Diagnostic) -> bool {
+    let before = &old.cluster.spec;
+    SubnetKind::ALL.into_iter().any(|kind| {
+        let written = new.cluster.tree.dig(&["network", kind.key()]);
+        before.edition >= Edition::SECOND
+            && before.has_edition_subnets(kind)
+            && new.cluster.spec.subnets(kind) == [kind.usual()]
+            && written.is_some_and(|subnets| *subnets.at() == refusal.span)
+    })
 }
 
 pub fn unseen_by_git(old: &Rendered, new: &Rendered, change: &Change) -> Vec<Diagnostic> {

@@ -1,5 +1,6 @@
 description: Hetzner Cloud servers, from a Talos snapshot
 platform: hcloud
+cloudController: talos
 requires: [machine.images]
 clusterWide: [region, privateNetwork, loadBalancerType, token, credentialsSecret]
 immutable: [region, privateNetwork]

@@ -1,5 +1,6 @@
 description: Proxmox VE virtual machines, cloned from a Talos nocloud template
 platform: nocloud
+cloudController: talos
 requires: [network.endpoint, machine.images]
 clusterWide: [dnsServers, ipv4, ipv6, credentials, credentialsSecret]
 inputs:
@@ -25,9 +26,17 @@ inputs:
       type: object
       additionalProperties: false
       required: [url, token, secret]
-      properties: {url: {type: string}, token: {type: string}, secret: {type: string}}
+      properties:
+        url: {type: string}
+        token: {type: string}
+        secret: {type: string}
+        root_ca: {type: string, description: "The certificate of the CA that signed Proxmox's, as PEM."}
+        insecure:
+          description: Accept any certificate. In edition 1 the provider does unless this is false.
+          type: string
+          enum: ["true", "false"]
     credentialsSecret:
-      description: A Secret in the cluster's namespace. By default, the provider's own credentials.
+      description: A Secret in the cluster's namespace. A provider that has credentials of its own never reads it.
       type: string
     dnsServers: {type: array, minItems: 1, uniqueItems: true, items: {type: string, format: ip}}
     ipv4: {$ref: "#/$defs/addressPool"}

@@ -1,4 +1,4 @@
-description: Machines that exist already, through Seam's provider; named as `infrastructure.template` seam
+description: Cannot make a machine, and is kept for inventories that name `infrastructure.template` seam
 platform: metal
 requires: [network.endpoint]
 surge: false
