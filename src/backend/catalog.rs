@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::capi::checks::exclusive_secret;
 use super::reuse::{Comparer, inputs, root_file};
 use super::{Member, Rendered};
 use crate::diagnostic::Problems;
@@ -37,6 +38,8 @@ impl Card {
         let (entry, rendered) = (&member.entry, member.rendered.as_deref());
         let claims = rendered.into_iter().flat_map(|it| it.release.objects.iter().map(move |object| claim(object, it)));
         let endpoint = rendered.and_then(|it| it.release.facts.endpoint.as_ref());
+        let secret = rendered.and_then(|it| exclusive_secret(&it.release));
+        let exclusive = [Some(quick_hash(&entry.name)), secret.map(|id| quick_hash(&("identity", id)))];
         Self {
             name: entry.name.clone(),
             file: entry.file.clone(),
@@ -45,7 +48,7 @@ impl Card {
             is_valid: rendered.is_some(),
             concerns_all: rendered.is_some_and(|it| it.cluster.spec.providers.all().any(|it| it.provider.remove)),
             inputs: inputs(member),
-            claims: claims.chain([(quick_hash(&entry.name), None)]).collect(),
+            claims: claims.chain(exclusive.into_iter().flatten().map(|key| (key, None))).collect(),
         }
     }
 

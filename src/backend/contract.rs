@@ -9,6 +9,7 @@ use super::job::Job;
 use super::manifest::Draft;
 use super::{Move, Objection, Reading, Rendered, Route, Task};
 use crate::diagnostic::Diagnostic;
+use crate::inventory::Cluster;
 use crate::model::config::Config;
 use crate::model::metal::Host;
 use crate::model::operation::{Action, Step};
@@ -16,7 +17,7 @@ use crate::model::record::{ClusterRecord, Item};
 use crate::model::run::StepRun;
 use crate::model::secret::{Plaintext, Values};
 use crate::model::spec::Spec;
-use crate::model::{Effect, Endpoint, Facts, Kind, Live, LiveObject, ObjectId, Release, Scope, Version};
+use crate::model::{Effect, Endpoint, Facts, Kind, Live, LiveObject, Object, ObjectId, Release, Scope, Version};
 use crate::yaml::Path;
 
 pub trait Backend: Sync {
@@ -27,6 +28,11 @@ pub trait Backend: Sync {
 
     /// Puts patched and named objects into the API versions that the management cluster serves.
     fn translate(&self, _spec: &Spec, _drafts: &mut [Draft]) {}
+
+    /// What would keep the finished objects from making a working cluster.
+    fn check(&self, _cluster: &Cluster, _objects: &[Object]) -> Vec<Diagnostic> {
+        Vec::new()
+    }
 
     /// Its own settings that cannot change once released, by path.
     fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)>;

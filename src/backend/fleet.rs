@@ -159,6 +159,9 @@ impl Member {
         job.diagnostics.extend(secrets::ciphertext_in(&cluster.tree));
         let rendered = job.diagnostics.is_empty().then(|| backend.render(&mut job)).flatten();
         let finished = rendered.and_then(|()| finish(&mut job, &backend.root_kind()));
+        if let Some(finished) = &finished {
+            job.diagnostics.extend(backend.check(&cluster, &finished.objects));
+        }
         let context = secrets::Context {
             files: &inventory.files,
             policy: &inventory.settings.config.secrets,

@@ -31,6 +31,7 @@ mod task;
 mod tests;
 
 pub use advice::{explain_refusal, not_served};
+pub use capi::checks::{PROXMOX_VARIABLES, check_credentials};
 pub use catalog::{Card, Cards, Catalog};
 pub use contract::{Backend, Errand, Health, Mismatch, Running, Seen, Work};
 pub use fleet::{Fleet, Member, Rendered};

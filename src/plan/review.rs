@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::cause::effective_values;
 use super::refusal::unsupported_versions;
-use crate::backend::{Fleet, Member, Rendered, Schemas};
+use crate::backend::{Fleet, Member, Rendered, Schemas, check_credentials};
 use crate::diagnostic::{Diagnostic, Problems, Severity, Span};
 use crate::inventory::provenance::origins;
 use crate::machineconfig::schematic_id;
@@ -48,6 +48,7 @@ pub fn review(snapshot: &Snapshot, fleet: &Fleet, members: &[&Member], crds: Opt
     for (name, found) in rendered.par_iter().map(check).collect::<Vec<_>>() {
         found.into_iter().for_each(|diagnostic| problems.add_for(&name, diagnostic));
     }
+    check_credentials(fleet, &rendered, &mut problems);
     unknown_wave_keys(fleet).into_iter().for_each(|warning| problems.add(warning));
     // A line that is idle for these clusters may matter to one that was left out or is broken.
     let sees_all = rendered.len() == fleet.members.len();

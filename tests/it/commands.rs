@@ -32,7 +32,7 @@ error: no proxmox image for Talos v1.14.0
 ";
     let run =
         run.says(expected).says("reaches 10 clusters").says("did you mean `kubernetes`?").says("did you mean `s0`?");
-    assert_eq!(run.out, "3 errors; 13 of 30 clusters blocked\n");
+    assert_eq!(run.out, "3 errors, 2 warnings; 13 of 30 clusters blocked\n");
     let errors = repo.varve(&["validate", "-o", "json"]).exits(1).json()["errors"].take();
     assert_eq!(
         (&errors[2]["file"], &errors[2]["line"], &errors[2]["clusters"]),

@@ -199,6 +199,7 @@ fn explain_follows_a_value_through_layers_scopes_references_and_locks() {
 #[test]
 fn validate_warns_about_idle_overrides_unused_layers_and_pinned_installers() {
     let repo = Repo::generated("c", 8);
+    repo.append("defaults.yaml", "capi: {cloudController: own, cni: own}\n");
     assert_eq!(repo.varve(&["validate"]).ok().out, "8 clusters are valid\n");
     repo.append("clusters/c-0.yaml", "kubernetes: {version: 1.33.7}\n").write("sites/old.yaml", "");
     repo.append(
@@ -220,7 +221,7 @@ fn validate_warns_about_idle_overrides_unused_layers_and_pinned_installers() {
 fn pulled_crds_are_checked_offline() {
     let site = Site::new(Server::bare(), "pull", 10);
     site.varve(&["crds", "pull"]).ok();
-    assert_eq!(site.repo.varve(&["validate"]).ok().out, "10 clusters are valid\n");
+    assert_eq!(site.repo.varve(&["validate"]).ok().out, "10 clusters are valid, 2 warnings\n");
     site.repo.commit();
 
     let file = "crds/machinedeployments.cluster.x-k8s.io.yaml";

@@ -1,6 +1,7 @@
 //! Cluster API with the Talos bootstrap and control-plane providers.
 
 pub(super) mod addons;
+pub(super) mod checks;
 mod cloud;
 mod convert;
 mod impact;
@@ -18,6 +19,7 @@ mod tests;
 use super::manifest::Draft;
 use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, native};
 use crate::diagnostic::Diagnostic;
+use crate::inventory::Cluster;
 use crate::model::config::Config;
 use crate::model::metal::{self, Host};
 use crate::model::operation::{Action, Step};
@@ -48,6 +50,10 @@ impl Backend for Capi {
         if spec.capi.as_ref().is_some_and(|capi| capi.api_version == CoreVersion::V1beta1) {
             convert::to_v1beta1(drafts);
         }
+    }
+
+    fn check(&self, cluster: &Cluster, objects: &[Object]) -> Vec<Diagnostic> {
+        checks::check(cluster, objects)
     }
 
     fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {

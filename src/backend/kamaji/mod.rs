@@ -14,6 +14,7 @@ use super::manifest::Draft;
 use super::status_times;
 use super::{Backend, Errand, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task};
 use crate::diagnostic::Diagnostic;
+use crate::inventory::Cluster;
 use crate::model::config::Config;
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
@@ -34,6 +35,10 @@ impl Backend for Kamaji {
 
     fn translate(&self, spec: &Spec, drafts: &mut [Draft]) {
         Capi.translate(spec, drafts)
+    }
+
+    fn check(&self, cluster: &Cluster, objects: &[Object]) -> Vec<Diagnostic> {
+        Capi.check(cluster, objects)
     }
 
     fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {

@@ -10,7 +10,7 @@ use super::baseline::{Commit, wants_history};
 use crate::backend::{Card, Catalog, Fleet};
 use crate::diagnostic::Problems;
 use crate::inventory::{Files, operations};
-use crate::model::Selector;
+use crate::model::{Selector, management};
 use crate::plan::operations::has_expired;
 use crate::plan::{SAVED_CRDS, review};
 use crate::source::Snapshot;
@@ -38,7 +38,7 @@ impl Comparison {
     }
 
     /// Leaves out the clusters that cannot show in the preview of the whole fleet. Absent where that is not sure:
-    /// CRDs and operations may find fault with any cluster, and a new cluster may be any old one renamed.
+    /// CRDs, operations and providers may find fault with any cluster, and a new cluster may be any old one renamed.
     pub fn narrow(base: &Catalog, snapshot: &Snapshot, now: Timestamp) -> Option<Self> {
         let can_run =
             |snapshot: &Snapshot| operations::load(&Files::new(snapshot)).iter().any(|it| !has_expired(it, now));
@@ -49,6 +49,9 @@ impl Comparison {
         let names = |catalog: &Catalog| catalog.all().iter().map(|card| card.name.clone()).collect::<HashSet<_>>();
         let untouched: HashSet<*const Card> = base.standalone.iter().map(Arc::as_ptr).collect();
         let is_touched = |card: &Arc<Card>| !untouched.contains(&Arc::as_ptr(card));
+        if head.all().iter().any(|card| card.name == management::NAME && is_touched(card)) {
+            return None;
+        }
         let endpoints: HashSet<u64> =
             head.all().iter().filter(|it| is_touched(it)).filter_map(|it| it.endpoint).collect();
         let spare = head.spare(|card| is_touched(card) || card.endpoint.is_some_and(|it| endpoints.contains(&it)));
