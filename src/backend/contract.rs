@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::job::Job;
 use super::manifest::Draft;
-use super::{Move, Objection, Reading, Rendered, Route, Task};
+use super::{Health, Move, Objection, Reading, Rendered, Route, Task};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
 use crate::model::config::Config;
@@ -105,6 +105,11 @@ pub trait Backend: Sync {
     }
 
     fn health(&self, release: &Release, live: &Live) -> Health;
+
+    /// Whether the reasons that [`Self::health`] gives leave out whatever may quote a secret.
+    fn withholds_secrets(&self) -> bool {
+        false
+    }
 
     /// Whether its status says which spec it is about. If not, the record notes when a release was first healthy.
     fn reports_generation(&self) -> bool {
@@ -215,17 +220,13 @@ pub trait Backend: Sync {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Health {
-    Healthy,
-    Progressing(String),
-    Failed(String),
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Running {
     pub talos: Option<Version>,
+    /// The lowest, where its machines differ.
     pub kubernetes: Option<Version>,
+    /// The highest that has joined the control plane, where that is known.
+    pub newest_kubernetes: Option<Version>,
     pub endpoint: Option<Endpoint>,
     pub providers: BTreeMap<ObjectId, Version>,
 }

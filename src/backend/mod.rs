@@ -14,6 +14,7 @@ mod contract;
 mod destroy;
 mod finish;
 mod fleet;
+mod health;
 mod inputs;
 mod job;
 mod manifest;
@@ -33,8 +34,9 @@ mod tests;
 pub use advice::{explain_refusal, not_served};
 pub use capi::checks::{PROXMOX_VARIABLES, check_credentials};
 pub use catalog::{Card, Cards, Catalog};
-pub use contract::{Backend, Errand, Health, Mismatch, Running, Seen, Work};
+pub use contract::{Backend, Errand, Mismatch, Running, Seen, Work};
 pub use fleet::{Fleet, Member, Rendered};
+pub use health::Health;
 pub use manifest::drop_nulls;
 pub use naming::{adoption_key, inputs_hash};
 pub use reading::{Counterpart, Reading, secret_in};
@@ -43,7 +45,7 @@ pub use secrets::{AGE_ARMOR, SOPS_MARK, Secret};
 pub use task::{Act, Move, Objection, Route, Task};
 
 use crate::model::spec::{BackendKind, Spec};
-use crate::model::{Live, LiveObject, Object, Release, Scope};
+use crate::model::{Live, LiveObject, Object, Release, Scope, time_in};
 use job::Job;
 
 pub fn of(kind: BackendKind) -> &'static dyn Backend {
@@ -69,7 +71,7 @@ pub fn live_root<'a>(release: &Release, live: &'a Live) -> Option<&'a LiveObject
 /// A time in the status of each of a release's objects of one kind.
 fn status_times(release: &Release, live: &Live, kind: &str, field: &str) -> impl Iterator<Item = jiff::Timestamp> {
     let objects = release.objects.iter().filter(move |object| object.id().kind == kind);
-    objects.filter_map(move |object| live.find(object)?["status"][field].as_str()?.parse().ok())
+    objects.filter_map(move |object| time_in(&live.find(object)?["status"][field]))
 }
 
 /// Why the cluster's back end cannot apply the setting at a path of its spec, if it cannot.

@@ -151,6 +151,11 @@ impl LiveObject {
     }
 }
 
+/// A field that holds a time.
+pub fn time_in(field: &Json) -> Option<jiff::Timestamp> {
+    field.as_str()?.parse().ok()
+}
+
 #[derive(Clone, Debug)]
 pub enum Listing {
     Listed {
@@ -220,6 +225,16 @@ impl Live {
         let mut part = Self(self.0.iter().map(|(kind, listing)| (kind.clone(), emptied(listing))).collect());
         wanted.filter_map(|(kind, id)| self.get(&kind, id)).for_each(|object| part.insert(object.clone()));
         part
+    }
+
+    /// Adds at least those objects of a kind that `whole` has in a namespace. An empty one means all.
+    pub fn include(&mut self, whole: &Self, kind: &Kind, namespace: &str) {
+        // Sharing the listing costs nothing, as long as no write is recorded in it.
+        if namespace.is_empty() || self.ids(kind).next().is_none() {
+            self.0.extend(whole.0.get(kind).map(|listing| (kind.clone(), listing.clone())));
+        } else {
+            whole.in_namespace(kind, namespace).for_each(|object| self.insert(object.clone()));
+        }
     }
 
     pub fn ids(&self, kind: &Kind) -> impl Iterator<Item = &ObjectId> + use<'_> {

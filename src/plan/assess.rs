@@ -9,7 +9,7 @@ use serde_json::json;
 use super::compare::{Finding, Rules, compare};
 use super::fields::Owners;
 use super::{Change, Hold, Planner, Wait, cause};
-use crate::backend::{self, Member, Rendered, Seen};
+use crate::backend::{self, Health, Member, Rendered, Seen};
 use crate::model::record::{ClusterRecord, State};
 use crate::model::rollout::{Plan, Rollout, Wave};
 use crate::model::spec::{Drift, Spec};
@@ -204,7 +204,9 @@ impl<'a> Assessment<'a> {
         let Some(root) = backend::root(release) else { return Vec::new() };
         let mut running = backend.running(release, live);
         // A cluster that is still rolling out is on its way, not drifted.
-        if self.upgrade().is_some() || matches!(backend.health(release, live), backend::Health::Progressing(_)) {
+        let is_on_its_way =
+            || matches!(backend.health(release, live), Health::Progressing(_) | Health::Resizing { .. });
+        if self.upgrade().is_some() || is_on_its_way() {
             (running.talos, running.kubernetes) = (None, None);
         }
         let talos = facts.groups.values().find(|group| !group.kept).map(|group| &group.talos);

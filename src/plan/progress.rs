@@ -1,5 +1,7 @@
 //! How far a cluster's latest rollout has got, and which of its writes must wait their turn.
 
+use jiff::{SignedDuration, Timestamp};
+
 use super::{Assessment, Hold, Planner, Pruning, SYNCED, Wait};
 use crate::backend::{self, Health, Rendered};
 use crate::diagnostic::Diagnostic;
@@ -10,9 +12,20 @@ use crate::model::run::{Phase, Target};
 use crate::model::spec::DriftAction;
 use crate::model::{Effect, Facts, Impact, Live, Object, ObjectId, Release, Scope};
 
+/// As long as the built-in health check gives a new machine.
+const LONGEST_RESIZE: SignedDuration = SignedDuration::from_mins(20);
+
 /// Writing it may set machines moving, as writing a template does not.
 fn moves_machines(object: &Object) -> bool {
     object.id().configures_machines() && !object.id().is_template()
+}
+
+/// A pool that grows or shrinks during the soak is not ill, unless a machine takes too long or was there before.
+fn is_harmless_resize(health: Option<&Health>, rollout: &Rollout, now: Timestamp) -> bool {
+    let (Some(Health::Resizing { since, .. }), Some(healthy_since)) = (health, rollout.healthy_since) else {
+        return false;
+    };
+    since.is_none_or(|since| since >= healthy_since && now.duration_since(since) < LONGEST_RESIZE)
 }
 
 impl Assessment<'_> {
@@ -126,13 +139,16 @@ impl<'a> Planner<'a> {
         let synced = it.record.and_then(|record| condition(&record.conditions, SYNCED));
         let rejection = synced.filter(|synced| synced.reason == "ApplyFailed" && it.is_unfinished);
         let is_seen = !matches!(it.hold, Some(Hold::Unobservable(_)));
-        let is_done =
-            is_seen && !it.is_unfinished && it.due.is_empty() && steps.is_none() && health == Some(Health::Healthy);
+        let is_written = is_seen && !it.is_unfinished && it.due.is_empty() && steps.is_none();
+        let is_done = is_written && health == Some(Health::Healthy);
         let Some(rollout) = &mut it.rollout else { return };
         if is_done || matches!(it.hold, Some(Hold::Destroyed(_))) {
             rollout.finished.get_or_insert(self.now);
             rollout.healthy_since.get_or_insert(self.now);
             (rollout.upgrade, rollout.failure) = (None, None);
+            return;
+        }
+        if is_written && is_harmless_resize(health.as_ref(), rollout, self.now) {
             return;
         }
         rollout.healthy_since = None;

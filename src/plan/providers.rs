@@ -3,8 +3,8 @@
 use serde_json::Value as Json;
 
 use super::{Assessment, Hold, Planner, Wait};
+use crate::backend::Rendered;
 use crate::backend::management::{KINDS, listed_kinds, providers, readiness, serves, unclaimed_kind};
-use crate::backend::{Health, Rendered};
 use crate::diagnostic::Diagnostic;
 use crate::model::management::NAME;
 use crate::model::{Live, Object, ObjectId, Release};
@@ -14,10 +14,7 @@ pub(super) fn unready(all: &[Assessment<'_>], live: &Live) -> Vec<(Object, Strin
     let Ok(it) = all.binary_search_by_key(&NAME, |it| it.name).map(|index| &all[index]) else { return Vec::new() };
     let coming = it.change.as_ref().filter(|_| it.is_selected && it.hold.is_none()).map(|change| &change.release);
     let release = coming.or(it.released.as_ref()).filter(|_| it.hold != Some(Hold::Orphaned));
-    let why = |provider: &Object| match readiness(provider, live) {
-        Health::Healthy => None,
-        Health::Progressing(why) | Health::Failed(why) => Some((provider.clone(), why)),
-    };
+    let why = |provider: &Object| Some((provider.clone(), readiness(provider, live).reason()?.to_owned()));
     release.into_iter().flat_map(providers).filter_map(why).collect()
 }
 

@@ -97,16 +97,17 @@ pub fn version_steps(old: &Facts, rendered: &Rendered, running: &Running) -> Vec
     };
     let mut found = Vec::new();
     if old.kubernetes != new.kubernetes {
-        let (from, place) = (
-            running.kubernetes.as_ref().unwrap_or(&old.kubernetes),
-            at(rendered, &Scope::Cluster, &["kubernetes", "version"]),
-        );
-        found.extend(match new.kubernetes.minor < from.minor {
-            true => {
-                Some(Diagnostic::error(place, format!("Kubernetes cannot go back from {from} to {}", new.kubernetes)))
-            }
-            false => skips("Kubernetes", from, &new.kubernetes, place),
-        });
+        let place = at(rendered, &Scope::Cluster, &["kubernetes", "version"]);
+        let lowest = running.kubernetes.as_ref().unwrap_or(&old.kubernetes);
+        let highest = running.newest_kubernetes.as_ref().filter(|newest| newest.minor > lowest.minor).unwrap_or(lowest);
+        if new.kubernetes.minor < highest.minor {
+            found.push(Diagnostic::error(
+                place,
+                format!("Kubernetes cannot go back from {highest} to {}", new.kubernetes),
+            ));
+        } else {
+            found.extend(skips("Kubernetes", lowest, &new.kubernetes, place));
+        }
     }
     for (scope, group) in &new.groups {
         // Naming a cluster's nodes for the first time must not hide a jump.

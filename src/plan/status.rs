@@ -67,15 +67,17 @@ impl Assessment<'_> {
             return record.conditions.retain(|condition| condition.name == SYNCED);
         };
         let is_visible = release.objects.iter().all(|object| object.id().is_secret() || live.is_listed(&object.kind()));
-        let has_secrets = release.has_secrets_in_plain_objects();
         let backend = backend::of(release.facts.backend);
+        let has_secrets = !backend.withholds_secrets() && release.has_secrets_in_plain_objects();
         let (healthy, reason, message) = match backend.health(release, live) {
             _ if !is_visible => (None, "Unobservable", String::new()),
             Health::Healthy => (Some(true), "Healthy", String::new()),
             // A controller's complaint about a config can quote it.
-            Health::Progressing(_) if has_secrets => (Some(false), "Progressing", WITHHELD.into()),
+            Health::Progressing(_) | Health::Resizing { .. } if has_secrets => {
+                (Some(false), "Progressing", WITHHELD.into())
+            }
             Health::Failed(_) if has_secrets => (Some(false), "Failed", WITHHELD.into()),
-            Health::Progressing(why) => (Some(false), "Progressing", why),
+            Health::Progressing(why) | Health::Resizing { why, .. } => (Some(false), "Progressing", why),
             Health::Failed(why) => (Some(false), "Failed", why),
         };
         set_condition(&mut record.conditions, HEALTHY, healthy, reason, &message, now);

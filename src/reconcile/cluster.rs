@@ -96,12 +96,7 @@ impl Reconciler {
             for (kind, namespace) in
                 crate::backend::of(release.facts.backend).related(release).into_iter().chain([jobs])
             {
-                let objects: Vec<_> = if namespace.is_empty() {
-                    live.all(&kind).collect()
-                } else {
-                    live.in_namespace(&kind, &namespace).collect()
-                };
-                objects.into_iter().for_each(|object| after.insert(object.clone()));
+                after.include(live, &kind, &namespace);
             }
         }
         if is_release || !writes.is_empty() {

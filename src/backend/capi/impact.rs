@@ -6,7 +6,10 @@ use std::borrow::Cow;
 
 use serde_json::Value as Json;
 
+use super::machines::is_replaced_on_delete;
 use super::{CONTROL_PLANE, DEPLOYMENT, OLD_CORE_API};
+use crate::backend::Rendered;
+use crate::diagnostic::Diagnostic;
 use crate::model::spec::Autoscale;
 use crate::model::{Effect, Impact, Object, Release, Size};
 
@@ -46,6 +49,22 @@ pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
     let is_holder = |kind: &str| matches!(kind, CONTROL_PLANE | DEPLOYMENT | "MachinePool" | "MachineSet");
     let holders = old.all_objects().filter(|object| is_holder(&object.id().kind));
     holders.flat_map(|before| effects_on(before, new.all_objects().find(|after| after.id() == before.id()))).collect()
+}
+
+/// For each scope whose machines this change replaces, and whose controller leaves that to a person.
+pub fn replaced_by_hand(old: &Release, new: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
+    for holder in new.objects.iter().filter(|object| is_replaced_on_delete(object.manifest())) {
+        let Some(before) = old.objects.iter().find(|before| before.id() == holder.id()) else { continue };
+        if effects_on(before, Some(holder)).iter().any(|effect| effect.impact == Impact::Replace) {
+            let scope = holder.scope();
+            let message =
+                format!("{scope} has the strategy OnDelete, so its machines are replaced only when you delete them");
+            let warning = Diagnostic::warning(rendered.cluster.scope(&scope).at(), message);
+            warnings.push(warning.help("the rollout waits for that, and `varve status` names the next one"));
+        }
+    }
+    warnings
 }
 
 /// So that moving to another API version is no change.

@@ -4,11 +4,13 @@ pub(super) mod addons;
 pub(super) mod checks;
 mod cloud;
 mod convert;
+mod health;
 mod impact;
 pub(super) mod import;
+mod machines;
 pub(super) mod operate;
 pub(super) mod render;
-pub(super) mod status;
+mod status;
 mod subnets;
 mod trust;
 mod upgrade;
@@ -98,6 +100,10 @@ impl Backend for Capi {
         Kind::new(CORE_API, "Cluster")
     }
 
+    fn related(&self, release: &Release) -> Vec<(Kind, String)> {
+        machines::kinds(release).into_iter().map(|kind| (kind, release.facts.namespace.clone())).collect()
+    }
+
     fn dependent_kinds(&self, release: &Release) -> Vec<Kind> {
         vec![core_kind(release, "MachineSet"), core_kind(release, DEPLOYMENT)]
     }
@@ -115,6 +121,7 @@ impl Backend for Capi {
 
     fn warnings(&self, old: &Release, new: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
         let mut warnings: Vec<_> = addons::moved_since(old, new).iter().map(|chart| chart.warning(rendered)).collect();
+        warnings.extend(impact::replaced_by_hand(old, new, rendered));
         warnings.extend(subnets::warning(new, rendered));
         warnings.extend(trust::warning(old, new, rendered));
         warnings
@@ -125,7 +132,11 @@ impl Backend for Capi {
     }
 
     fn health(&self, release: &Release, live: &Live) -> Health {
-        status::health(release, live, true)
+        health::health(release, live)
+    }
+
+    fn withholds_secrets(&self) -> bool {
+        true
     }
 
     fn running(&self, release: &Release, live: &Live) -> Running {

@@ -1,9 +1,9 @@
 //! The operations that Cluster API can do. Every act is safe to repeat: it names a UID, or a recorded time.
 
-use jiff::Timestamp;
 use serde_json::json;
 
-use super::status::{control_plane_is_done, deployment_is_done};
+use super::health::{control_plane_is_steady, etcd_trouble, pool_is_steady};
+use super::machines::{self, CONTROL_PLANE_LABEL, DEPLOYMENT_LABEL};
 use super::{CONTROL_PLANE, DEPLOYMENT, OLD_CORE_API, core_kind};
 use crate::backend::{self, Act, Move, Objection, Task};
 use crate::model::metal::Host;
@@ -11,9 +11,7 @@ use crate::model::operation::{Action, Step};
 use crate::model::record::Owned;
 use crate::model::run::{Phase, StepRun};
 use crate::model::spec::{Role, Spec};
-use crate::model::{Live, LiveObject, POOL_LABEL, Release, Scope};
-
-const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
+use crate::model::{Live, LiveObject, POOL_LABEL, Release, Scope, time_in};
 
 pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
     let control_planes = spec.control_plane.as_ref().and_then(|control_plane| control_plane.replicas);
@@ -45,8 +43,7 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
     } else if !task.live.is_listed(&machine) {
         return task.cannot_see(&machine, run);
     }
-    let all = task.live.in_namespace(&machine, &task.release.facts.namespace);
-    let machines: Vec<&LiveObject> = all.filter(|machine| machine["spec"]["clusterName"] == task.spec.name).collect();
+    let machines = machines::of_cluster(task.release, task.live, "Machine", &task.spec.name);
     match task.step.action {
         Action::RemoveNode => remove_node(task, run, &machines),
         _ => replace_machines(task, run, &machines),
@@ -54,16 +51,14 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
 }
 
 pub fn hosts(spec: &Spec, release: &Release, live: &Live) -> Vec<Host> {
-    let machines = live
-        .in_namespace(&core_kind(release, "Machine"), &release.facts.namespace)
-        .filter(|it| it["spec"]["clusterName"] == spec.name && !it.is_terminating());
+    let machines = machines::of_cluster(release, live, "Machine", &spec.name);
     let host = |machine: &LiveObject| {
         let addresses = machine["status"]["addresses"].as_array()?;
         let address =
             ["InternalIP", "ExternalIP"].iter().find_map(|kind| addresses.iter().find(|it| it["type"] == *kind))?;
-        let deployment = release.all_objects().find(|it| {
-            it.id().kind == DEPLOYMENT && machine.label("cluster.x-k8s.io/deployment-name") == Some(&it.id().name)
-        });
+        let deployment = release
+            .all_objects()
+            .find(|it| it.id().kind == DEPLOYMENT && machine.label(DEPLOYMENT_LABEL) == Some(&it.id().name));
         Some(Host {
             name: machine["status"]["nodeRef"]["name"].as_str().map_or_else(|| machine.id().name, str::to_owned),
             address: address["address"].as_str()?.into(),
@@ -72,14 +67,13 @@ pub fn hosts(spec: &Spec, release: &Release, live: &Live) -> Vec<Host> {
             uuid: None,
         })
     };
-    machines.filter_map(host).collect()
+    machines.into_iter().filter(|machine| !machine.is_terminating()).filter_map(host).collect()
 }
 
 /// Whether etcd keeps its quorum without this machine.
 fn can_lose(machine: &LiveObject, machines: &[&LiveObject]) -> bool {
     let members = || machines.iter().filter(|member| member.label(CONTROL_PLANE_LABEL).is_some());
-    let is_sound =
-        |it: &&&LiveObject| it.uid() != machine.uid() && !it.is_terminating() && it.condition_is("Ready", "True");
+    let is_sound = |it: &&&LiveObject| it.uid() != machine.uid() && !it.is_terminating() && machines::is_ready(it);
     machine.label(CONTROL_PLANE_LABEL).is_none() || members().filter(is_sound).count() > members().count() / 2
 }
 
@@ -94,18 +88,30 @@ fn remove_node(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]) -> 
         None => Move::Done(format!("the Machine of {name} is gone")),
         Some(machine) => {
             run.notes.insert("machine".into(), machine.uid().into());
-            match () {
-                () if machine.is_terminating() => Move::Settling(format!("{} is being deleted", machine.id())),
-                () if can_lose(machine, machines) => Move::Start(Act::Delete(Owned::of(machine))),
-                () => Move::Failed(format!("without {name}, etcd would not have a healthy majority")),
+            if machine.is_terminating() {
+                Move::Settling(format!("{} is being deleted", machine.id()))
+            } else if !can_lose(machine, machines) {
+                Move::Failed(format!("without {name}, etcd would not have a healthy majority"))
+            } else if may_be_needed_by_etcd(task, machine) {
+                Move::Blocked(format!("etcd or another service of the control plane is unhealthy, and may need {name}"))
+            } else {
+                Move::Start(Act::Delete(Owned::of(machine)))
             }
         }
     }
 }
 
+/// Ready Nodes do not show which members etcd has. A machine that is not ready is most likely the trouble itself.
+fn may_be_needed_by_etcd(task: &Task<'_>, machine: &LiveObject) -> bool {
+    let control_planes = task.release.objects.iter().filter(|object| object.id().kind == CONTROL_PLANE);
+    let is_unhealthy =
+        control_planes.filter_map(|object| task.live.find(object)).any(|found| etcd_trouble(found).is_some());
+    is_unhealthy && machine.label(CONTROL_PLANE_LABEL).is_some() && machines::is_ready(machine)
+}
+
 fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]) -> Move {
     let since = run.started.unwrap_or(task.now);
-    let created = |machine: &LiveObject| machine["metadata"]["creationTimestamp"].as_str()?.parse::<Timestamp>().ok();
+    let created = |machine: &LiveObject| time_in(&machine["metadata"]["creationTimestamp"]);
     let is_asked = |scope: Scope| match task.step.with.pool.as_deref() {
         Some("controlPlane") => scope == Scope::ControlPlane,
         pool => pool.is_none_or(|pool| scope == Scope::Pool(pool.into())),
@@ -120,13 +126,12 @@ fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]
         let Some(holder) = task.live.find(object) else { return Move::Failed(format!("{id} does not exist")) };
         let is_its = |machine: &LiveObject| match id.kind.as_str() {
             CONTROL_PLANE => machine.label(CONTROL_PLANE_LABEL).is_some(),
-            _ => machine.label("cluster.x-k8s.io/deployment-name") == Some(&id.name),
+            _ => machine.label(DEPLOYMENT_LABEL) == Some(&id.name),
         };
         let old: Vec<&&LiveObject> = machines.iter().filter(|it| is_its(it) && created(it) < Some(since)).collect();
-        let is_done = if id.kind == CONTROL_PLANE { control_plane_is_done } else { deployment_is_done };
-        let is_steady = holder.is_observed() && is_done(holder) && !old.iter().any(|it| it.is_terminating());
-        let asked = holder["spec"]["rollout"]["after"].as_str().or(holder["spec"]["rolloutAfter"].as_str());
-        let asked = asked.and_then(|text| text.parse::<Timestamp>().ok());
+        let is_done = if id.kind == CONTROL_PLANE { control_plane_is_steady } else { pool_is_steady };
+        let is_steady = is_done(holder) && !old.iter().any(|it| it.is_terminating());
+        let asked = time_in(&holder["spec"]["rollout"]["after"]).or(time_in(&holder["spec"]["rolloutAfter"]));
         let members = machines.iter().filter(|machine| is_its(machine)).count() as u64;
         match old.first() {
             _ if id.kind == DEPLOYMENT && asked < Some(since) => {

@@ -121,7 +121,7 @@ impl Backend for Kamaji {
     }
 
     fn related(&self, release: &Release) -> Vec<(Kind, String)> {
-        joining::related(release)
+        [joining::related(release), Capi.related(release)].concat()
     }
 
     fn dependent_kinds(&self, release: &Release) -> Vec<Kind> {
@@ -129,8 +129,11 @@ impl Backend for Kamaji {
     }
 
     fn health(&self, release: &Release, live: &Live) -> Health {
-        // A complaint about a worker's config could quote its tokens.
-        capi::status::health(release, live, false)
+        Capi.health(release, live)
+    }
+
+    fn withholds_secrets(&self) -> bool {
+        true
     }
 
     fn running(&self, release: &Release, live: &Live) -> Running {

@@ -155,7 +155,8 @@ impl Backend for Management {
     /// The others are built against the core, so they follow it.
     fn awaited(&self, seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)> {
         let core = root(seen.release)?;
-        let (Health::Progressing(why) | Health::Failed(why)) = readiness(core, seen.live) else { return None };
+        let health = readiness(core, seen.live);
+        let why = health.reason()?;
         let others = providers(seen.release).filter(|provider| provider.id() != core.id());
         Some((others.map(|provider| provider.id().clone()).collect(), format!("the core provider: {why}")))
     }

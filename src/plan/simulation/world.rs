@@ -33,8 +33,10 @@ pub struct World {
 impl World {
     pub fn new(fleet: &Fleet) -> Self {
         let objects = fleet.members.iter().flat_map(|member| &member.rendered.as_ref().unwrap().release.objects);
-        let kinds =
-            objects.map(|object| object.kind()).chain(JOBS.map(|kind| Kind::new("platform.ontai.dev/v1alpha1", kind)));
+        let kinds = objects
+            .map(|object| object.kind())
+            .chain(["Machine", "MachineSet"].map(|kind| Kind::new("cluster.x-k8s.io/v1beta2", kind)))
+            .chain(JOBS.map(|kind| Kind::new("platform.ontai.dev/v1alpha1", kind)));
         let live =
             Live(kinds.map(|kind| (kind, Listing::Listed { namespaced: true, objects: Default::default() })).collect());
         Self { now: "2027-01-01T00:00:00Z".parse().unwrap(), live, budget: usize::MAX, ..Self::default() }
