@@ -129,6 +129,11 @@ impl Snapshot {
         Self { left_out: files.into(), ..self.clone() }
     }
 
+    /// How many files [`Self::without`] has hidden.
+    pub fn hidden_files(&self) -> usize {
+        self.left_out.len()
+    }
+
     /// The same inventory in the commit's first parent, if the repository has it.
     pub fn parent(&self) -> Option<Snapshot> {
         Some(Self { left_out: self.left_out.clone(), ..self.store.relative(None, &self.prefix)? })

@@ -73,6 +73,15 @@ fn a_chart_takes_layered_values_and_is_uninstalled_only_when_marked() {
     let values: Value = serde_yaml::from_str(proxy()["spec"]["valuesTemplate"].as_str().unwrap()).unwrap();
     assert_eq!(values, json!({"a": {"b": 1, "c": "{{`{{`}} chart-0 }}"}}));
 
+    // The provider would uninstall it first.
+    site.repo.replace("defaults.yaml", "helm.example", "mirror.example");
+    site.apply().ok();
+    assert_eq!(site.reason("chart-0"), "WaitingForApproval");
+    assert_eq!(proxy()["spec"]["repoURL"], "https://helm.example");
+    site.varve(&["approve", "chart-0"]).ok().says("uninstall");
+    site.converge(&["chart-0"]);
+    assert_eq!(proxy()["spec"]["repoURL"], "https://mirror.example");
+
     site.repo.replace("defaults.yaml", "addons:", "#").replace(file, "addons:", "#");
     site.converge(&["chart-0"]);
     assert!(!proxy().is_null());

@@ -254,3 +254,14 @@ fn pulled_crds_are_checked_offline() {
     site.repo.varve(&["validate"]).ok();
     site.repo.varve(&["validate", "--crds", "../elsewhere"]).exits(1);
 }
+
+#[test]
+fn machines_that_are_added_while_a_change_waits_are_counted_as_replaced() {
+    let window = "maintenance: {windows: {night: {start: '0 2 * * *', duration: 1h}}}\n";
+    for (gate, replaced) in [(window, 9), ("", 2)] {
+        let repo = Repo::generated("c", 1);
+        repo.append("defaults.yaml", gate).commit();
+        repo.append("clusters/c-0.yaml", "pools: {general: {replicas: 9, machine: {cores: 4}}}\n");
+        assert_eq!(repo.preview().ok().cluster("c-0")["machines"], replaced);
+    }
+}

@@ -1,5 +1,6 @@
 //! Correcting a preview with what the records and the live objects say, where git can only guess.
 
+use super::growth::after_early_growth;
 use super::{ClusterPreview, Preview, Verdict};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::model::Live;
@@ -30,14 +31,17 @@ impl Preview<'_> {
 
 fn correct(cluster: &mut ClusterPreview<'_>, it: &Assessment<'_>, at: &Span) -> Vec<Diagnostic> {
     let mut found = Vec::new();
-    let effects = it.change.as_ref().map_or(&[][..], |change| &change.effects);
+    let effects = match (&it.change, &it.released) {
+        (Some(change), Some(old)) if cluster.may_wait() => after_early_growth(&change.effects, old, &change.release),
+        (Some(change), _) => change.effects.clone(),
+        (None, _) => Vec::new(),
+    };
     if it.released.is_some() && effects != cluster.effects() {
         found.push(Diagnostic::warning(
             at,
             "this is its impact on the live cluster, which differs from what git alone shows",
         ));
-        cluster.blame.fill(effects.to_vec());
-        cluster.change.iter_mut().for_each(|change| change.effects = effects.to_vec());
+        cluster.set_effects(effects);
     }
     match &it.hold {
         Some(Hold::Refused(why)) => {

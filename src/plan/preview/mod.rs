@@ -4,6 +4,7 @@ mod attribute;
 mod baseline;
 mod comparison;
 mod edits;
+mod growth;
 mod live;
 mod timing;
 mod unseen;
@@ -61,6 +62,23 @@ impl ClusterPreview<'_> {
 
     pub fn impact(&self) -> (Impact, Option<u32>) {
         Effect::total(self.effects())
+    }
+
+    fn may_wait(&self) -> bool {
+        self.timing.as_ref().is_some_and(|timing| timing.may_wait)
+    }
+
+    /// Each cause keeps its part in the effects that were known, and has one in any that is new.
+    fn set_effects(&mut self, effects: Vec<Effect>) {
+        let Some(change) = &mut self.change else { return };
+        let is_among = |known: &[Effect], effect: &Effect| {
+            known.iter().any(|other| other.scope == effect.scope && other.impact == effect.impact)
+        };
+        for blamed in &mut self.blame {
+            let is_its = |effect: &&Effect| is_among(blamed, effect) || !is_among(&change.effects, effect);
+            *blamed = effects.iter().filter(is_its).cloned().collect();
+        }
+        change.effects = effects;
     }
 }
 

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use jiff::{Timestamp, ZonedDateTime};
 
+use super::growth::after_early_growth;
 use super::{Commit, Preview};
-use crate::backend::{Fleet, Member};
+use crate::backend::{self, Fleet, Member, Rendered};
 use crate::diagnostic::{Diagnostic, Problems};
 use crate::model::operation::worst_impact;
 use crate::model::rollout::Wave;
-use crate::model::{Impact, Selector};
+use crate::model::{Impact, Live, Selector};
 use crate::plan::{Resolved, admit, review_operations};
 
 pub struct Timing<'a> {
@@ -19,6 +20,8 @@ pub struct Timing<'a> {
     /// The first moment that windows and freezes allow, if that is not now.
     pub not_before: Option<ZonedDateTime>,
     pub needs_approval: bool,
+    /// Whether any gate could hold it, now or by the time that it is merged.
+    pub(super) may_wait: bool,
 }
 
 impl<'a> Timing<'a> {
@@ -27,8 +30,25 @@ impl<'a> Timing<'a> {
         let maintenance = &member.rendered.as_ref().filter(|_| impact > Impact::None)?.cluster.spec.maintenance;
         let (rank, wave) = head.settings.config.rollout.wave_of(&member.entry.attributes);
         let not_before = maintenance.earliest(now, impact.is_disruptive()).filter(|time| time.timestamp() > now);
-        Some(Self { rank, wave, not_before, needs_approval: wave.approval })
+        Some(Self { rank, wave, not_before, needs_approval: wave.approval, may_wait: true })
     }
+
+    fn has_gates(&self, cluster: &Rendered, head: &Fleet, fleet_size: usize) -> bool {
+        let maintenance = &cluster.cluster.spec.maintenance;
+        let has_times = !maintenance.windows.is_empty() || !maintenance.freezes.is_empty();
+        let fewest_slots = self.wave.max_per.values().fold(self.wave.max_parallel(), |least, limit| least.min(*limit));
+        let has_rivals = fleet_size > fewest_slots || (fleet_size > 1 && self.rank > 0);
+        self.needs_approval || has_times || has_rivals || !head.operations.is_empty()
+    }
+}
+
+/// As far as git can tell, with the old objects standing in for the live ones.
+fn loses_something(old: &Rendered, new: &Rendered) -> bool {
+    let mut live = Live::default();
+    for object in &old.release.objects {
+        live.insert(object.manifest().clone().into());
+    }
+    !backend::of(new.release.facts.backend).losses(new, &live).is_empty()
 }
 
 pub struct OperationPreview<'a> {
@@ -41,6 +61,7 @@ pub struct OperationPreview<'a> {
 impl<'a> Preview<'a> {
     /// Adds what depends on the time: each change's wave and window, and the operations that would start.
     pub fn at(mut self, now: Timestamp, base: &Commit, head: &'a Fleet, selector: &Selector) -> Self {
+        let fleet_size = head.members.len() + base.snapshot.hidden_files();
         for cluster in self.clusters.iter_mut().filter(|cluster| cluster.refusals.is_empty()) {
             let (Some(member), Some(old), Some(new)) = (head.get(cluster.name), cluster.old, cluster.new) else {
                 continue;
@@ -48,7 +69,14 @@ impl<'a> Preview<'a> {
             let route =
                 admit::route(&old.release.facts, &old.release.facts, new, &head.settings.config).unwrap_or_default();
             cluster.timing = Timing::of(member, head, cluster.impact().0, now);
-            cluster.timing.iter_mut().for_each(|timing| timing.needs_approval |= !route.doubts.is_empty());
+            let uninstalls = cluster.impact().0 == Impact::Remove && loses_something(old, new);
+            if let Some(timing) = &mut cluster.timing {
+                timing.needs_approval |= !route.doubts.is_empty() || uninstalls;
+                timing.may_wait = timing.has_gates(new, head, fleet_size);
+            }
+            if let Some(change) = cluster.change.as_ref().filter(|_| cluster.may_wait()) {
+                cluster.set_effects(after_early_growth(&change.effects, &old.release, &change.release));
+            }
             route.doubts.into_iter().for_each(|doubt| self.problems.add_for(cluster.name, doubt));
         }
         // One that the base refused was never accepted, so repairing it starts it.
