@@ -166,6 +166,12 @@ fn patched(original: &Json, operations: &[Node], namespace: &str) -> Result<Json
         let error = |message: String| Diagnostic::error(written.at(), message);
         let operation: json_patch::PatchOperation = serde_json::from_value(written.to_json())
             .map_err(|why| error(format!("not an RFC 6902 operation: {why}")))?;
+        // So that a patch can add one annotation, and need not set them all.
+        if operation.path().as_str().starts_with("/metadata/annotations/")
+            && manifest["metadata"]["annotations"].is_null()
+        {
+            manifest["metadata"]["annotations"] = json!({});
+        }
         json_patch::patch(&mut manifest, std::slice::from_ref(&operation)).map_err(|why| {
             error(format!("cannot patch `{}` of the {}: {}", why.path, id.kind, why.kind))
                 .help("`add` needs the parent to exist; `varve render` shows the object")

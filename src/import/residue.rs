@@ -36,13 +36,9 @@ pub fn own_metadata(object: &Json, field: &str) -> BTreeMap<String, String> {
 
 /// The part of an object that git should describe.
 fn content(object: &Json) -> Json {
-    let mut content = json!({"metadata": {"labels": own_metadata(object, "labels")}, "spec": object["spec"]});
-    if let annotations = own_metadata(object, "annotations")
-        && !annotations.is_empty()
-    {
-        content["metadata"]["annotations"] = json!(annotations);
-    }
-    content
+    let metadata =
+        json!({"labels": own_metadata(object, "labels"), "annotations": own_metadata(object, "annotations")});
+    json!({"metadata": metadata, "spec": object["spec"]})
 }
 
 fn rendered<'a>(name: &str, fleet: &'a Fleet) -> Result<&'a Rendered, String> {

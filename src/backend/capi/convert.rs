@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{CONTROL_PLANE, CORE_API, DEPLOYMENT, HOSTED_CONTROL_PLANE, OLD_CORE_API};
+use super::{CORE_API, DEPLOYMENT, HOSTED_CONTROL_PLANE, OLD_CORE_API};
 use crate::backend::manifest::Draft;
 use crate::model::{Kind, ObjectId};
 
@@ -34,7 +34,7 @@ fn take(value: &mut Json, path: &str) -> Option<Json> {
 }
 
 /// Merging cannot fail on a manifest of the wrong shape, as indexing would.
-fn put(value: &mut Json, path: &str, inner: Json) {
+pub(super) fn put(value: &mut Json, path: &str, inner: Json) {
     json_patch::merge(value, &path.rsplit('.').fold(inner, |inner, key| json!({key: inner})));
 }
 
@@ -103,18 +103,9 @@ pub fn modernise(object: &mut Json) -> Vec<&'static str> {
         "ProxmoxCluster" if is_old_proxmox => obsolete = &["cloneSpec"],
         _ => {}
     }
-    if matches!(kind.as_str(), CONTROL_PLANE | DEPLOYMENT) {
-        put(spec, "replicas", spec.get("replicas").filter(|replicas| !replicas.is_null()).cloned().unwrap_or(json!(1)));
-        let versions = ["/version", "/template/spec/version"];
-        if let Some(Json::String(version)) = versions
-            .into_iter()
-            .find(|pointer| spec.pointer(pointer).is_some())
-            .and_then(|pointer| spec.pointer_mut(pointer))
-        {
-            *version = format!("v{}", version.trim_start_matches('v'));
-        }
-    }
-    obsolete.iter().copied().filter(|path| take(spec, path).is_some()).collect()
+    let lost = obsolete.iter().copied().filter(|path| take(spec, path).is_some()).collect();
+    super::defaults::fill(object);
+    lost
 }
 
 /// The version of a kind that goes with Cluster API v1beta1, if that is another.

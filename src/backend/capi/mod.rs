@@ -4,6 +4,7 @@ pub(super) mod addons;
 pub(super) mod checks;
 mod cloud;
 mod convert;
+mod defaults;
 mod health;
 mod impact;
 pub(super) mod import;
