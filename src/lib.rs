@@ -20,6 +20,8 @@ mod backend;
 
 mod plan;
 
+mod doctor;
+
 mod import;
 
 mod report;

@@ -11,6 +11,7 @@ mod advice;
 mod catalog;
 mod conflicts;
 mod contract;
+mod controllers;
 mod destroy;
 mod finish;
 mod fleet;
@@ -31,10 +32,11 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-pub use advice::{explain_refusal, not_served};
+pub use advice::{explain_refusal, not_installed, not_served};
 pub use capi::checks::{PROXMOX_VARIABLES, check_credentials};
 pub use catalog::{Card, Cards, Catalog};
 pub use contract::{Backend, Errand, Mismatch, Running, Seen, Work};
+pub use controllers::{CONTROLLERS, Controller, controller_of};
 pub use fleet::{Fleet, Member, Rendered};
 pub use health::Health;
 pub use manifest::drop_nulls;

@@ -55,6 +55,8 @@ pub enum Command {
     Render(RenderArgs),
     /// Compare git with the live objects, using only get and list
     Drift(ServerArgs),
+    /// Check that the management cluster has what clusters need, changing nothing
+    Doctor(DoctorArgs),
     /// Make one pass of the daemon's loop
     Apply {
         /// Have the server check every write, and change nothing
@@ -187,6 +189,19 @@ pub struct ApproveArgs {
     /// Only show the plans
     #[arg(long)]
     pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// [default: all]
+    #[arg(value_name = "CLUSTER")]
+    pub clusters: Vec<String>,
+    /// Check this account's permissions instead of your own, such as varve-system/varve
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pub service_account: Option<String>,
+    /// Check only for the permissions that `drift` and `run --read-only` need
+    #[arg(long)]
+    pub read_only: bool,
 }
 
 #[derive(Args)]

@@ -9,6 +9,7 @@ mod bootstrap;
 mod catalog_cache;
 mod crds;
 mod demo;
+mod doctor;
 mod drift;
 mod explain;
 mod files;
@@ -102,6 +103,7 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
         Command::Bootstrap { cluster, dir } => block_on(bootstrap::bootstrap(&shared, &cluster, dir.as_deref())),
         Command::Schemas { out } => scaffold::schemas(&out),
         Command::Drift(server) => block_on(drift::drift(&shared, &server)),
+        Command::Doctor(args) => block_on(doctor::doctor(&shared, &args)),
         Command::Import(args) => block_on(import::import(&shared, &args)),
         Command::Adopt { clusters, dry_run } => block_on(adopt::adopt(&shared, &clusters, dry_run)),
         Command::Forget { clusters } => block_on(adopt::forget(&shared, &clusters)),

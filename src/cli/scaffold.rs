@@ -32,7 +32,7 @@ pub fn init(shared: &Shared, folder: Option<PathBuf>) -> Result<Answer> {
     }
     files::create(&folder, &[files::embedded(&STARTER), schema_files("schemas/")].concat())?;
     tell(&format!(
-        "wrote an inventory with one cluster to {}\nnext, in that folder: `varve validate`, then `varve render first`\n",
+        "wrote an inventory with one cluster to {}\nnext, in that folder: put your own addresses in, then `varve validate`, `varve render first` and `varve doctor`\n",
         folder.display()
     ));
     Ok(Answer::Fine)

@@ -3,6 +3,7 @@
 mod api;
 mod connect;
 mod crds;
+mod examine;
 mod identity;
 mod lease;
 mod observer;
@@ -12,6 +13,7 @@ mod stored;
 pub use api::{Api, ApiError, Patch};
 pub use connect::Connection;
 pub use crds::{definitions, install};
+pub use examine::ServiceAccount;
 pub use identity::{Permission, Verdict};
 pub use lease::{HeldByDaemon, Lease, Patience, Tenure};
 pub use observer::{News, Observer};

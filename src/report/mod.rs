@@ -2,6 +2,7 @@
 
 pub mod adopt;
 pub mod apply;
+pub mod doctor;
 pub mod drift;
 pub mod explain;
 pub mod list;
