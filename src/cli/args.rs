@@ -307,6 +307,9 @@ pub struct SandboxArgs {
     /// How long a simulated rollout takes
     #[arg(long, default_value = "2s", value_parser = duration)]
     pub pace: Duration,
+    /// Let a Cluster API machine come up only if the inventory gives it a CNI and a provider ID
+    #[arg(long, conflicts_with = "no_controllers")]
+    pub strict_nodes: bool,
     /// Run only etcd and kube-apiserver
     #[arg(long)]
     pub no_controllers: bool,

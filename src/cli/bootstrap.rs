@@ -38,7 +38,7 @@ pub async fn bootstrap(shared: &Shared, name: &str, folder: Option<&Path>) -> Re
         "until {name} runs, its records and secrets are in {}; run this again to resume\n",
         folder.display()
     ));
-    let sandbox = Sandbox::start(&folder, &Options { crds: None, pace: None }).await?;
+    let sandbox = Sandbox::start(&folder, &Options { crds: None, pace: None, has_strict_nodes: false }).await?;
     let moved =
         async { hand_over(&sandbox.api, shared, spec, &bring_up(&sandbox.api, shared, &fleet, name).await?).await };
     tokio::select! { moved = moved => moved?, () = shutdown()? => bail!("interrupted; it is safe to run again") }

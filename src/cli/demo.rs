@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 pub async fn demo(once: bool, crds: Option<PathBuf>) -> Result<Answer> {
     let folder = tempfile::Builder::new().prefix("varve-demo-").tempdir()?;
-    let options = Options { crds, pace: Some(Duration::from_secs(1)) };
+    let options = Options { crds, pace: Some(Duration::from_secs(1)), has_strict_nodes: true };
     tokio::select! { result = perform(folder.path(), &options, once) => result?, () = shutdown()? => {} }
     Ok(Answer::Fine)
 }

@@ -19,7 +19,11 @@ pub async fn sandbox(args: &SandboxArgs) -> Result<Answer> {
     let temporary = tempfile::Builder::new().prefix("varve-sandbox-").tempdir()?;
     let folder = std::path::absolute(args.dir.as_deref().unwrap_or(temporary.path()))?;
     std::fs::create_dir_all(&folder)?;
-    let options = Options { crds: args.crds.clone(), pace: (!args.no_controllers).then_some(args.pace) };
+    let options = Options {
+        crds: args.crds.clone(),
+        pace: (!args.no_controllers).then_some(args.pace),
+        has_strict_nodes: args.strict_nodes,
+    };
     let serve = async {
         tell(&format!("starting {}\n", describe(&options)));
         let mut sandbox = Sandbox::start(&folder, &options).await?;

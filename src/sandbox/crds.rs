@@ -39,7 +39,10 @@ const KINDS: [(&str, &[&str]); 6] = [
 ];
 
 /// A folder of CRDs need not have these.
-const OPTIONAL_KINDS: [(&str, &[&str]); 10] = [
+const OPTIONAL_KINDS: [(&str, &[&str]); 13] = [
+    ("bootstrap.cluster.x-k8s.io/v1alpha3", &["TalosConfig"]),
+    ("infrastructure.cluster.x-k8s.io/v1alpha2", &["ProxmoxMachine"]),
+    ("ipam.cluster.x-k8s.io/v1alpha2", &["InClusterIPPool"]),
     ("controlplane.cluster.x-k8s.io/v1alpha2", &["KamajiControlPlane"]),
     ("bootstrap.cluster.x-k8s.io/v1beta2", &["KubeadmConfigTemplate"]),
     (

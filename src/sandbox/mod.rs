@@ -27,6 +27,8 @@ pub struct Options {
     pub crds: Option<PathBuf>,
     /// How long a simulated rollout takes. Without it, no controllers run.
     pub pace: Option<Duration>,
+    /// A Cluster API machine comes up only if its cluster is sent a CNI, and whatever gives it a provider ID.
+    pub has_strict_nodes: bool,
 }
 
 impl Sandbox {
@@ -43,7 +45,7 @@ impl Sandbox {
         simulated::prepare(&api, options.pace.is_some()).await?;
         let mut simulations = tokio::task::JoinSet::new();
         if let Some(pace) = options.pace {
-            simulations.spawn(simulated::run(api.clone(), pace, std::fs::read(&kubeconfig)?));
+            simulations.spawn(simulated::run(api.clone(), pace, options.has_strict_nodes, std::fs::read(&kubeconfig)?));
             simulations.spawn(nodes::run(api.clone(), pace, std::fs::read(&kubeconfig)?));
         }
         Ok(Self { api, kubeconfig, _simulations: simulations, servers })

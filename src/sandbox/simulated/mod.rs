@@ -3,7 +3,6 @@
 mod capi;
 mod installers;
 mod kamaji;
-mod machines;
 mod seam;
 mod viti;
 
@@ -22,7 +21,7 @@ use crate::model::{Kind, LiveObject};
 
 pub const MANAGER: &str = "simulated-controller";
 /// On a root object, a provider or an add-on: `stall` keeps new machines from coming up and work from ending, `fail`
-/// fails Jobs and upgrades, and `flaky` fails each Job's first try.
+/// fails Jobs, upgrades and new machines' configs, `flaky` fails each Job's first try, and `etcd` takes a member from etcd.
 const FAULT: &str = "sandbox.varve.dev/fault";
 
 fn fault(cluster: &LiveObject) -> &str {
@@ -30,34 +29,34 @@ fn fault(cluster: &LiveObject) -> &str {
 }
 
 /// What an installation of the back ends would have set up.
-pub async fn prepare(api: &Api, with_webhook_rules: bool) -> Result<()> {
+pub async fn prepare(api: &Api, with_controllers: bool) -> Result<()> {
     let namespace = |name: &str| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
     for object in ["kube-system", "seam-system", "ont-system", super::nodes::NAMESPACE]
         .map(namespace)
         .into_iter()
         .chain([kamaji::service("kube-system", "kube-dns")])
-        .chain(capi::webhook_rules().into_iter().filter(|_| with_webhook_rules))
     {
         api.patch(Patch::Apply(MANAGER), &object).await?;
+    }
+    if with_controllers {
+        for rule in capi::webhook_rules() {
+            api.patch(Patch::Apply(MANAGER), &rule).await?;
+        }
+        installers::install_controllers(api).await?;
     }
     Ok(())
 }
 
 /// `kubeconfig` is the sandbox's own, which stands in for each hosted cluster's.
-pub async fn run(api: Api, pace: Duration, kubeconfig: Vec<u8>) {
+pub async fn run(api: Api, pace: Duration, has_strict_nodes: bool, kubeconfig: Vec<u8>) {
     let changed = Arc::new(Notify::new());
     let observer = Observer::new(&api, "", Some(changed.clone()));
-    let mut world = World { api, observer: observer.clone(), pace, started: HashMap::new(), is_waiting: false };
+    let mut world =
+        World { api, observer: observer.clone(), pace, has_strict_nodes, started: HashMap::new(), is_waiting: false };
     loop {
         world.is_waiting = false;
-        let kinds = [
-            capi::kinds().to_vec(),
-            vec![machines::kind()],
-            seam::kinds(),
-            kamaji::kinds().to_vec(),
-            viti::kinds().to_vec(),
-            installers::kinds(),
-        ];
+        let kinds =
+            [capi::kinds(), seam::kinds(), kamaji::kinds().to_vec(), viti::kinds().to_vec(), installers::kinds()];
         match observer.observe(kinds.concat()).await {
             Ok(live) => {
                 capi::reconcile(&mut world, &live).await;
@@ -77,6 +76,7 @@ struct World {
     api: Api,
     observer: Observer,
     pace: Duration,
+    has_strict_nodes: bool,
     /// For each object, the spec that it is moving to, and since when.
     started: HashMap<String, (Json, Instant)>,
     is_waiting: bool,
@@ -159,4 +159,11 @@ fn condition(object: &LiveObject, name: &str, holds: bool) -> Json {
             json!({"type": name, "status": status, "reason": "Simulated", "message": "simulated", "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now())})
         }
     }
+}
+
+/// A condition that is false for a reason of its own.
+fn unmet(object: &LiveObject, name: &str, reason: &str, message: &str) -> Json {
+    let mut unmet = condition(object, name, false);
+    (unmet["reason"], unmet["message"]) = (json!(reason), json!(format!("simulated: {message}")));
+    unmet
 }

@@ -75,10 +75,11 @@ impl Server {
         &SERVER
     }
 
-    pub fn start(mode: &str) -> Self {
+    pub fn start(flags: &str) -> Self {
         let mut command = varve();
         command
-            .args(["sandbox", "--until-eof", mode])
+            .args(["sandbox", "--until-eof"])
+            .args(flags.split(' '))
             .args(std::env::var("VARVE_TEST_CRDS").map(|folder| format!("--crds={folder}")));
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
