@@ -4,13 +4,18 @@ TEST := $(SANDBOX) kubectl talosctl gitea ssh ssh-keygen sops age age-keygen vau
 # Runs a command with the named programs on PATH, and fails if one cannot be had.
 with = path="$$(tools/programs $(1))" && PATH="$$path"
 
-.PHONY: demo test test-browser fuzz lint bench generate
+.PHONY: demo test test-controllers test-browser fuzz lint bench generate
 
 demo:
 	$(call with,$(SANDBOX)) cargo run --locked -- demo $(ARGS)
 
 test:
 	$(call with,$(TEST)) cargo test --locked $(ARGS)
+
+# Cluster API's real controllers, built from tests/controllers. These tests mostly wait, so all run at once.
+test-controllers:
+	$(call with,$(SANDBOX) kube-controller-manager kubectl talosctl go) \
+		cargo test --locked --test it -- --ignored --test-threads=8 controllers::$(ARGS)
 
 # Needs chromium and chromedriver. SCREENSHOTS=DIR saves each view there.
 test-browser:
@@ -24,6 +29,8 @@ fuzz:
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	$(call with,go) go -C tests/controllers vet ./...
+	$(call with,gofmt) sh -c '! gofmt -l tests/controllers | grep .'
 	$(call with,tsc) tsc --noEmit --allowJs --checkJs --strict --target es2024 --module es2022 src/daemon/page/app.js
 
 bench:

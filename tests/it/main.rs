@@ -9,6 +9,7 @@ mod apply;
 mod browser;
 mod commands;
 mod comment;
+mod controllers;
 mod daemon;
 mod docs;
 mod doctor;

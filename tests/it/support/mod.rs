@@ -1,4 +1,5 @@
 pub mod chart;
+mod controllers;
 mod daemon;
 mod fleet;
 mod gate;
