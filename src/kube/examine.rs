@@ -84,7 +84,7 @@ impl Api {
         let read = async |(kind, id): (&Kind, &ObjectId)| {
             Ok((id.clone(), unless_forbidden(self.get(kind, &id.namespace, &id.name).await)?))
         };
-        stream::iter(wanted).map(|object| read(object)).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+        stream::iter(wanted).map(read).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
     }
 
     /// The resource's name, and the verbs that are refused in any of their namespaces.
