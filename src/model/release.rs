@@ -88,6 +88,12 @@ impl Release {
             })
     }
 
+    /// The objects of one scope, to be judged alone. The others are only kept, so that they can still be looked up.
+    pub fn part(&self, scope: &Scope) -> Self {
+        let (objects, kept) = self.objects.iter().cloned().partition(|object| object.scope() == *scope);
+        Self { objects, kept, facts: self.facts.clone() }
+    }
+
     pub fn all_objects(&self) -> impl Iterator<Item = &Object> {
         self.objects.iter().chain(&self.kept)
     }

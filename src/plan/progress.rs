@@ -170,9 +170,7 @@ impl<'a> Planner<'a> {
             return (unwritten(&|_| true), steps.map(Wait::Backup));
         }
         for (index, scope) in upgrade.stages.iter().enumerate() {
-            let objects = release.objects.iter().filter(|object| object.scope() == *scope).cloned().collect();
-            let part = Release { objects, kept: Vec::new(), facts: release.facts.clone() };
-            let is_healthy = backend::of(release.facts.backend).health(&part, live) == Health::Healthy;
+            let is_healthy = backend::of(release.facts.backend).health(&release.part(scope), live) == Health::Healthy;
             if !is_healthy || !unwritten(&|object| object.scope() == *scope).is_empty() {
                 let later = unwritten(&|object| upgrade.stages[index + 1..].contains(&object.scope()));
                 let wait = (!later.is_empty()).then(|| Wait::Stage(scope.clone()));

@@ -38,7 +38,7 @@ pub const DEPLOYMENT: &str = "MachineDeployment";
 
 /// One of Cluster API's own kinds, in the version that the cluster was released in.
 pub fn core_kind(release: &Release, kind: &str) -> Kind {
-    let cluster = release.objects.iter().find(|object| object.id().is("cluster.x-k8s.io", "Cluster"));
+    let cluster = release.all_objects().find(|object| object.id().is("cluster.x-k8s.io", "Cluster"));
     Kind::new(cluster.and_then(|cluster| cluster.manifest()["apiVersion"].as_str()).unwrap_or(CORE_API), kind)
 }
 

@@ -162,8 +162,8 @@ fn machines_that_are_added_while_a_change_waits_are_counted_and_an_autoscaler_re
 fn a_cluster_in_v1beta1_rolls_out_through_the_conversion_webhook() {
     let name = "older";
     let lab = Lab::running(name, "capi: {apiVersion: v1beta1}\n");
-    lab.repo.append("clusters/older.yaml", "workers: {machine: {cores: 4}}\n");
-    lab.roll_out(&[(name, 1)]);
+    lab.repo.replace("defaults.yaml", "v1.34.3", "v1.35.0");
+    lab.roll_out(&[(name, 2)]);
     lab.repo.replace("clusters/older.yaml", "capi: {apiVersion: v1beta1}\n", "");
     lab.roll_out(&[(name, 0)]);
 }
