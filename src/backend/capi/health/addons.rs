@@ -18,7 +18,8 @@ pub(super) fn resource_set(context: &Context<'_>, set: &LiveObject) -> Health {
     };
     if let Some(refusal) = first_unmet(set, &[APPLIED]).filter(is_refusal) {
         let mut resources = set["spec"]["resources"].as_array().into_iter().flatten();
-        let has_secrets = resources.any(|resource| resource["kind"] == "Secret");
+        let has_secrets =
+            resources.any(|resource| resource["kind"] == "Secret") || context.release.has_secrets_in_plain_objects();
         return Health::Failed(reasons::describe(set, detailed(set).unwrap_or(refusal), !has_secrets));
     }
     if set.is_observed() && set.condition_is(APPLIED, "True") {
@@ -36,14 +37,17 @@ fn detailed(set: &LiveObject) -> Option<&Json> {
     conditions.iter().find(|condition| condition["type"] == APPLIED && condition["status"] == "False")
 }
 
-/// A chart's values hold no secret, so its messages can be quoted.
-pub(super) fn chart(_: &Context<'_>, chart: &LiveObject) -> Health {
+pub(super) fn chart(context: &Context<'_>, chart: &LiveObject) -> Health {
+    // Its values hold no secret, but its repository's URL may.
+    let may_quote = !context.release.has_secrets_in_plain_objects();
     if !chart.is_observed() {
         return Health::Progressing(reasons::not_observed(chart));
     }
     match first_unmet(chart, &["HelmReleaseProxySpecsUpToDate", "HelmReleaseProxiesReady", "Ready"]) {
-        Some(condition) if reasons::is_failure(condition) => Health::Failed(reasons::describe(chart, condition, true)),
-        Some(condition) => Health::Progressing(reasons::describe(chart, condition, true)),
+        Some(condition) if reasons::is_failure(condition) => {
+            Health::Failed(reasons::describe(chart, condition, may_quote))
+        }
+        Some(condition) => Health::Progressing(reasons::describe(chart, condition, may_quote)),
         None if chart.condition_is("Ready", "True") => Health::Healthy,
         None => Health::Progressing(format!("{} is not ready yet", chart.id())),
     }

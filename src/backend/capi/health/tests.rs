@@ -6,7 +6,7 @@ use super::health;
 use crate::backend::capi::machines;
 use crate::backend::{Fleet, Health};
 use crate::inventory::fixture::snapshot;
-use crate::model::{Listing, Live, Release};
+use crate::model::{Listing, Live, Release, Scope};
 
 const CORE: &str = "cluster.x-k8s.io/v1beta2";
 const CONTROL_PLANE: &str = "TalosControlPlane/c-control-plane";
@@ -111,6 +111,13 @@ fn a_control_plane_is_not_rolled_out_while_a_machine_has_the_old_version() {
 }
 
 #[test]
+fn one_stage_of_an_upgrade_reads_machines_in_the_clusters_api_version() {
+    let fleet = Fleet::render(&snapshot(["", "", "capi: {apiVersion: v1beta1}"], &[])).unwrap();
+    let release = &fleet.members[0].rendered.as_ref().unwrap().release;
+    assert_eq!(machines::kinds(&release.part(&Scope::ControlPlane)), machines::kinds(release));
+}
+
+#[test]
 fn ready_nodes_do_not_make_up_for_sick_etcd() {
     for name in ["EtcdClusterHealthyCondition", "ControlPlaneComponentsHealthy"] {
         let health = Running::new("").report(CONTROL_PLANE, &[unmet(name, "Unhealthy", "got 2 members")]).health();
@@ -143,6 +150,15 @@ fn a_message_that_may_quote_a_secret_is_withheld() {
     let failure = unmet("BootstrapConfigReady", "DataSecretGenerationFailed", "cannot parse hunter2");
     let Health::Failed(why) = Running::new(settings).report(WORKER, &[failure]).health() else { panic!() };
     assert!(why.contains("DataSecretGenerationFailed") && !why.contains("hunter2"), "{why}");
+}
+
+#[test]
+fn a_charts_message_is_withheld_where_its_repository_has_a_password() {
+    let settings = "secrets: {s: {kubernetes: a, key: b, allowInObjects: true}}
+addons: {a: {chart: {repository: 'https://u:${secrets.s}@r.example', name: a, version: 1.0.0}}}";
+    let failure = unmet("HelmReleaseProxiesReady", "HelmInstallOrUpgradeFailed", "https://u:hunter2@r.example");
+    let health = Running::new(settings).report("HelmChartProxy/c-addon-a", &[failure]).health();
+    assert!(matches!(&health, Health::Failed(why) if !why.contains("hunter2")), "{health:?}");
 }
 
 #[test]
