@@ -280,12 +280,14 @@ fn ahead_of_the_gates(
     if release != *old && Effect::total(&it.effects_on_live(&release, live, is_written)).0 > Impact::None {
         release = old.clone();
     }
-    let is_credential = |object: &&mut Object| object.id().is_secret() && !addon::is_manifest_secret(object.manifest());
-    for secret in release.objects.iter_mut().filter(is_credential) {
-        let new = rendered.release.objects.iter().find(|new| new.id() == secret.id());
-        // Another entry is more than a new password: it may change which servers are trusted.
-        if let Some(new) = new.filter(|new| new.secret_keys() == secret.secret_keys()) {
-            *secret = new.clone();
+    let is_credential = |object: &&Object| object.id().is_secret() && !addon::is_manifest_secret(object.manifest());
+    for secret in rendered.release.objects.iter().filter(is_credential) {
+        let mut rotated = release.clone();
+        let Some(held) = rotated.objects.iter_mut().find(|held| held.id() == secret.id()) else { continue };
+        *held = secret.clone();
+        // More than a new password, such as another CA to trust, waits with the rest.
+        if backend::of(old.facts.backend).effects(&release, &rotated).is_empty() {
+            release = rotated;
         }
     }
     Change::only_updates(old, release)

@@ -152,3 +152,23 @@ fn proxmox_starts_to_verify_tls_only_in_its_wave() {
     let insecure = ["verify-0", "verify-1"].map(|name| site.secret(name, "proxmox-credentials")["insecure"].take());
     assert_eq!(insecure, [json!("false"), Value::Null]);
 }
+
+#[test]
+fn during_a_freeze_a_new_password_arrives_and_a_change_of_trust_waits() {
+    let (name, file) = ("trusting", "clusters/trusting.yaml");
+    let settings = "infrastructure: {credentials: {url: u, token: t, secret: old, root_ca: first, insecure: true}}
+maintenance: {freezes: {long: {from: 2020-01-01T00:00:00Z, until: 2999-01-01T00:00:00Z}}}";
+    let site = Site::of(Server::bare(), name, Repo::flat(&[(name, settings)]));
+    site.repo.append("defaults.yaml", PROXMOX);
+    site.apply().ok();
+    site.repo.replace(file, "secret: old", "secret: new");
+    site.apply().ok();
+    let held = site.secret(name, "proxmox-credentials");
+    assert_eq!(held["secret"], "new");
+
+    for (old, new) in [("root_ca: first", "root_ca: second"), ("second, insecure: true", "first, insecure: false")] {
+        site.repo.replace(file, old, new);
+        site.apply().ok();
+        assert_eq!((site.reason(name), site.secret(name, "proxmox-credentials")), ("Frozen".into(), held.clone()));
+    }
+}

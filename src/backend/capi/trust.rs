@@ -23,7 +23,8 @@ fn is_verified(credentials: &Object) -> bool {
 pub fn effect(old: &Release, new: &Release) -> Option<Effect> {
     let trust = |release: &Release| {
         let secret = credentials(release)?;
-        Some((is_verified(secret), secret.manifest()["data"]["root_ca"].clone()))
+        let authority = ["data", "stringData"].map(|section| secret.manifest()[section]["root_ca"].clone());
+        Some((is_verified(secret), authority))
     };
     (trust(old)? != trust(new)?).then_some(Effect { scope: Scope::Cluster, impact: Impact::InPlace, machines: Some(0) })
 }
