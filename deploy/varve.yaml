@@ -67,6 +67,9 @@ rules:
   - apiGroups: ["controlplane.cluster.x-k8s.io"]
     resources: [taloscontrolplanes]
     verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: ["bootstrap.cluster.x-k8s.io"]
+    resources: [talosconfigs]
+    verbs: [get, list, watch]
   - apiGroups: ["talos.varve.dev"]
     resources: [talosjobs]
     verbs: [get, list, watch]
@@ -85,6 +88,9 @@ rules:
   - apiGroups: ["infrastructure.cluster.x-k8s.io"]
     resources: [proxmoxclusters, proxmoxmachinetemplates]
     verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: ["infrastructure.cluster.x-k8s.io"]
+    resources: [proxmoxmachines]
+    verbs: [get, list, watch]
 ---
 # Source: varve/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

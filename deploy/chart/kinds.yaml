@@ -14,6 +14,8 @@ cluster-api:
   - {group: bootstrap.cluster.x-k8s.io, resources: [talosconfigtemplates]}
 capi:
   - {group: controlplane.cluster.x-k8s.io, resources: [taloscontrolplanes]}
+  # These, and each provider's machines, tell old machines from new under the strategy OnDelete.
+  - {group: bootstrap.cluster.x-k8s.io, resources: [talosconfigs], writes: []}
   - &past-jobs {group: talos.varve.dev, resources: [talosjobs], writes: []}
 kamaji:
   - {group: controlplane.cluster.x-k8s.io, resources: [kamajicontrolplanes]}
@@ -48,18 +50,23 @@ talos:
 
 on-proxmox:
   - {group: infrastructure.cluster.x-k8s.io, resources: [proxmoxclusters, proxmoxmachinetemplates]}
+  - {group: infrastructure.cluster.x-k8s.io, resources: [proxmoxmachines], writes: []}
 on-vsphere:
   - {group: infrastructure.cluster.x-k8s.io, resources: [vsphereclusters, vspheremachinetemplates]}
+  - {group: infrastructure.cluster.x-k8s.io, resources: [vspheremachines], writes: []}
   # Its cloud controller manager is delivered as an add-on is.
   - {group: addons.cluster.x-k8s.io, resources: [clusterresourcesets]}
   - {group: "", resources: [configmaps]}
   - *secrets
 on-hetzner:
   - {group: infrastructure.cluster.x-k8s.io, resources: [hetznerclusters, hcloudmachinetemplates]}
+  - {group: infrastructure.cluster.x-k8s.io, resources: [hcloudmachines], writes: []}
 on-kubevirt:
   - {group: infrastructure.cluster.x-k8s.io, resources: [kubevirtclusters, kubevirtmachinetemplates]}
+  - {group: infrastructure.cluster.x-k8s.io, resources: [kubevirtmachines], writes: []}
 on-seam:
   - {group: infrastructure.cluster.x-k8s.io, resources: [seaminfrastructureclusters, seaminfrastructuremachinetemplates]}
+  - {group: infrastructure.cluster.x-k8s.io, resources: [seaminfrastructuremachines], writes: []}
 
 addons:
   - {group: addons.cluster.x-k8s.io, resources: [clusterresourcesets, helmchartproxies]}
