@@ -93,7 +93,11 @@ fn remove_node(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]) -> 
             } else if !can_lose(machine, machines) {
                 Move::Failed(format!("without {name}, etcd would not have a healthy majority"))
             } else if may_be_needed_by_etcd(task, machine) {
-                Move::Blocked(format!("etcd or another service of the control plane is unhealthy, and may need {name}"))
+                Move::Blocked(format!(
+                    "etcd or another service of the control plane is unhealthy, and may need {name}; \
+                     if `talosctl etcd status` shows that this is the broken member, delete {} by hand",
+                    machine.id()
+                ))
             } else {
                 Move::Start(Act::Delete(Owned::of(machine)))
             }
