@@ -105,7 +105,13 @@ impl Api {
             }
             server += &format!(" through the proxy {}, which NO_PROXY can turn off", crate::proxy::name(proxy));
         }
-        let client = Arc::new(Mutex::new(config.try_into()?));
+        let client = match kube::Client::try_from(config) {
+            // This error quotes the proxy's URL, with its password.
+            Err(kube::Error::ProxyProtocolUnsupported { .. } | kube::Error::ProxyProtocolDisabled { .. }) => {
+                anyhow::bail!("cannot use {server}: the proxy must be http:// or socks5://")
+            }
+            client => Arc::new(Mutex::new(client?)),
+        };
         let api = Self { client, resources: Arc::default(), dry_run: false };
         api.send(Method::GET, "/version", None).await.with_context(|| format!("cannot use {server}"))?;
         Ok(api)

@@ -41,8 +41,10 @@ fn the_management_cluster_is_reached_through_a_proxy_from_the_environment_or_the
     site.varve(&["drift", "--kubeconfig", "../tunnel.kubeconfig"]).ok();
     assert!(tunnel.has_carried(address_of(site.server)));
 
-    let dead = run(site.command().arg("drift").env("HTTPS_PROXY", "http://me:canary@127.0.0.1:1"));
-    dead.exits(2).says("through the proxy 127.0.0.1:1").omits("canary");
+    for scheme in ["http", "socks4"] {
+        let dead = run(site.command().arg("drift").env("HTTPS_PROXY", format!("{scheme}://me:canary@127.0.0.1:1")));
+        dead.exits(2).says("through the proxy 127.0.0.1:1").omits("canary");
+    }
 }
 
 #[test]
