@@ -1,6 +1,8 @@
 # yaml-language-server: $schema=../schemas/layer.json
 infrastructure:
   template: proxmox
+  # Unless the provider has credentials of its own, name a Secret with url, token, secret, root_ca and insecure: "false".
+  # credentialsSecret: proxmox-credentials
   sourceNode: pve1
   bridge: vmbr0
   dnsServers: ["${vars.dns}"]
