@@ -89,17 +89,18 @@ fn expand(job: &mut Job<'_>, file: &str, mut context: Json) -> Option<()> {
     job.expand(&template, file, &Scope::Cluster, &mut context).map(drop)
 }
 
-/// The first line that sends something with one of `names` in it into the cluster: by an add-on, by an entry of
-/// `objects`, or by the control plane's patches.
-pub fn delivered<'a>(cluster: &'a Cluster, names: &[&str]) -> Option<&'a Node> {
+/// The first line that sends text which `is_sign` accepts into the cluster: by an add-on, by `objects` or
+/// `objectPatches`, or by the control plane's patches.
+pub fn delivered(cluster: &Cluster, is_sign: impl Fn(&str) -> bool) -> Option<&Node> {
     let installed = cluster.spec.addons.iter().filter(|(_, addon)| !addon.remove);
     let addons =
         installed.flat_map(|(name, _)| ["chart", "manifests"].map(|key| cluster.tree.dig(&["addons", name, key])));
     let in_patches = ["inlineManifests", "extraManifests"]
         .into_iter()
         .flat_map(|key| patched_values(cluster.all_patches(&Scope::ControlPlane), &["cluster", key]));
-    let mut sources = addons.chain([cluster.tree.get("objects")]).flatten().chain(in_patches);
-    sources.find_map(|source| source.find_text(&|text| names.iter().any(|name| text.contains(name))))
+    let mut sources =
+        addons.chain(["objects", "objectPatches"].map(|key| cluster.tree.get(key))).flatten().chain(in_patches);
+    sources.find_map(|source| source.find_text(&is_sign))
 }
 
 /// An add-on touches no machine, and can break a cluster all the same. So a change to one takes a slot.
@@ -158,5 +159,14 @@ pub fn moved_since<'a>(old: &Release, new: &'a Release) -> Vec<Move<'a>> {
 }
 
 pub fn moved_from_live<'a>(live: &Live, new: &'a Release) -> Vec<Move<'a>> {
-    charts(new).filter_map(|chart| Move::between(live.find(chart)?, chart)).collect()
+    let moved = |chart: &'a Object| {
+        let mut found = Json::clone(live.find(chart)?);
+        // The live URL has a secret's value where this one has its placeholder.
+        let repository = &chart.manifest()["spec"]["repoURL"];
+        if repository.as_str().is_some_and(holds_secrets) {
+            found["spec"]["repoURL"] = repository.clone();
+        }
+        Move::between(&found, chart)
+    };
+    charts(new).filter_map(moved).collect()
 }

@@ -8,7 +8,7 @@ use super::addons;
 use crate::backend::job::Job;
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
-use crate::machineconfig::patched_value;
+use crate::machineconfig::{patched_value, patched_values};
 use crate::model::spec::Provision;
 use crate::model::{Edition, Scope};
 use crate::template::{CloudController, Template};
@@ -37,7 +37,29 @@ pub fn own_kubelet_setting<'a>(cluster: &'a Cluster, scope: &Scope) -> Option<&'
 pub fn own_manager(cluster: &Cluster) -> Option<&Node> {
     let keys = ["cluster", "externalCloudProvider", "manifests"];
     let listed = patched_value(cluster.all_patches(&Scope::ControlPlane), &keys);
-    listed.and_then(|urls| urls.items().first()).or_else(|| addons::delivered(cluster, &MANAGER_NAMES))
+    let url = listed.and_then(|urls| urls.items().first());
+    url.or_else(|| own_chart(cluster)).or_else(|| addons::delivered(cluster, runs_a_manager))
+}
+
+fn names_a_manager(text: &str) -> bool {
+    MANAGER_NAMES.iter().any(|name| text.contains(name))
+}
+
+fn own_chart(cluster: &Cluster) -> Option<&Node> {
+    let installed = cluster.spec.addons.iter().filter(|(_, addon)| !addon.remove);
+    let mut charts = installed.filter_map(|(name, _)| cluster.tree.dig(&["addons", name, "chart", "name"]));
+    charts.find(|chart| chart.text().is_some_and(names_a_manager))
+}
+
+/// Whether the text has a manager's image, or the URL of its manifest. A dashboard that only names one does not count.
+fn runs_a_manager(text: &str) -> bool {
+    let mut words = text.split(|c: char| c.is_whitespace() || "[]{},\"'".contains(c));
+    words.any(|word| {
+        let is_manifest = word.ends_with(".yaml") || word.ends_with(".yml");
+        let is_image =
+            !word.contains("://") && word.rsplit_once('/').is_some_and(|(_, name)| name.contains([':', '@']));
+        (is_manifest || is_image) && names_a_manager(word)
+    })
 }
 
 /// The manager that varve delivers. Two would fight, so any sign of the user's own is enough to leave it out.
@@ -71,10 +93,32 @@ pub fn config(cluster: &Cluster, provider: &Template, scope: &Scope) -> Json {
     config
 }
 
+/// Talos joins the lists of every patch, so each role that any patch allows goes to every namespace that any names.
+fn check_api_access(cluster: &Cluster, provider: &Template) -> Result<(), Diagnostic> {
+    if built_in_manager(cluster, provider) != Some(CloudController::Talos) {
+        return Ok(());
+    }
+    let listed = |list: &str| {
+        let keys = ["machine", "features", "kubernetesTalosAPIAccess", list];
+        patched_values(cluster.all_patches(&Scope::ControlPlane), &keys).into_iter().flat_map(Node::one_or_many)
+    };
+    let is_meant = listed("allowedKubernetesNamespaces").any(|namespace| namespace.text() == Some("kube-system"));
+    match listed("allowedRoles").find(|role| role.text() != Some("os:reader")) {
+        Some(role) if !is_meant => {
+            let message = "varve's cloud controller manager runs in kube-system, which would get this role too";
+            let help =
+                "to accept that, add kube-system to `allowedKubernetesNamespaces`; or deliver a manager of your own";
+            Err(Diagnostic::error(role.at(), message).help(help))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Delivers the template's own manager as an add-on is, so that its credentials stay out of machine configs.
 ///
 /// `infrastructure` is the cluster's inputs, and `scopes` has those of the control plane and of each pool.
 pub fn render_manager(job: &mut Job<'_>, provider: &Template, infrastructure: &Json, scopes: &[&Json]) -> Option<()> {
+    job.keep(check_api_access(job.cluster, provider))?;
     if built_in_manager(job.cluster, provider) != Some(CloudController::Manifests) {
         return Some(());
     }
@@ -89,11 +133,5 @@ pub fn render_manager(job: &mut Job<'_>, provider: &Template, infrastructure: &J
     addons::check_name(job, &name, at)?;
     addons::render_manifests(job, &name, &manifests.join("---\n"), addons::Storage::Secret)?;
     job.declare(first, &declared_by);
-
-    if provider.name == "vsphere" && infrastructure["cloudCredentials"].is_null() {
-        let message = "these credentials are also sent into the cluster, whose administrators can read them";
-        let warning = Diagnostic::warning(job.at(&Scope::Cluster, &["infrastructure", "credentials"]), message);
-        job.diagnostics.push(warning.help("give `infrastructure.cloudCredentials` an account that can only read"));
-    }
     Some(())
 }

@@ -59,7 +59,17 @@ fn kubevirt_gets_no_manager_and_other_subnets_than_its_host() {
 fn a_manager_that_the_inventory_brings_is_the_only_one() {
     let chart = "addons: {ccm: {chart: {repository: 'oci://r.example', name: proxmox-cloud-controller-manager, version: 1.0.0}}}";
     let waits = json!({"enabled": true});
-    for team in [chart, "capi: {cloudController: own}"] {
+    let manifest = |value: &str| {
+        format!(
+            "addons: {{a: {{manifests: {{apiVersion: v1, kind: ConfigMap, metadata: {{name: a}}, data: {{a: '{value}'}}}}}}}}"
+        )
+    };
+    let by_object_patch = "objectPatches: {p: {target: {kind: TalosControlPlane}, ops: [{op: add, \
+        path: /spec/controlPlaneConfig/controlplane/strategicPatches/-, \
+        value: 'cluster: {extraManifests: [https://x.example/cloud-controller-manager.yml]}'}]}}";
+    let by_image = manifest("image: r.example/a/proxmox-cloud-controller-manager:v1");
+    assert_eq!(cloud_provider(&manifest("up{job=\"cloud-controller-manager\"}")), cloud_provider(""));
+    for team in [chart, by_object_patch, &by_image, "capi: {cloudController: own}"] {
         assert_eq!(cloud_provider(team), [waits.clone(), waits.clone()], "{team}");
     }
     // A cluster that worked in edition 1 keeps its config, and so its machines.

@@ -29,7 +29,8 @@ pub fn cni(subject: &Subject<'_>) -> Vec<Diagnostic> {
         _ => return Vec::new(),
     };
     let comes_from_elsewhere = subject.cluster.spec.capi.as_ref().is_some_and(|capi| capi.cni == Some(Provision::Own));
-    if comes_from_elsewhere || addons::delivered(subject.cluster, &CNI_SIGNS).is_some() {
+    let names_a_cni = |text: &str| CNI_SIGNS.iter().any(|sign| text.contains(sign));
+    if comes_from_elsewhere || addons::delivered(subject.cluster, names_a_cni).is_some() {
         return Vec::new();
     }
     let warning = Diagnostic::warning(at, format!("{cause}, and no add-on brings one, so no Node becomes Ready"));

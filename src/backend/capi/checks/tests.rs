@@ -140,7 +140,7 @@ fn vsphere_needs_guest_tools_a_thumbprint_name_servers_and_an_account_for_its_ma
         ("edition: 2\ncapi: null", "Error sites/s.yaml:1: vSphere's cloud controller manager needs"),
         (
             "infrastructure: {credentials: {username: u, password: p}}\nedition: 2\ncapi: null",
-            "Warning teams/t.yaml:1: these credentials are also sent into the cluster",
+            "Error sites/s.yaml:1: vSphere's cloud controller manager needs",
         ),
     ] {
         assert_finds([VSPHERE, team, ""], &[], &[expected]);
@@ -183,4 +183,16 @@ fn a_pool_setting_that_an_object_patch_swallows_is_named() {
     let label = "pools: {general: {labels: {node-role.kubernetes.io/web: ''}}}";
     assert_finds([patch, "", ""], &[], &[]);
     assert_finds([patch, label, ""], &[], &["Warning teams/t.yaml:1: this setting does not reach"]);
+}
+
+#[test]
+fn the_built_in_manager_does_not_widen_the_inventorys_own_access_to_the_talos_api() {
+    let access = |namespaces: &str| {
+        let access =
+            format!("{{enabled: true, allowedRoles: [os:admin], allowedKubernetesNamespaces: [{namespaces}]}}");
+        format!("talos: {{patches: {{p: {{machine: {{features: {{kubernetesTalosAPIAccess: {access}}}}}}}}}}}")
+    };
+    let widened = "Error teams/t.yaml:1: varve's cloud controller manager runs in kube-system";
+    assert_finds([NO_MANAGER, &access("upgrades"), SECOND], &[], &[widened]);
+    assert_finds([NO_MANAGER, &access("upgrades, kube-system"), SECOND], &[], &[]);
 }
