@@ -4,7 +4,7 @@ TEST := $(SANDBOX) kubectl talosctl gitea ssh ssh-keygen sops age age-keygen vau
 # Runs a command with the named programs on PATH, and fails if one cannot be had.
 with = path="$$(tools/programs $(1))" && PATH="$$path"
 
-.PHONY: demo test test-controllers test-browser fuzz lint bench generate
+.PHONY: demo test test-controllers test-browser simulate fuzz lint bench generate
 
 demo:
 	$(call with,$(SANDBOX)) cargo run --locked -- demo $(ARGS)
@@ -16,6 +16,13 @@ test:
 test-controllers:
 	$(call with,$(SANDBOX) kube-controller-manager kubectl talosctl go) \
 		cargo test --locked --test it -- --ignored --test-threads=8 controllers::$(ARGS)
+
+# Random histories against the planner. `make test` runs the first few hundred.
+HISTORIES ?= 100000
+FIRST_SEED ?= 0
+simulate:
+	VARVE_HISTORIES=$(HISTORIES) VARVE_FIRST_SEED=$(FIRST_SEED) \
+		cargo test --locked --release --lib -- --nocapture plan::simulation
 
 # Needs chromium and chromedriver. SCREENSHOTS=DIR saves each view there.
 test-browser:

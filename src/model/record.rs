@@ -122,6 +122,15 @@ impl ClusterRecord {
         self.requests.approve.as_ref().filter(|approval| self.spent_approval != Some(super::digest(approval, 16)))
     }
 
+    /// The server has accepted `object`, and now has it as `stored`.
+    pub fn note_applied(&mut self, object: &super::Object, stored: &super::LiveObject) {
+        if let Some(owned) = self.owned.iter_mut().find(|owned| owned.id == *object.id()) {
+            owned.uid = Some(stored.uid().to_owned());
+            owned.applied = Some(object.digest());
+            owned.take_over = false;
+        }
+    }
+
     pub fn owned(&self, id: &ObjectId) -> Option<&Owned> {
         self.owned.iter().find(|owned| owned.id == *id)
     }

@@ -181,11 +181,9 @@ impl Reconciler {
             }
             let result = self.send_fenced(&outcome.name, write, values, record, lease).await;
             outcome.failure = result.as_ref().err().map(|error| cannot_apply(id, error));
-            self.backoff.tried(&outcome.name, digest.clone(), outcome.failure.as_ref());
+            self.backoff.tried(&outcome.name, digest, outcome.failure.as_ref());
             let Ok(stored) = result else { return };
-            if let Some(owned) = record.owned.iter_mut().find(|owned| owned.id == *id) {
-                (owned.uid, owned.applied, owned.take_over) = (Some(stored.uid().to_owned()), Some(digest), false);
-            }
+            record.note_applied(&write.object, &stored);
             if write.action == Action::Heal {
                 self.backoff.healed(id);
             }

@@ -1,216 +1,194 @@
-use std::collections::{BTreeMap, BTreeSet};
+//! One simulated management cluster, with its git repository, its machines and its clock.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value as Json, json};
 
-use crate::backend::{Act, Fleet};
-use crate::model::record::Stored;
-use crate::model::{CLUSTER_LABEL, Kind, Listing, Live, LiveObject, ObjectId};
+use super::controllers::{self, JOB_KINDS, end_job, has_ended};
+use super::inventory::{Commit, EARLY, PROD};
+use super::judge::Judge;
+use super::machines::{Group, Groups, Setting, Shape, Shapes};
+use super::server::Server;
+use crate::backend::Fleet;
+use crate::model::LiveObject;
+use crate::model::spec::BackendKind;
 
-const JOBS: [&str; 3] = ["EtcdMaintenance", "NodeOperation", "UpgradePolicy"];
+pub fn clusters() -> impl Iterator<Item = &'static str> {
+    EARLY.into_iter().chain(PROD)
+}
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct World {
-    pub seed: u64,
-    pub random: u64,
+    pub backend: BackendKind,
+    pub random: fastrand::Rng,
+    /// Controllers lag and fail, and so do the daemon's writes.
+    pub has_faults: bool,
     pub now: Timestamp,
-    pub live: Live,
-    pub stored: Stored,
-    /// How many more writes arrive before the daemon is killed.
-    pub budget: usize,
-    pub uids: usize,
-    /// The objects whose machines are in motion because of varve, with their clusters.
-    pub rolling: BTreeMap<ObjectId, String>,
-    pub approved: BTreeSet<String>,
-    /// By operation, cluster and turn.
-    pub retries: BTreeSet<(String, String, u32)>,
-    /// By operation, cluster and kind.
-    pub created: BTreeMap<(String, String, String), usize>,
-    pub disturbances: usize,
-    pub left_out: usize,
+    pub commit: Commit,
+    pub earlier_commit: Commit,
+    /// Of Talos and of Kubernetes, in any commit so far.
+    pub highest_versions: (usize, usize),
+    pub fleet: Arc<Fleet>,
+    pub server: Server,
+    pub machines: BTreeMap<&'static str, Groups>,
+    pub judge: Judge,
+    pub log: Vec<String>,
 }
 
 impl World {
-    pub fn new(fleet: &Fleet) -> Self {
-        let objects = fleet.members.iter().flat_map(|member| &member.rendered.as_ref().unwrap().release.objects);
-        let kinds = objects
-            .map(|object| object.kind())
-            .chain(["Machine", "MachineSet"].map(|kind| Kind::new("cluster.x-k8s.io/v1beta2", kind)))
-            .chain(JOBS.map(|kind| Kind::new("platform.ontai.dev/v1alpha1", kind)));
-        let live =
-            Live(kinds.map(|kind| (kind, Listing::Listed { namespaced: true, objects: Default::default() })).collect());
-        Self { now: "2027-01-01T00:00:00Z".parse().unwrap(), live, budget: usize::MAX, ..Self::default() }
+    pub fn new(backend: BackendKind) -> Self {
+        let commit = Commit::default();
+        Self {
+            backend,
+            random: fastrand::Rng::with_seed(0),
+            has_faults: false,
+            now: "2026-12-31T12:00:00Z".parse().unwrap(),
+            commit,
+            earlier_commit: commit,
+            highest_versions: (0, 0),
+            fleet: Arc::new(commit.render(backend)),
+            server: Server::default(),
+            machines: clusters().map(|name| (name, Groups::new())).collect(),
+            judge: Judge::new(backend),
+            log: Vec::new(),
+        }
     }
 
-    pub fn roll(&mut self, sides: usize) -> usize {
-        self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.random >> 33) as usize % sides
+    /// The same fleet, at the start of a history.
+    pub fn restarted(&self, seed: u64) -> Self {
+        let now = "2027-01-01T00:00:00Z".parse().unwrap();
+        Self { random: fastrand::Rng::with_seed(seed), has_faults: true, now, log: Vec::new(), ..self.clone() }
+    }
+
+    pub fn note(&mut self, event: String) {
+        self.log.push(format!("{} {event}", self.now.strftime("%d %R")));
+    }
+
+    /// Never, once the world has calmed down.
+    pub fn happens(&mut self, one_in: u8) -> bool {
+        self.has_faults && self.random.u8(..one_in) == 0
+    }
+
+    pub fn calm_down(&mut self) {
+        self.has_faults = false;
+        self.note("faults end".into());
     }
 
     pub fn move_clock(&mut self, minutes: i64) {
         self.now += SignedDuration::from_mins(minutes);
+        self.judge.clock_shows(self.now);
     }
 
-    pub fn write(&mut self) -> Option<&mut Self> {
-        self.budget = self.budget.checked_sub(1)?;
-        Some(self)
+    pub fn push(&mut self, commit: Commit) {
+        self.note(format!("push {commit:?}"));
+        self.earlier_commit = std::mem::replace(&mut self.commit, commit);
+        let (talos, kubernetes) = self.highest_versions;
+        self.highest_versions = (talos.max(commit.talos), kubernetes.max(commit.kubernetes));
+        self.fleet = Arc::new(commit.render(self.backend));
     }
 
-    fn all(&self, kinds: &[&str]) -> Vec<LiveObject> {
-        let kinds = self.live.0.keys().filter(|kind| kinds.contains(&kind.kind.as_str()));
-        kinds.flat_map(|kind| self.live.all(kind).cloned()).collect()
+    pub fn lowest_versions(&self, cluster: &str) -> (usize, usize) {
+        let shapes = || self.machines[cluster].values().map(|group| &group.runs);
+        let talos = shapes().filter_map(|shape| shape.talos).min();
+        (talos.unwrap(), shapes().map(|shape| shape.kubernetes).min().unwrap())
     }
 
-    fn edit(&mut self, object: &LiveObject, patch: &Json) {
-        let mut edited = (**object).clone();
-        json_patch::merge(&mut edited, patch);
-        let is_free = edited["metadata"]["finalizers"][0].is_null();
-        match self.live.0.get_mut(&Kind::of(object)) {
-            Some(Listing::Listed { objects, .. }) if is_free && edited["metadata"]["deletionTimestamp"].is_string() => {
-                std::sync::Arc::make_mut(objects).remove(&object.id());
-                self.rolling.remove(&object.id());
+    pub fn asked(&self, cluster: &str) -> Shapes {
+        controllers::of(self.backend).asked(&self.server, cluster, &self.machines[cluster])
+    }
+
+    pub fn jobs(&self, cluster: &str) -> Vec<LiveObject> {
+        JOB_KINDS.iter().flat_map(|kind| self.server.of_cluster(kind, cluster)).collect()
+    }
+
+    pub fn is_settled(&self, cluster: &str) -> bool {
+        let (asked, groups) = (self.asked(cluster), &self.machines[cluster]);
+        groups.keys().eq(asked.keys())
+            && groups.iter().all(|(name, group)| group.is_settled(&asked[name]))
+            && self.jobs(cluster).iter().all(|job| has_ended(job) || is_backup(job))
+    }
+
+    pub fn run_controllers(&mut self) {
+        let controllers = controllers::of(self.backend);
+        for cluster in clusters() {
+            if self.happens(12) {
+                controllers.fail_upgrade(&mut self.server, cluster, &self.machines[cluster]);
             }
-            _ => self.live.insert(edited.into()),
-        }
-    }
-
-    fn delete(&mut self, object: &LiveObject) {
-        self.edit(object, &json!({"metadata": {"deletionTimestamp": "now"}}));
-    }
-
-    fn disturb(&mut self, cluster: &str, id: ObjectId) {
-        self.disturbances += 1;
-        self.rolling.insert(id, cluster.into());
-        let at = format!("history {}, {cluster} at {}: {:?}", self.seed, self.now, self.rolling);
-        let among =
-            |names: &str| self.rolling.values().filter(|name| names.contains(*name)).collect::<BTreeSet<_>>().len();
-        assert!(among("cd") <= 1 && among("pqr") <= 2 && among("pq") <= 1, "a limit is exceeded in {at}");
-        if "pqr".contains(cluster) {
-            let hours = (self.now.as_second() - 1_798_761_600).div_euclid(3600);
-            assert!(hours.rem_euclid(4) < 2 && !(8..13).contains(&hours), "outside a window in {at}");
-            assert!(self.approved.contains(cluster), "not approved in {at}");
-        }
-    }
-
-    pub fn apply(&mut self, cluster: &str, body: &Json) -> String {
-        let (id, mut object) = (ObjectId::of(body), body.clone());
-        let old = self.live.get(&Kind::of(body), &id).cloned();
-        self.uids += 1;
-        let uid = old.as_ref().map_or(self.uids.to_string(), |old| old.uid().into());
-        let generation =
-            old.as_ref().filter(|old| old["spec"] == body["spec"]).map(|old| old["metadata"]["generation"].clone());
-        let owner = json!([{"manager": "varve", "operation": "Apply", "fieldsV1": {}}]);
-        json_patch::merge(
-            &mut object,
-            &json!({"metadata": {"uid": uid, "generation": generation.unwrap_or(self.uids.into()), "managedFields": owner}}),
-        );
-        if let Some(old) = old {
-            object["status"] = old["status"].clone();
-            let (was, is) = (&old["spec"], &body["spec"]);
-            let is_replaced =
-                ["template", "infrastructureTemplate", "controlPlaneConfig"].iter().any(|key| was[key] != is[key]);
-            if (is_replaced && was["replicas"] != 0) || is["replicas"].as_u64() < was["replicas"].as_u64() {
-                self.disturb(cluster, id);
+            if !self.happens(3) {
+                self.move_machines(cluster);
+                self.run_jobs(cluster);
+            }
+            // The executor is varve's own, and reports as it acts.
+            if self.backend == BackendKind::Talos || !self.happens(4) {
+                controllers.report(&mut self.server, cluster, &self.machines[cluster]);
+            }
+            if self.is_settled(cluster) {
+                self.judge.has_settled(cluster, self.now);
             }
         }
-        self.live.insert(object.into());
-        uid
     }
 
-    pub fn act(&mut self, cluster: &str, act: &Act) {
-        let find = |kind: Kind, id: &ObjectId| self.live.get(&kind, id).cloned();
-        match act {
-            Act::Delete(owned) => find(owned.kind(), &owned.id).iter().for_each(|object| self.delete(object)),
-            Act::Merge(patch) => {
-                find(Kind::of(patch), &ObjectId::of(patch)).iter().for_each(|object| self.edit(object, patch))
+    fn move_machines(&mut self, cluster: &'static str) {
+        let asked = self.asked(cluster);
+        let mut groups = self.machines[cluster].clone();
+        groups.retain(|name, _| asked.contains_key(name));
+        for (name, shape) in asked {
+            let group = groups.entry(name).or_insert_with(|| Group { runs: shape.clone(), ..Group::default() });
+            if !self.has_faults {
+                group.rolled_back_from = None;
             }
-            Act::Create(object) => {
-                let (id, operation) =
-                    (ObjectId::of(object), object["metadata"]["annotations"]["varve.dev/operation"].as_str().unwrap());
-                let retries = self.retries.iter().filter(|(id, name, _)| id == operation && name == cluster).count();
-                let runs = self.created.entry((operation.into(), cluster.into(), id.kind.clone())).or_default();
-                *runs += 1;
-                assert!(*runs <= 1 + retries, "history {}: {operation} ran again on {cluster}", self.seed);
-                if id.kind != "EtcdMaintenance" {
-                    assert!(
-                        self.rolling.values().all(|name| name != cluster),
-                        "history {}: two at once on {cluster}",
-                        self.seed
-                    );
-                    self.disturb(cluster, id);
+            if !group.has_reached(&shape) {
+                group.move_to(&shape);
+            }
+            group.is_starting &= self.happens(2);
+        }
+        self.machines.insert(cluster, groups);
+    }
+
+    /// An upgrade ends with its machines. Any other job ends when it likes, and Seam deletes it some time later.
+    fn run_jobs(&mut self, cluster: &'static str) {
+        for job in self.jobs(cluster).iter().filter(|job| job["kind"] != "UpgradePolicy") {
+            let is_released = job["metadata"]["finalizers"][0].is_null();
+            if has_ended(job) {
+                if self.backend == BackendKind::Seam && job.condition_is("Ready", "True") && self.happens(4) {
+                    self.server.delete(job);
                 }
-                self.apply(cluster, object);
-            }
-        }
-    }
-
-    /// Someone deletes a Job's object, or resizes a pool by hand.
-    pub fn meddle(&mut self) {
-        let (jobs, pools) = (self.all(&JOBS), self.all(&["MachineDeployment"]));
-        let (chosen, size) = (self.roll(jobs.len() + pools.len()), self.roll(5));
-        match jobs.get(chosen) {
-            Some(job) => self.delete(job),
-            None => self.edit(&pools[chosen - jobs.len()], &json!({"spec": {"replicas": size}})),
-        }
-    }
-
-    /// The controllers finish some of their work, or without faults, all of it.
-    pub fn control(&mut self, has_faults: bool) {
-        let holds = |name: &str| json!({"type": name, "status": "True"});
-        for object in self.all(&["Cluster", "TalosControlPlane", "MachineDeployment", "TalosCluster"]) {
-            let size = &object["spec"]["replicas"];
-            if (object.is_observed() && object["status"]["replicas"] == *size) || (has_faults && self.roll(3) == 0) {
-                continue;
-            }
-            let running = object["status"].get("observedTalosVersion").unwrap_or(&object["spec"]["talosVersion"]);
-            let status = json!({
-                "observedGeneration": object["metadata"]["generation"], "conditions": [holds("Available"), holds("Ready")], "ready": true,
-                "replicas": size, "readyReplicas": size, "upToDateReplicas": size, "availableReplicas": size, "observedTalosVersion": running,
-            });
-            self.edit(&object, &json!({"status": status}));
-            self.rolling.remove(&object.id());
-        }
-        for job in self.all(&JOBS) {
-            match (job["status"].is_null(), if has_faults { self.roll(6) } else { 0 }) {
-                (true, 0..=2) => {
-                    self.edit(&job, &json!({"status": {"conditions": [holds("Ready"), holds("Degraded")]}}));
-                    let cluster = self
-                        .all(&["TalosCluster"])
-                        .into_iter()
-                        .find(|it| it.label(CLUSTER_LABEL) == job.label(CLUSTER_LABEL));
-                    if let Some(version) = job["spec"].get("targetTalosVersion") {
-                        self.edit(&cluster.unwrap(), &json!({"status": {"observedTalosVersion": version}}));
-                    }
+            } else if (is_released || self.backend == BackendKind::Seam) && !self.happens(3) {
+                let has_succeeded = !self.happens(6);
+                end_job(&mut self.server, job, has_succeeded);
+                self.note(format!("{cluster}: {} ends, and has succeeded: {has_succeeded}", job.id().name));
+                if has_succeeded && job["spec"]["action"] == "rollback" {
+                    self.roll_back(cluster);
                 }
-                (true, 3) => self.edit(&job, &json!({"status": {"conditions": [holds("Degraded")]}})),
-                (false, 4) if job.condition_is("Ready", "True") => self.delete(&job),
-                _ => continue,
             }
-            self.rolling.remove(&job.id());
         }
     }
 
-    pub fn unfinished(&self) -> Json {
-        let records = self
-            .stored
-            .records
-            .values()
-            .flatten()
-            .filter(|it| it.plan.is_some() || it.rollout.iter().any(|it| it.finished.is_none()));
-        let operations = self.stored.operations.values().flatten().filter(|record| !record.is_over());
-        records.map(|it| json!([it.file, it.plan, it.rollout])).chain(operations.map(|it| json!(it))).collect()
+    fn roll_back(&mut self, cluster: &'static str) {
+        let asked = self.asked(cluster);
+        for (name, group) in self.machines.get_mut(cluster).unwrap() {
+            if let Some(talos) = group.earlier_talos {
+                group.move_to(&Shape { talos: Some(talos), ..group.runs.clone() });
+                group.is_starting = false;
+                group.rolled_back_from = Some(asked[name].clone());
+            }
+        }
     }
 
-    pub fn assert_runs(&self, fleet: &Fleet) {
-        for object in fleet.members.iter().flat_map(|member| &member.rendered.as_ref().unwrap().release.objects) {
-            let (wanted, found) = (&object.manifest()["spec"], self.live.find(object).unwrap());
-            assert_eq!(
-                (wanted, &wanted["talosVersion"]),
-                (&found["spec"], &found["status"]["observedTalosVersion"]),
-                "history {}",
-                self.seed
-            );
+    pub fn assert_machines_run_git(&self) {
+        for (cluster, groups) in &self.machines {
+            assert!(self.is_settled(cluster) && self.jobs(cluster).is_empty(), "{cluster} is still at work");
+            for (name, group) in groups {
+                for setting in Setting::ALL {
+                    let wanted = setting.in_git(&self.commit, name);
+                    assert!(group.runs.get(setting).is_none_or(|value| value == wanted), "{cluster} runs {group:?}");
+                }
+            }
         }
-        assert!(self.all(&JOBS).is_empty(), "history {} left objects behind", self.seed);
     }
+}
+
+pub fn is_backup(job: &serde_json::Value) -> bool {
+    job["kind"] == "EtcdMaintenance" || job["spec"]["action"] == "etcd-backup"
 }

@@ -1,0 +1,273 @@
+//! One pass: the real plan, carried out in the daemon's order, against a server that may fail at any write.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::{Value as Json, json};
+
+use super::controllers::has_ended;
+use super::people;
+use super::world::{World, clusters, is_backup};
+use crate::backend::{self, Act, Seen, Work};
+use crate::model::record::{ClusterRecord, State};
+use crate::model::secret::Values;
+use crate::model::{Live, Selector, placeholder};
+use crate::plan::{Assessment, Ledgered, Outcome, Planner, Steps, Write};
+
+#[derive(PartialEq)]
+pub enum Pass {
+    /// Every cluster was in sync and healthy, and there was nothing to write.
+    Idle,
+    Busy,
+}
+
+/// Why a write did not return.
+enum Fault {
+    /// It may or may not have arrived. The daemon goes on with the next cluster.
+    Unanswered,
+    Killed,
+}
+
+type Sent<T = ()> = Result<T, Fault>;
+
+fn send<T>(world: &mut World, what: String, write: impl FnOnce(&mut World) -> T) -> Sent<T> {
+    let fails = world.happens(25);
+    let arrives = !fails || world.happens(2);
+    let answer = arrives.then(|| {
+        world.note(what);
+        write(world)
+    });
+    match answer {
+        Some(answer) if !fails => Ok(answer),
+        _ if world.happens(2) => Err(Fault::Killed),
+        _ => Err(Fault::Unanswered),
+    }
+}
+
+/// Shows the judge what a write to one of the cluster's objects asks of its machines.
+fn judged<T>(world: &mut World, cluster: &str, write: impl FnOnce(&mut World) -> T) -> T {
+    let before = world.asked(cluster);
+    let answer = write(world);
+    let after = world.asked(cluster);
+    world.judge.machines_are_asked(cluster, &before, &after);
+    answer
+}
+
+fn is_rolling(record: &ClusterRecord) -> bool {
+    record.rollout.as_ref().is_some_and(|rollout| rollout.finished.is_none())
+}
+
+pub fn pass(world: &mut World) -> Pass {
+    let records = &world.server.stored.records;
+    let rolling = records.iter().filter(|(_, record)| record.as_deref().is_ok_and(is_rolling));
+    let rolling = rolling.map(|(name, _)| name.clone()).collect();
+    let asked = clusters().map(|name| (name, world.asked(name))).collect();
+    world.judge.pass_begins(world.commit, &asked, &rolling);
+    carry_out(world).unwrap_or_else(|_| {
+        world.note("the pass ends early".into());
+        Pass::Busy
+    })
+}
+
+fn carry_out(world: &mut World) -> Sent<Pass> {
+    let (fleet, stored, everything) = (world.fleet.clone(), world.server.stored.clone(), Selector::default());
+    let planner = Planner::new(&fleet, &stored, world.now);
+    let live = world.server.list(planner.kinds(&everything));
+    let mut all: Vec<_> = clusters().map(|name| planner.assess(name, planner.record(name), &live)).collect();
+    let operations = planner.schedule(&mut all, &live, &BTreeSet::new()).operations;
+    if world.happens(16) {
+        assert_same_without_idle_clusters(&planner, &all, &operations, &live);
+    }
+    // Someone gets in between the daemon's reads and its writes.
+    if world.happens(20) {
+        people::resize_a_pool(world);
+    }
+
+    let events_before = world.log.len();
+    let mut is_idle = stored.operations.values().flatten().all(|record| record.is_over());
+    operate(world, &operations)?;
+    let mut may_prune = Vec::new();
+    for assessment in &mut all {
+        let steps = planner.steps(assessment, &live, &BTreeSet::new(), &Values::new());
+        is_idle &= assessment.state() == State::InSync && assessment.in_flight().is_none();
+        match write_cluster(world, &planner, assessment, steps) {
+            Ok(()) if assessment.deferred.is_empty() => may_prune.push(assessment.name),
+            Ok(()) | Err(Fault::Unanswered) => {}
+            Err(Fault::Killed) => return Err(Fault::Killed),
+        }
+    }
+    prune(world, &may_prune)?;
+    let has_settled = clusters().all(|name| world.is_settled(name));
+    Ok(if is_idle && world.log.len() == events_before && has_settled { Pass::Idle } else { Pass::Busy })
+}
+
+fn operate(world: &mut World, operations: &Ledgered) -> Sent {
+    for (id, plan) in &operations.plans {
+        let targets = plan.record.targets.iter().map(|(name, target)| format!("{name} {}", target.state));
+        send(world, format!("record {id}: {}", targets.collect::<Vec<_>>().join(", ")), |world| {
+            world.server.stored.operations.insert(id.clone(), Ok(Arc::new(plan.record.clone())));
+        })?;
+        for (cluster, request) in &plan.acts {
+            send(world, format!("{cluster}: a request of {id}"), |world| {
+                judged(world, cluster, |world| act(world, cluster, request));
+            })?;
+        }
+    }
+    world.server.stored.ledger = operations.ledger;
+    Ok(())
+}
+
+fn act(world: &mut World, cluster: &str, request: &Act) {
+    match request {
+        Act::Delete(owned) => {
+            if let Some(found) = world.server.live.get(&owned.kind(), &owned.id).cloned() {
+                world.server.delete(&found);
+            }
+        }
+        Act::Merge(patch) => {
+            let version = &patch["metadata"]["resourceVersion"];
+            if world.server.current(patch).is_some_and(|found| found["metadata"]["resourceVersion"] == *version) {
+                world.server.edit(patch, patch);
+            }
+        }
+        Act::Create(job) => {
+            let operation = job["metadata"]["annotations"]["varve.dev/operation"].as_str().unwrap();
+            let step =
+                [&job["kind"], &job["spec"]["action"], &job["spec"]["upgradeType"]].map(Json::to_string).concat();
+            assert!(
+                world.jobs(cluster).iter().all(|other| has_ended(other) || is_backup(other) || is_backup(job)),
+                "two jobs at once on {cluster}"
+            );
+            world.judge.object_is_written(cluster);
+            world.judge.job_is_created(cluster, operation, &step, !is_backup(job));
+            world.server.put(job.clone());
+        }
+    }
+}
+
+fn save(world: &mut World, name: &str, record: &ClusterRecord) -> Sent {
+    let stored = world.server.stored.records.get(name).map(|stored| stored.clone().unwrap());
+    if stored.as_deref() == Some(record) {
+        return Ok(());
+    }
+    let said = record.conditions.iter().map(|condition| format!("{} {}", condition.reason, condition.message));
+    let what = format!("record {name}, rolling: {}; {}", is_rolling(record), said.collect::<Vec<_>>().join("; "));
+    send(world, what, |world| {
+        if let Some(plan) = &record.plan {
+            world.judge.plan_is_recorded(name, &plan.digest);
+        }
+        if stored.is_some_and(|stored| is_rolling(&stored)) && !is_rolling(record) && record.plan.is_none() {
+            world.judge.rollout_is_over(name);
+        }
+        world.server.stored.records.insert(name.into(), Ok(Arc::new(record.clone())));
+    })
+}
+
+fn write_cluster(world: &mut World, planner: &Planner<'_>, assessment: &Assessment<'_>, steps: Steps) -> Sent {
+    let (name, Steps { mut record, writes, looked_up, is_release }) = (assessment.name, steps);
+    let mut result = Ok(());
+    if is_release || !writes.is_empty() {
+        save(world, name, &record)?;
+        result = writes.iter().try_for_each(|write| apply(world, name, write, &looked_up, &mut record));
+    }
+    if matches!(result, Err(Fault::Killed)) {
+        return result;
+    }
+    if assessment.hold.is_none() {
+        run_setup_task(world, &mut record);
+    }
+    let (written, after) = (record.clone(), world.server.live.clone());
+    let again = (is_release || !writes.is_empty())
+        .then(|| Assessment { wait: assessment.wait.clone(), ..planner.assess(name, Some(&written), &after) });
+    let latest = again.as_ref().unwrap_or(assessment);
+    let (reason, message) = latest.why();
+    latest.describe_in(&mut record, &after, (reason, &message), world.now);
+    save(world, name, &record).and(result)
+}
+
+fn apply(world: &mut World, cluster: &str, write: &Write, looked_up: &Values, record: &mut ClusterRecord) -> Sent {
+    let version = |object: &crate::model::LiveObject| object.version();
+    if world.server.current(&write.body).as_ref().map(version) != write.existing.as_ref().map(version) {
+        return Err(Fault::Unanswered);
+    }
+    let id = write.object.id();
+    let body = if id.keeps_placeholders() {
+        write.body.clone()
+    } else {
+        placeholder::fill(&write.body, &Json::Null, looked_up).unwrap()
+    };
+    let stored = send(world, format!("{cluster}: {:?} {id}", write.action), |world| {
+        world.judge.object_is_written(cluster);
+        judged(world, cluster, |world| world.server.apply(&body))
+    })?;
+    record.note_applied(&write.object, &stored);
+    Ok(())
+}
+
+fn run_setup_task(world: &mut World, record: &mut ClusterRecord) {
+    let Some(release) = record.release() else { return };
+    let seen = Seen { release, live: &world.server.live, record: Some(record), now: world.now };
+    let Some(task) = backend::of(release.facts.backend).errand(&seen) else { return };
+    if let Work::Generate(secret, make) = &task.work {
+        world.server.edit(secret, &json!({"data": make(&|length| "x".repeat(length))}));
+    }
+    record.errands.extend(task.marks.into_iter().map(|(key, mark)| (key.to_owned(), mark)));
+}
+
+fn prune(world: &mut World, names: &[&str]) -> Sent {
+    let (fleet, stored) = (world.fleet.clone(), world.server.stored.clone());
+    let planner = Planner::new(&fleet, &stored, world.now);
+    for name in names {
+        let mut record = planner.record(name).unwrap().clone();
+        if crate::plan::Pruning::candidates(&record).next().is_none() {
+            continue;
+        }
+        let live = world.server.list(crate::plan::Pruning::kinds(&record));
+        let pruning = planner.prune(name, &live);
+        for owned in &pruning.delete {
+            let found = live.get(&owned.kind(), &owned.id).unwrap();
+            send(world, format!("{name}: delete {}", owned.id), |world| {
+                world.judge.object_is_written(name);
+                assert_is_unused(world, name, &owned.id.name);
+                judged(world, name, |world| world.server.delete(found));
+            })?;
+        }
+        record.owned.retain(|owned| !pruning.forget.contains(&owned.id));
+        save(world, name, &record)?;
+    }
+    Ok(())
+}
+
+fn assert_is_unused(world: &World, cluster: &str, object: &str) {
+    let asked = world.asked(cluster);
+    let running = world.machines[cluster].values().map(|group| &group.runs);
+    let quoted = json!(object).to_string();
+    let is_template = |shape: &super::machines::Shape| {
+        shape.source["spec"].to_string().contains(&quoted) || shape.source["name"] == object
+    };
+    assert!(!running.chain(asked.values()).any(is_template), "{object} is deleted while machines are made from it");
+}
+
+/// What a daemon relies on when it leaves idle clusters out of a pass.
+fn assert_same_without_idle_clusters(planner: &Planner<'_>, all: &[Assessment<'_>], planned: &Ledgered, live: &Live) {
+    let stored = &planner.stored.operations;
+    if planned.plans.keys().any(|id| !stored.contains_key(id)) {
+        return;
+    }
+    let current = || stored.values().flatten().filter(|operation| operation.is_current());
+    let is_idle = |cluster: &&Assessment<'_>| {
+        cluster.record.is_some_and(|record| record.rollout == cluster.rollout)
+            && !current().any(|operation| operation.targets.contains_key(cluster.name))
+            && Outcome::of(cluster).is_still(cluster.record, cluster.wave, planner.now)
+    };
+    let awake: Vec<_> = all.iter().filter(|cluster| !is_idle(cluster)).collect();
+    let mut again: Vec<_> = awake.iter().map(|cluster| planner.assess(cluster.name, cluster.record, live)).collect();
+    let replanned = planner.schedule(&mut again, live, &BTreeSet::new()).operations;
+    for (whole, part) in awake.iter().zip(&again) {
+        assert_eq!(
+            (&whole.wait, &whole.plan, &whole.rollout, &whole.deferred),
+            (&part.wait, &part.plan, &part.rollout, &part.deferred)
+        );
+    }
+    assert!(planned.plans.values().map(|plan| &plan.record).eq(replanned.plans.values().map(|plan| &plan.record)));
+}

@@ -1,0 +1,235 @@
+//! varve's promises, checked against each write. The numbers here restate the simulated inventory's policy.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::inventory::{Commit, EARLY, PROD};
+use super::machines::{CONTROL_PLANE, Setting, Shapes};
+use crate::model::spec::BackendKind;
+
+const SOAK: SignedDuration = SignedDuration::from_hours(1);
+
+/// One setting of one group of a cluster's machines, with a value.
+type Value = (String, Setting, usize);
+
+/// What varve has asked of one setting of one group.
+#[derive(Clone, Default)]
+struct Asked {
+    value: usize,
+    before: Option<usize>,
+    /// Machines were disturbed for it, and have been well since this time, if they are.
+    well_since: Option<Option<Timestamp>>,
+}
+
+#[derive(Clone, Default)]
+struct Cluster {
+    asked: BTreeMap<(String, Setting), Asked>,
+    /// varve has set its machines moving.
+    is_disturbed: bool,
+    /// A rollout was on record when this pass began.
+    holds_slot: bool,
+    /// Values that the earlier wave has tried, and values that a person has seen. Each is good for one use.
+    cleared: BTreeSet<Value>,
+    approved: BTreeSet<Value>,
+    /// Its first approval since it was last disturbed lets it be healed.
+    may_be_healed: bool,
+    /// By digest, the commit for which a plan was first on record.
+    plans: BTreeMap<String, Commit>,
+    approved_operations: BTreeSet<String>,
+    /// By operation: the turns at which a retry was asked for, and how many jobs each step has had.
+    retries: BTreeMap<String, BTreeSet<u32>>,
+    jobs: BTreeMap<(String, String), usize>,
+}
+
+#[derive(Clone)]
+pub struct Judge {
+    backend: BackendKind,
+    clusters: BTreeMap<String, Cluster>,
+    commit: Commit,
+    now: Timestamp,
+    are_waves_excused: bool,
+    pub disturbances: usize,
+}
+
+fn values_in(commit: &Commit) -> Vec<Value> {
+    let groups = [CONTROL_PLANE, "w", "general", "spare"].into_iter();
+    groups
+        .flat_map(|group| Setting::ALL.map(|setting| (group.into(), setting, setting.in_git(commit, group))))
+        .collect()
+}
+
+impl Judge {
+    pub fn new(backend: BackendKind) -> Self {
+        Self {
+            backend,
+            clusters: EARLY.iter().chain(&PROD).map(|name| (name.to_string(), Cluster::default())).collect(),
+            commit: Commit::default(),
+            now: Timestamp::MIN,
+            are_waves_excused: false,
+            disturbances: 0,
+        }
+    }
+
+    fn cluster(&mut self, name: &str) -> &mut Cluster {
+        self.clusters.get_mut(name).unwrap()
+    }
+
+    /// From now on people waive the order of waves, and with it the slots.
+    pub fn excuse_waves(&mut self) {
+        self.are_waves_excused = true;
+    }
+
+    pub fn are_waves_excused(&self) -> bool {
+        self.are_waves_excused
+    }
+
+    /// A clock that goes back makes a soak no longer than the daemon can know it to be.
+    pub fn clock_shows(&mut self, now: Timestamp) {
+        self.now = now;
+        let all = self.clusters.values_mut().flat_map(|cluster| cluster.asked.values_mut());
+        for since in all.filter_map(|asked| asked.well_since.as_mut()?.as_mut()) {
+            *since = now.min(*since);
+        }
+    }
+
+    pub fn has_settled(&mut self, name: &str, now: Timestamp) {
+        let cluster = self.cluster(name);
+        cluster.is_disturbed = false;
+        for since in cluster.asked.values_mut().filter_map(|asked| asked.well_since.as_mut()) {
+            since.get_or_insert(now);
+        }
+    }
+
+    /// `asked` is what each cluster's objects ask for, and `rolling` the clusters whose records show a rollout.
+    pub fn pass_begins(&mut self, commit: Commit, asked: &BTreeMap<&str, Shapes>, rolling: &BTreeSet<String>) {
+        self.commit = commit;
+        let has_tried = |value: &&Value| EARLY.iter().all(|name| self.has_tried(name, value, &asked[name]));
+        let in_git = values_in(&commit);
+        let tried: Vec<Value> = in_git.iter().filter(has_tried).cloned().collect();
+        for (name, cluster) in &mut self.clusters {
+            cluster.holds_slot = rolling.contains(name);
+            cluster.cleared.extend(tried.clone());
+            // Taking back an unfinished rollout is a repair.
+            let is_repair = |(group, setting, value): &&Value| {
+                let asked = cluster.asked.get(&(group.clone(), *setting));
+                cluster.holds_slot && asked.is_some_and(|asked| asked.before == Some(*value))
+            };
+            let repairs: Vec<Value> = in_git.iter().filter(is_repair).cloned().collect();
+            cluster.cleared.extend(repairs);
+        }
+    }
+
+    fn has_tried(&self, name: &str, (group, setting, value): &Value, shapes: &Shapes) -> bool {
+        let is_small_enough = *setting == Setting::Size && shapes.get(group).is_none_or(|shape| shape.size <= *value);
+        let Some(asked) = self.clusters[name].asked.get(&(group.clone(), *setting)) else { return true };
+        let has_soaked = match asked.well_since {
+            None => true,
+            Some(since) => since.is_some_and(|since| since + SOAK <= self.now),
+        };
+        self.commit.pauses(name) || if asked.value == *value { has_soaked } else { is_small_enough }
+    }
+
+    pub fn plan_is_recorded(&mut self, name: &str, digest: &str) {
+        let commit = self.commit;
+        self.cluster(name).plans.entry(digest.into()).or_insert(commit);
+    }
+
+    pub fn cluster_is_approved(&mut self, name: &str, digest: &str) {
+        let cluster = self.cluster(name);
+        cluster.approved.extend(values_in(&cluster.plans[digest]));
+        cluster.may_be_healed = true;
+    }
+
+    pub fn operation_is_approved(&mut self, id: &str, name: &str) {
+        self.cluster(name).approved_operations.insert(id.into());
+    }
+
+    pub fn retry_is_asked(&mut self, id: &str, name: &str, turn: u32) {
+        self.cluster(name).retries.entry(id.into()).or_default().insert(turn);
+    }
+
+    pub fn object_is_written(&self, name: &str) {
+        assert!(!self.commit.pauses(name), "{name} is written to while it is paused");
+    }
+
+    /// A write has changed what the cluster's objects ask of its machines.
+    pub fn machines_are_asked(&mut self, name: &str, before: &Shapes, after: &Shapes) {
+        for group in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
+            for setting in Setting::ALL {
+                let value = |shapes: &Shapes| match shapes.get(group) {
+                    Some(shape) => shape.get(setting),
+                    None => (setting == Setting::Size).then_some(0),
+                };
+                let Some(new) = value(after).filter(|new| value(before) != Some(*new)) else { continue };
+                let disturbs = value(before).is_some_and(|old| setting != Setting::Size || new < old);
+                self.setting_is_asked(name, (group.clone(), setting, new), disturbs);
+            }
+        }
+    }
+
+    fn setting_is_asked(&mut self, name: &str, asked: Value, disturbs: bool) {
+        let (group, setting, value) = asked.clone();
+        let last = self.cluster(name).asked.get(&(group.clone(), setting)).map(|last| last.value);
+        // Otherwise it is healing, or another try.
+        let is_from_git = last.is_some_and(|last| if setting == Setting::Size { value < last } else { value != last });
+        if disturbs {
+            let replaces_machines = matches!(self.backend, BackendKind::Capi | BackendKind::Kamaji)
+                && (self.backend == BackendKind::Capi || group != CONTROL_PLANE);
+            self.disturb(name, setting != Setting::Kubernetes || replaces_machines);
+            self.check_permission(name, &asked, is_from_git);
+        }
+        if last != Some(value) {
+            let well_since = (disturbs && is_from_git).then_some(None);
+            self.cluster(name).asked.insert((group, setting), Asked { value, before: last, well_since });
+        }
+    }
+
+    fn check_permission(&mut self, name: &str, asked: &Value, is_from_git: bool) {
+        let are_waves_excused = self.are_waves_excused;
+        let cluster = self.cluster(name);
+        if !PROD.contains(&name) {
+            return;
+        }
+        if is_from_git {
+            assert!(cluster.cleared.remove(asked) || are_waves_excused, "{name} is ahead of its wave with {asked:?}");
+            assert!(cluster.approved.remove(asked), "nobody has approved {asked:?} for {name}");
+        } else {
+            assert!(cluster.may_be_healed || cluster.holds_slot, "{name} is healed without approval");
+        }
+    }
+
+    pub fn rollout_is_over(&mut self, name: &str) {
+        self.cluster(name).may_be_healed = false;
+    }
+
+    /// `step` tells the jobs of one operation apart.
+    pub fn job_is_created(&mut self, name: &str, operation: &str, step: &str, disturbs: bool) {
+        let is_upgrade = operation.starts_with("upgrade.");
+        let cluster = self.cluster(name);
+        let jobs = cluster.jobs.entry((operation.into(), step.into())).or_default();
+        *jobs += 1;
+        assert!(
+            *jobs <= 1 + cluster.retries.get(operation).map_or(0, BTreeSet::len),
+            "{operation} ran again on {name}"
+        );
+        let is_approved = is_upgrade || !PROD.contains(&name) || cluster.approved_operations.contains(operation);
+        assert!(is_approved, "nobody has approved {operation} for {name}");
+        if disturbs && !is_upgrade {
+            self.disturb(name, true);
+        }
+    }
+
+    fn disturb(&mut self, name: &str, needs_window: bool) {
+        self.disturbances += 1;
+        self.cluster(name).is_disturbed = true;
+        let wave = if PROD.contains(&name) { PROD } else { EARLY };
+        let disturbed = wave.iter().filter(|name| self.clusters[**name].is_disturbed).count();
+        assert!(disturbed <= 1 || self.are_waves_excused, "{name} has no slot");
+        if wave == PROD {
+            let hours = (self.now.as_second() - 1_798_761_600).div_euclid(3600);
+            assert!(!(8..13).contains(&hours), "{name} is disturbed during the freeze");
+            assert!(hours.rem_euclid(4) < 2 || !needs_window, "{name} is disturbed outside its window");
+        }
+    }
+}
