@@ -17,6 +17,8 @@ const MAX_RECORDED: usize = 20;
 pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
     let spec = &rendered.cluster.spec;
     let machine_scopes = spec.machine_scopes();
+    let has_cluster_wide_talos =
+        spec.backend.has_named_nodes() || backend::unapplied(spec, &["workers", "talos", "version"]).is_some();
     origins_where(&rendered.cluster.tree, |keys| {
         let (scope, rest) = Scope::split(keys);
         let is_used = match rest {
@@ -26,7 +28,7 @@ pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
             ["machine", "images", version, ..] if spec.talos_in(&scope).version.to_string() != *version => false,
             ["maintenance", ..] if spec.backend != BackendKind::Seam => false,
             ["infrastructure", ..] if scope == Scope::Cluster => true,
-            ["talos", "version"] if scope == Scope::Cluster && spec.backend.has_named_nodes() => true,
+            ["talos", "version"] if scope == Scope::Cluster && has_cluster_wide_talos => true,
             // Each scope repeats what it inherits, and only the narrowest copy has any effect.
             _ => !Scope::is_section(rest) || machine_scopes.contains(&scope),
         };
