@@ -30,6 +30,7 @@ viti:
 seam:
   - {group: seam.ontai.dev, resources: [talosclusters], writes: [create, patch]}
   - {group: seam.ontai.dev, resources: [runnerconfigs, clusterlogs], writes: []}
+  - {group: platform.ontai.dev, resources: [machineconfigsyncs], writes: []}
   - group: platform.ontai.dev
     resources: [clustermaintenances, hardeningprofiles, machineconfigs, talosetcdbackupschedules, talosmachineconfigbackupschedules]
   - group: platform.ontai.dev

@@ -106,6 +106,16 @@ pub trait Backend: Sync {
 
     fn health(&self, release: &Release, live: &Live) -> Health;
 
+    /// Whether writing `object` changes machines in a way that [`Self::health`] would not show.
+    fn needs_confirmation(&self, _object: &Object, _release: &Release, _live: &Live) -> bool {
+        false
+    }
+
+    /// Whether the machines have taken such an object, as it is live now.
+    fn confirmation(&self, _object: &Object, _live: &Live) -> Health {
+        Health::Healthy
+    }
+
     /// Whether the reasons that [`Self::health`] gives leave out whatever may quote a secret.
     fn withholds_secrets(&self) -> bool {
         false

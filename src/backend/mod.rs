@@ -45,6 +45,7 @@ pub use reading::{Counterpart, Reading, secret_in};
 pub use schemas::{Schemas, find_definitions, trimmed_definition};
 pub use secrets::{AGE_ARMOR, SOPS_MARK, Secret};
 pub use task::{Act, Move, Objection, Route, Task};
+pub use viti::gigabytes as viti_gigabytes;
 
 use crate::model::spec::{BackendKind, Spec};
 use crate::model::{Live, LiveObject, Object, Release, Scope, time_in};

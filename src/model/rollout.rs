@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::operation::Step;
 use super::time::Period;
-use super::{Attributes, Cause, Effect, Facts, Scope, Selector};
+use super::{Attributes, Cause, Effect, Facts, ObjectId, Scope, Selector};
 
 /// `rollout` in varve.yaml.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -123,6 +123,9 @@ pub struct Rollout {
     pub undo: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<Upgrade>,
+    /// Objects whose change health does not show, until the back end has confirmed that machines took it.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unconfirmed: BTreeSet<ObjectId>,
 }
 
 /// A change of versions, until it has finished.

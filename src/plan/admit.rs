@@ -100,6 +100,10 @@ impl<'a> Planner<'a> {
             self.admit_due(it, rendered, board, busy, contested, live);
         }
         if let Some(release) = it.releasing.as_ref().map(|change| &change.release).or(it.released.as_ref()) {
+            let unconfirmed = it.to_confirm(release, live);
+            if let Some(rollout) = it.rollout.as_mut().filter(|rollout| rollout.finished.is_none()) {
+                rollout.unconfirmed.extend(unconfirmed);
+            }
             let (held, wait) = self.staged(it, release, live);
             it.deferred.extend(held);
             it.wait = it.wait.take().or(wait);
@@ -207,6 +211,7 @@ impl<'a> Planner<'a> {
             started: self.now,
             edits,
             approval: approval.cloned(),
+            unconfirmed: it.in_flight().map(|last| last.unconfirmed.clone()).unwrap_or_default(),
             ..Rollout::default()
         }
     }

@@ -1,5 +1,7 @@
 //! How far a cluster's latest rollout has got, and which of its writes must wait their turn.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Assessment, Hold, Planner, Pruning, SYNCED, Wait};
@@ -39,7 +41,37 @@ impl Assessment<'_> {
     }
 
     pub(super) fn health(&self, live: &Live) -> Option<Health> {
-        self.released.as_ref().map(|release| backend::of(release.facts.backend).health(release, live))
+        let release = self.released.as_ref()?;
+        let backend = backend::of(release.facts.backend);
+        let is_unconfirmed =
+            |object: &&Object| self.in_flight().is_some_and(|rollout| rollout.unconfirmed.contains(object.id()));
+        let confirmations =
+            release.objects.iter().filter(is_unconfirmed).map(|object| backend.confirmation(object, live));
+        Some(confirmations.fold(backend.health(release, live), Health::or_worse))
+    }
+
+    /// Those of its rollout's unconfirmed objects that the back end still has to confirm.
+    fn still_unconfirmed(&self, live: &Live) -> BTreeSet<ObjectId> {
+        let Some((rollout, release)) = self.in_flight().zip(self.released.as_ref()) else { return BTreeSet::new() };
+        let is_confirmed = |object: &Object| {
+            self.is_applied(object)
+                && self.due.iter().all(|(id, _)| id != object.id())
+                && backend::of(release.facts.backend).confirmation(object, live) == Health::Healthy
+        };
+        let awaited = release.objects.iter().filter(|object| rollout.unconfirmed.contains(object.id()));
+        awaited.filter(|object| !is_confirmed(object)).map(|object| object.id().clone()).collect()
+    }
+
+    /// The objects of `release` that are about to be written, and that its back end will have to confirm.
+    pub(super) fn to_confirm(&self, release: &Release, live: &Live) -> BTreeSet<ObjectId> {
+        let backend = backend::of(release.facts.backend);
+        let is_written =
+            |object: &&Object| !self.is_applied(object) || self.due.iter().any(|(id, _)| id == object.id());
+        let written = release.objects.iter().filter(is_written);
+        written
+            .filter(|object| backend.needs_confirmation(object, release, live))
+            .map(|object| object.id().clone())
+            .collect()
     }
 
     /// What the last release still asks of machines: writes that were not made, healing, and pools to delete.
@@ -141,7 +173,9 @@ impl<'a> Planner<'a> {
         let is_seen = !matches!(it.hold, Some(Hold::Unobservable(_)));
         let is_written = is_seen && !it.is_unfinished && it.due.is_empty() && steps.is_none();
         let is_done = is_written && health == Some(Health::Healthy);
+        let unconfirmed = it.still_unconfirmed(live);
         let Some(rollout) = &mut it.rollout else { return };
+        rollout.unconfirmed = unconfirmed;
         if is_done || matches!(it.hold, Some(Hold::Destroyed(_))) {
             rollout.finished.get_or_insert(self.now);
             rollout.healthy_since.get_or_insert(self.now);

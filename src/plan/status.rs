@@ -69,7 +69,7 @@ impl Assessment<'_> {
         let is_visible = release.objects.iter().all(|object| object.id().is_secret() || live.is_listed(&object.kind()));
         let backend = backend::of(release.facts.backend);
         let has_secrets = !backend.withholds_secrets() && release.has_secrets_in_plain_objects();
-        let (healthy, reason, message) = match backend.health(release, live) {
+        let (healthy, reason, message) = match self.health(live).unwrap_or(Health::Healthy) {
             _ if !is_visible => (None, "Unobservable", String::new()),
             Health::Healthy => (Some(true), "Healthy", String::new()),
             // A controller's complaint about a config can quote it.

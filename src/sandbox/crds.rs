@@ -39,7 +39,8 @@ const KINDS: [(&str, &[&str]); 6] = [
 ];
 
 /// A folder of CRDs need not have these.
-const OPTIONAL_KINDS: [(&str, &[&str]); 13] = [
+const OPTIONAL_KINDS: [(&str, &[&str]); 14] = [
+    ("platform.ontai.dev/v1alpha1", &["MachineConfigSync"]),
     ("bootstrap.cluster.x-k8s.io/v1alpha3", &["TalosConfig"]),
     ("infrastructure.cluster.x-k8s.io/v1alpha2", &["ProxmoxMachine"]),
     ("ipam.cluster.x-k8s.io/v1alpha2", &["InClusterIPPool"]),

@@ -7,6 +7,7 @@ mod import;
 mod operate;
 mod render;
 mod request;
+mod sync;
 mod upgrade;
 
 use jiff::Timestamp;
@@ -20,7 +21,7 @@ use crate::model::operation::{Action, Step};
 use crate::model::record::Item;
 use crate::model::run::StepRun;
 use crate::model::spec::{NamedNode, Spec};
-use crate::model::{Effect, Facts, Kind, Live, LiveObject, Release, Scope, Version};
+use crate::model::{Effect, Facts, Kind, Live, LiveObject, Object, Release, Scope, Version};
 
 const PLATFORM_API: &str = "platform.ontai.dev/v1alpha1";
 const TROUBLE: [&str; 5] =
@@ -127,6 +128,14 @@ impl Backend for Seam {
         }
     }
 
+    fn needs_confirmation(&self, object: &Object, release: &Release, live: &Live) -> bool {
+        sync::is_synced(object, release) && sync::changes_config(object, live)
+    }
+
+    fn confirmation(&self, object: &Object, live: &Live) -> Health {
+        sync::confirmation(object, live)
+    }
+
     fn running(&self, release: &Release, live: &Live) -> Running {
         let talos =
             live_root(release, live).and_then(|cluster| Version::of(&cluster["status"]["observedTalosVersion"]));
@@ -138,7 +147,9 @@ impl Backend for Seam {
     }
 
     fn related(&self, release: &Release) -> Vec<(Kind, String)> {
-        vec![(history::kind(), release.facts.namespace.clone())]
+        let has_syncs = release.objects.iter().any(|object| sync::is_synced(object, release));
+        let kinds = [history::kind()].into_iter().chain(has_syncs.then(sync::kind));
+        kinds.map(|kind| (kind, release.facts.namespace.clone())).collect()
     }
 
     fn history(&self, release: &Release, live: &Live) -> Vec<Item> {

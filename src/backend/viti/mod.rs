@@ -6,6 +6,8 @@ mod status;
 mod topology;
 mod upgrade;
 
+pub use status::gigabytes;
+
 use super::{Backend, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task};
 use super::{destroy, live_root};
 use crate::diagnostic::Diagnostic;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::{API, annotation, topology};
 use crate::backend::{Health, Mismatch, Seen, live_root};
@@ -42,17 +42,46 @@ fn differences(cluster: &LiveObject, release: &Release, live: &Live) -> Vec<Mism
             desired: json!(wanted),
             live: json!(found),
         });
-    let misclassed = machines.iter().filter_map(|(scope, machine)| {
-        let (wanted, found) =
-            (&groups.iter().find(|(other, ..)| other == scope)?.2["machineClass"], &machine["spec"]["machineClass"]);
-        (wanted != found).then(|| Mismatch {
-            object: machine.id(),
-            path: Path::of(&["spec", "machineClass"]),
-            desired: wanted.clone(),
-            live: found.clone(),
-        })
+    let outdated = machines.iter().flat_map(|(scope, machine)| {
+        let group = groups.iter().find(|(other, ..)| other == scope);
+        group.into_iter().flat_map(|(.., group)| outdated_fields(machine, group))
     });
-    miscounted.chain(misclassed).collect()
+    miscounted.chain(outdated).collect()
+}
+
+/// The operator copies these from a group into each of its Machines.
+fn outdated_fields(machine: &LiveObject, group: &Json) -> Vec<Mismatch> {
+    let items = |list: &Json| list.as_array().cloned().unwrap_or_default().into_iter();
+    let disk = |class: &Json, size: u64| json!({"type": class.as_str().unwrap_or_default(), "sizeGB": size});
+    let spec = &machine["spec"];
+    let wanted_disks = items(&group["storage"]).map(|storage| disk(&storage["class"], gigabytes(&storage["size"])));
+    let disks = items(&spec["disks"]).map(|found| disk(&found["type"], found["sizeGB"].as_u64().unwrap_or(0)));
+    let fields = [
+        ("machineClass", group["machineClass"].clone(), spec["machineClass"].clone()),
+        ("provider", group["provider"].clone(), spec["provider"].clone()),
+        ("disks", wanted_disks.collect(), disks.collect()),
+    ];
+    let differing = fields.into_iter().filter(|(_, desired, live)| !desired.is_null() && desired != live);
+    differing
+        .map(|(field, desired, live)| Mismatch {
+            object: machine.id(),
+            path: Path::of(&["spec", field]),
+            desired,
+            live,
+        })
+        .collect()
+}
+
+/// As the operator reads a size: the whole number that it starts with, and the first letter of its unit.
+pub fn gigabytes(size: &Json) -> u64 {
+    let text = size.as_str().unwrap_or_default().trim();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let number: u64 = number.parse().unwrap_or(0);
+    match unit.chars().next() {
+        Some('M') => number / 1024,
+        Some('T') => number.saturating_mul(1024),
+        _ => number,
+    }
 }
 
 /// The phase says nothing of which spec it is about, so the Machines must match too.

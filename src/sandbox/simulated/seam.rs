@@ -44,6 +44,7 @@ pub fn kinds() -> Vec<Kind> {
     ["TalosCluster", "RunnerConfig", "ClusterLog"]
         .map(own)
         .into_iter()
+        .chain(["MachineConfig", "MachineConfigSync"].map(platform))
         .chain(JOBS.map(|(kind, _)| platform(kind)))
         .collect()
 }
@@ -64,6 +65,11 @@ pub async fn reconcile(world: &mut World, live: &Live) {
         let (name, namespace) = (cluster.id().name, format!("seam-tenant-{}", cluster.id().name));
         let runner = live.in_namespace(&own("RunnerConfig"), "ont-system").find(|runner| runner.id().name == name);
         advertise(world, cluster, runner).await;
+        if cluster["spec"]["mode"] == "import" && fault(cluster) != "stall" {
+            for config in live.in_namespace(&platform("MachineConfig"), &namespace) {
+                sync(world, live, config).await;
+            }
+        }
         let log = live.in_namespace(&own("ClusterLog"), &namespace).next();
         for (kind, operations) in JOBS {
             let all: Vec<&LiveObject> = live.in_namespace(&platform(kind), &namespace).collect();
@@ -76,6 +82,29 @@ pub async fn reconcile(world: &mut World, live: &Live) {
                 Job { cluster, runner, log, object, read, capability }.advance(world).await;
             }
         }
+    }
+}
+
+/// Each generation of a node's config gets a MachineConfigSync, in place of the one before.
+async fn sync(world: &mut World, live: &Live, config: &LiveObject) {
+    const GENERATION: &str = "platform.ontai.dev/mc-generation";
+    let (spec, kind, namespace) = (&config["spec"], platform("MachineConfigSync"), config.id().namespace);
+    let [cluster, node] =
+        [&spec["clusterRef"]["name"], &spec["nodeHostname"]].map(|name| name.as_str().unwrap_or_default());
+    let (name, generation) = (format!("{cluster}-mc-sync-{node}"), config["metadata"]["generation"].to_string());
+    match live.named(&kind, &namespace, &name) {
+        None => {
+            let metadata = json!({"name": name, "namespace": namespace, "annotations": {GENERATION: generation}});
+            let spec = json!({"clusterRef": {"name": cluster}, "nodeClass": node, "nodeRef": spec["nodeIP"]});
+            world
+                .apply(&json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, "spec": spec}))
+                .await;
+        }
+        Some(stale) if stale.annotation(GENERATION) != Some(&generation) => world.delete(stale).await,
+        Some(sync) if world.has_settled(sync) => {
+            world.set(sync, "status", json!({"conditions": [condition(sync, "Ready", true)]})).await;
+        }
+        Some(_) => {}
     }
 }
 

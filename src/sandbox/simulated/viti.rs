@@ -46,6 +46,15 @@ pub async fn reconcile(world: &mut World, live: &Live) {
     }
 }
 
+fn machine_spec(group: &Json) -> Json {
+    let disk = |(index, storage): (usize, &Json)| {
+        let size = crate::backend::viti_gigabytes(&storage["size"]);
+        json!({"name": format!("disk-{index}"), "type": storage["class"], "sizeGB": size, "boot": index == 0})
+    };
+    let disks: Vec<Json> = group["storage"].as_array().into_iter().flatten().enumerate().map(disk).collect();
+    json!({"machineClass": group["machineClass"], "provider": group["provider"], "disks": (!disks.is_empty()).then_some(disks)})
+}
+
 async fn keep_machines(world: &mut World, cluster: &LiveObject, mut existing: Vec<&LiveObject>) {
     let (id, topology) = (cluster.id(), &cluster["spec"]["topology"]);
     let cluster_id = cluster["spec"]["data"]["clusterId"].as_str().unwrap_or_default();
@@ -53,13 +62,15 @@ async fn keep_machines(world: &mut World, cluster: &LiveObject, mut existing: Ve
     for group in
         [&topology["controlplane"]].into_iter().chain(topology["workers"]["nodePools"].as_array().into_iter().flatten())
     {
-        let (pool, class) = (group["name"].as_str(), &group["machineClass"]);
+        let (pool, spec) = (group["name"].as_str(), machine_spec(group));
         for _ in 0..group["replicas"].as_u64().unwrap_or(0) {
             let found = existing
                 .iter()
                 .position(|it| it.annotation("vitistack.io/nodepool") == pool)
                 .map(|index| existing.remove(index));
-            if let Some(machine) = found.filter(|machine| machine["spec"]["machineClass"] == *class) {
+            if let Some(machine) = found.filter(|machine| {
+                ["machineClass", "provider", "disks"].iter().all(|key| machine["spec"][key] == spec[key])
+            }) {
                 world.set(machine, "status", json!({"phase": "Running"})).await;
                 continue;
             }
@@ -70,7 +81,7 @@ async fn keep_machines(world: &mut World, cluster: &LiveObject, mut existing: Ve
             let mut free = (0..).map(|number| format!("{cluster_id}-{infix}{number}"));
             let name = found.map(|it| it.id().name).or_else(|| free.find(|name| taken.insert(name.clone())));
             let mut machine = json!({
-                "apiVersion": API, "kind": "Machine", "spec": {"machineClass": class, "provider": group["provider"]},
+                "apiVersion": API, "kind": "Machine", "spec": spec,
                 "metadata": {
                     "name": name, "namespace": id.namespace, "annotations": {"vitistack.io/nodepool": pool},
                     "labels": {"vitistack.io/clusterid": cluster_id, "vitistack.io/node-role": role},
