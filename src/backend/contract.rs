@@ -232,7 +232,10 @@ pub trait Backend: Sync {
 
 #[derive(Clone, Debug, Default)]
 pub struct Running {
+    /// Where the back end reports one for the whole cluster.
     pub talos: Option<Version>,
+    /// Where it reports one for each group of machines.
+    pub talos_by_group: BTreeMap<Scope, Version>,
     /// The lowest, where its machines differ.
     pub kubernetes: Option<Version>,
     /// The highest that has joined the control plane, where that is known.

@@ -115,6 +115,10 @@ impl Cluster<'_> {
 
     async fn upgrade(&self, machine: &mut Machine, node: &Node, sight: &Sight) -> Result<()> {
         let (host, image) = (machine.host(), machine.spec.installer.clone());
+        let (from, to) = (&sight.version, &machine.spec.version);
+        if to.minor > from.minor.next() || from.minor > to.minor.next() {
+            return Err(Trouble::Failed(format!("it runs Talos {from}, and {to} would skip a minor version")));
+        }
         let goal = format!("image of generation {}", machine.tracked.generation());
         let fell_back = || Trouble::Failed(format!("it came back with {}, and not with {image}", sight.version));
         let restart = self.owes_restart(machine, node, &goal).await?.ok_or_else(fell_back)?;

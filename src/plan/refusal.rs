@@ -115,8 +115,12 @@ pub fn version_steps(old: &Facts, rendered: &Rendered, running: &Running) -> Vec
             old.groups.get(&Scope::Cluster).or_else(|| old.groups.values().next().filter(|_| *scope == Scope::Cluster))
         };
         if let Some(before) = old.groups.get(scope).or_else(unnamed).filter(|before| before.talos != group.talos) {
-            let from = running.talos.as_ref().unwrap_or(&before.talos);
-            found.extend(skips("Talos", from, &group.talos, at(rendered, scope, &["talos", "version"])));
+            let place = at(rendered, scope, &["talos", "version"]);
+            let own = running.talos_by_group.get(scope).filter(|own| **own != before.talos);
+            found.extend(match own {
+                Some(own) => skips(&format!("on {scope}, Talos"), own, &group.talos, place),
+                None => skips("Talos", running.talos.as_ref().unwrap_or(&before.talos), &group.talos, place),
+            });
         }
     }
     found

@@ -88,7 +88,10 @@ impl Backend for Talos {
 
     fn running(&self, release: &Release, live: &Live) -> Running {
         let kubernetes = live_root(release, live).and_then(|root| status_of::<ClusterStatus>(root).kubernetes_version);
-        Running { kubernetes, ..Running::default() }
+        let version = |(machine, status): (&LiveObject, MachineStatus)| {
+            Some((Scope::Node(machine.label(NODE_LABEL)?.into()), status.version?))
+        };
+        Running { kubernetes, talos_by_group: machines(release, live).filter_map(version).collect(), ..Running::default() }
     }
 
     fn unseen(&self, release: &Release, live: &Live) -> Option<String> {
