@@ -7,6 +7,8 @@ mod board;
 mod cause;
 mod change;
 mod compare;
+#[cfg(test)]
+mod compatibility;
 mod fields;
 mod hold;
 mod obstacle;

@@ -91,7 +91,11 @@ impl Backend for Talos {
         let version = |(machine, status): (&LiveObject, MachineStatus)| {
             Some((Scope::Node(machine.label(NODE_LABEL)?.into()), status.version?))
         };
-        Running { kubernetes, talos_by_group: machines(release, live).filter_map(version).collect(), ..Running::default() }
+        Running {
+            kubernetes,
+            talos_by_group: machines(release, live).filter_map(version).collect(),
+            ..Running::default()
+        }
     }
 
     fn unseen(&self, release: &Release, live: &Live) -> Option<String> {

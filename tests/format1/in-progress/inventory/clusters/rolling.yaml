@@ -1,0 +1,5 @@
+backend: capi
+infrastructure: {$file: capi.yaml}
+controlPlane: {replicas: 1}
+pools: {general: {replicas: 2, healthCheck: false}}
+kubernetes: {version: v1.34.3}

@@ -1,0 +1,4 @@
+backend: seam
+seam: {mode: import, role: tenant, executor: {honours: [targetNodes]}}
+nodes: {c1: {address: 127.0.0.2, role: controlplane}}
+talos: {version: v1.12.6}
