@@ -79,10 +79,10 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
             task.create_object(&kind, json!({"spec": spec}))
         }
         Found::Exists(job) => match status_of(job) {
-            JobStatus { state: Phase::Succeeded, message, .. } => Move::Done(message),
-            JobStatus { state: Phase::Failed, message, .. } => Move::Failed(message),
-            JobStatus { message, .. } if message.is_empty() => Move::Working(format!("{} is at work", job.id())),
-            JobStatus { message, .. } => Move::Working(message),
+            Ok(JobStatus { state: Phase::Succeeded, message, .. }) => Move::Done(message),
+            Ok(JobStatus { state: Phase::Failed, message, .. }) => Move::Failed(message),
+            Ok(JobStatus { message, .. }) if message.is_empty() => Move::Working(format!("{} is at work", job.id())),
+            Ok(JobStatus { message, .. }) | Err(message) => Move::Working(message),
         },
         Found::Gone => task.outcome_unknown(),
         Found::Then(next) => next,
@@ -93,7 +93,7 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
 pub fn backed_up(name: &str, release: &Release, live: &Live) -> Option<Timestamp> {
     let jobs = live.in_namespace(&metal::kind(metal::JOB), &release.facts.namespace);
     jobs.filter(|job| job["spec"]["cluster"] == name && job["spec"]["action"] == json!(Action::EtcdBackup))
-        .filter(|job| status_of::<JobStatus>(job).state == Phase::Succeeded)
+        .filter(|job| status_of::<JobStatus>(job).is_ok_and(|status| status.state == Phase::Succeeded))
         .filter_map(|job| job["metadata"]["creationTimestamp"].as_str()?.parse().ok())
         .max()
 }
@@ -103,25 +103,31 @@ pub fn notices(name: &str, release: &Release, live: &Live, now: Timestamp) -> Ve
     let mut found = Vec::new();
     for object in release.objects.iter().filter(|object| object.id().group == metal::GROUP) {
         let Some(seen) = live.find(object) else { continue };
-        let expiry = status_of::<ClusterStatus>(seen)
-            .certificates_expire
-            .filter(|time| time.duration_since(now) < EXPIRY_NOTICE);
-        found.extend(expiry.map(|time| format!("a certificate authority expires on {}", time.strftime("%F"))));
-        let status: MachineStatus = status_of(seen);
-        found.extend(status.removed.then(|| format!("{} was wiped; take it out of the inventory", object.scope())));
-        found.extend(
-            status
-                .version
-                .filter(|_| status.rolled_back)
-                .map(|it| format!("{} was rolled back to {it}", object.scope())),
-        );
+        if let Ok(ClusterStatus { certificates_expire: Some(time), .. }) = status_of(seen)
+            && time.duration_since(now) < EXPIRY_NOTICE
+        {
+            found.push(format!("a certificate authority expires on {}", time.strftime("%F")));
+        }
+        match status_of(seen) {
+            Ok(MachineStatus { removed: true, .. }) => {
+                found.push(format!("{} was wiped; take it out of the inventory", object.scope()));
+            }
+            Ok(MachineStatus { rolled_back: true, version: Some(version), .. }) => {
+                found.push(format!("{} was rolled back to {version}", object.scope()));
+            }
+            _ => {}
+        }
     }
-    for job in live
-        .in_namespace(&metal::kind(metal::JOB), &release.facts.namespace)
-        .filter(|job| job["spec"]["cluster"] == name)
-    {
-        let (status, action) = (status_of::<JobStatus>(job), job["spec"]["action"].as_str().unwrap_or_default());
-        found.extend((status.state == Phase::Failed).then(|| format!("its last {action} failed: {}", status.message)));
+    let jobs = live.in_namespace(&metal::kind(metal::JOB), &release.facts.namespace);
+    for job in jobs.filter(|job| job["spec"]["cluster"] == name) {
+        let action = job["spec"]["action"].as_str().unwrap_or_default();
+        match status_of(job) {
+            Ok(JobStatus { state: Phase::Failed, message, .. }) => {
+                found.push(format!("its last {action} failed: {message}"))
+            }
+            Ok(_) => {}
+            Err(why) => found.push(why),
+        }
     }
     found
 }

@@ -26,6 +26,9 @@ pub enum ApiError {
     NotServed(Kind),
     #[error("cannot reach the API server: {0}")]
     Unreachable(String),
+    /// Nothing that depends on it may be done, and it must not be written over.
+    #[error("{0}")]
+    UnreadableRecord(String),
 }
 
 impl ApiError {
@@ -43,6 +46,17 @@ impl ApiError {
     /// The server is away, overloaded, or not yet itself after a restart.
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Refused { code: 429 | 500.., .. })
+    }
+
+    /// The server looked at the request and said no, as opposed to not being able to help.
+    pub fn is_verdict(&self) -> bool {
+        match self {
+            // An admission webhook may refuse with this code too, and only the server's wording tells it from RBAC.
+            Self::Refused { code: 403, message } => message.contains("denied"),
+            Self::Refused { code: 401 | 409 | 429, .. } => false,
+            Self::Refused { code, .. } => *code < 500,
+            Self::NotServed(_) | Self::Unreachable(_) | Self::UnreadableRecord(_) => false,
+        }
     }
 
     pub fn is(&self, wanted: u16) -> bool {

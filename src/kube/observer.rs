@@ -119,7 +119,19 @@ impl Observer {
         futures::stream::iter(listings).buffer_unordered(CONCURRENT_LISTS).try_collect().await.map(Live)
     }
 
-    pub async fn listing(&self, kind: &Kind) -> Result<Listing, ApiError> {
+    /// Trouble with this one kind is part of the answer, so that clusters which do not use it go on.
+    async fn listing(&self, kind: &Kind) -> Result<Listing, ApiError> {
+        match self.strict_listing(kind).await {
+            // An API server that is overloaded or has lost its store says nothing about this one kind.
+            Err(ApiError::Refused { code, message }) if !matches!(code, 401 | 429 | 504) => {
+                Ok(Listing::Unreadable(format!("cannot list {kind}: {message}")))
+            }
+            result => result,
+        }
+    }
+
+    /// Here only a missing permission makes a kind unreadable.
+    pub(super) async fn strict_listing(&self, kind: &Kind) -> Result<Listing, ApiError> {
         if let Some(watches) = &self.watches
             && let Some(watched) = watches.kinds().get(kind)
         {
@@ -138,10 +150,6 @@ impl Observer {
                     format!("in {}", self.namespace)
                 };
                 return Ok(Listing::Unreadable(format!("missing permission: list {resource} {place}")));
-            }
-            // An API server that is overloaded or has lost its store says nothing about this one kind.
-            Err(ApiError::Refused { code, message }) if !matches!(code, 401 | 429 | 504) => {
-                return Ok(Listing::Unreadable(format!("cannot list {kind}: {message}")));
             }
             Err(error) => return Err(error),
         };

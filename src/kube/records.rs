@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value as Json, json};
 use tokio::sync::Notify;
 
@@ -73,7 +73,7 @@ impl RecordStore {
 
     /// Without varve's CRDs there are simply no records.
     async fn list(&self, kind: &Kind) -> Result<Arc<BTreeMap<ObjectId, LiveObject>>, ApiError> {
-        match self.observer.listing(kind).await? {
+        match self.observer.strict_listing(kind).await? {
             Listing::Listed { objects, .. } => Ok(objects),
             Listing::NotInstalled => Ok(Arc::default()),
             Listing::Unreadable(message) => Err(ApiError::Refused { code: 403, message }),
@@ -152,7 +152,8 @@ impl RecordStore {
             Some(fleet) => self.seen().insert(id, fleet["metadata"].clone()),
             None => self.seen().remove(&id),
         };
-        Ok(fleet.map(|fleet| FleetRecord::deserialize(&fleet["status"]).unwrap_or_default()))
+        let unreadable = |why| ApiError::UnreadableRecord(format!("cannot use the Fleet in {}: {why}", self.namespace));
+        fleet.map(stored::fleet).transpose().map_err(unreadable)
     }
 
     /// For a daemon that stands by, and has been told of a commit that the leader may not know.

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::model::LiveObject;
 use crate::model::config::FORMAT;
-use crate::model::record::ClusterRecord;
+use crate::model::record::{ClusterRecord, FleetRecord};
 use crate::model::run::OperationRecord;
 
 pub struct Envelope<T> {
@@ -56,21 +56,31 @@ fn open<T: DeserializeOwned>(
     Envelope { metadata, record: record.map(|record| record.map(Arc::new)) }
 }
 
+/// Dropping a request that cannot be read would drop the others with it, such as one to cancel.
+fn requests<T: DeserializeOwned + Default>(spec: &Json) -> Result<T, String> {
+    let requests = Option::deserialize(spec).map_err(|error| format!("its record's `spec` cannot be read: {error}"))?;
+    Ok(requests.unwrap_or_default())
+}
+
 pub fn cluster(object: &LiveObject) -> Envelope<ClusterRecord> {
     open(object, |record, spec| {
-        let requests = Deserialize::deserialize(spec).unwrap_or_default();
-        Some(Ok(ClusterRecord { requests, ..record.unwrap_or_default() }))
+        Some(requests(spec).map(|requests| ClusterRecord { requests, ..record.unwrap_or_default() }))
     })
 }
 
 pub fn operation(object: &LiveObject) -> Envelope<OperationRecord> {
     open(object, |record: Option<OperationRecord>, spec| {
         let record = record?;
-        if record.targets.values().any(|it| !it.is_over() && it.steps.len() != record.steps.len()) {
+        if record.targets.values().any(|target| !target.is_over() && target.steps.len() != record.steps.len()) {
             return Some(Err("its record is damaged: a target lacks steps".into()));
         }
-        Some(Ok(OperationRecord { requests: Deserialize::deserialize(spec).unwrap_or_default(), ..record }))
+        Some(requests(spec).map(|requests| OperationRecord { requests, ..record }))
     })
+}
+
+pub fn fleet(object: &LiveObject) -> Result<FleetRecord, String> {
+    let envelope = open(object, |record, _| record.map(Ok));
+    Ok(envelope.record.transpose()?.map(Arc::unwrap_or_clone).unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -78,7 +88,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::record::FleetRecord;
 
     /// A later version may add fields, and lose none.
     fn holds(new: &Json, old: &Json) -> bool {
@@ -92,13 +101,26 @@ mod tests {
     }
 
     #[test]
+    fn what_is_newer_or_cannot_be_read_is_not_taken_for_empty() {
+        let object = |content: Json| LiveObject::from(content);
+        assert_eq!(fleet(&object(json!({}))), Ok(FleetRecord::default()));
+        assert!(fleet(&object(json!({"status": {"format": 2}}))).unwrap_err().contains("a newer varve"));
+        assert!(fleet(&object(json!({"status": {"clusters": "3"}}))).unwrap_err().contains("damaged"));
+
+        let approval = json!({"plan": "a", "waive": ["windows"]});
+        let misspelt = object(json!({"status": {}, "spec": {"approve": approval, "approvals": {"c": approval}}}));
+        assert!(cluster(&misspelt).record.unwrap().unwrap_err().contains("unknown variant `windows`"));
+        assert!(operation(&misspelt).record.unwrap().unwrap_err().contains("unknown variant `windows`"));
+    }
+
+    #[test]
     fn format_1_records_from_the_middle_of_a_rollout_open_whole() {
         let frozen: Vec<Json> = serde_json::from_str(include_str!("../../tests/format1/mid-rollout.json")).unwrap();
         assert!(frozen.len() > 5);
         for stored in frozen {
             let object = LiveObject::from(stored.clone());
             let (spec, status) = match stored["kind"].as_str().unwrap() {
-                "Fleet" => (Json::Null, json!(FleetRecord::deserialize(&stored["status"]).unwrap())),
+                "Fleet" => (Json::Null, json!(fleet(&object).unwrap())),
                 "Operation" => operation(&object).record.unwrap().map(|it| (json!(it.requests), json!(it))).unwrap(),
                 _ => cluster(&object).record.unwrap().map(|it| (json!(it.requests), json!(it))).unwrap(),
             };

@@ -24,8 +24,12 @@ pub fn kind(name: &str) -> Kind {
     Kind::new(&format!("{GROUP}/v1alpha1"), name)
 }
 
-pub fn status_of<T: for<'de> Deserialize<'de> + Default>(object: &LiveObject) -> T {
-    T::deserialize(&object["status"]).unwrap_or_default()
+/// One that is absent is empty. One that cannot be read is an error, since it may pin a machine or end a job.
+pub fn status_of<T: for<'de> Deserialize<'de> + Default>(object: &LiveObject) -> Result<T, String> {
+    match Option::deserialize(&object["status"]) {
+        Ok(status) => Ok(status.unwrap_or_default()),
+        Err(error) => Err(format!("the status of {} cannot be read: {error}", object.id())),
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

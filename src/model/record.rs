@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::rollout::{Approval, Plan, Rollout, WaveProgress};
+use super::spec::{Drift, DriftAction};
 use super::{Attributes, Cause, Effect, Kind, ObjectId, Release};
 
 pub const API_VERSION: &str = "varve.dev/v1alpha1";
@@ -161,8 +162,12 @@ pub struct Released {
 }
 
 impl Released {
-    pub fn drift(&self) -> super::spec::Drift {
-        Deserialize::deserialize(&self.spec["drift"]).unwrap_or_default()
+    /// A policy that cannot be read may ignore anything, so nothing is healed by it.
+    pub fn drift(&self) -> Drift {
+        match Option::deserialize(&self.spec["drift"]) {
+            Ok(policy) => policy.unwrap_or_default(),
+            Err(_) => Drift { action: DriftAction::Report, ..Drift::default() },
+        }
     }
 }
 

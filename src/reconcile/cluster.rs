@@ -14,9 +14,7 @@ use crate::model::{Effect, Live, ObjectId, metal};
 use crate::plan::{Action, Assessment, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write};
 
 pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure {
-    let is_refusal = matches!(error, ApiError::Refused { code, .. } if !matches!(code, 401 | 403 | 409 | 429 | 502..))
-        || error.to_string().contains("denied");
-    Failure { message: format!("{what}: {error}"), is_refusal }
+    Failure { message: format!("{what}: {error}"), is_refusal: error.is_verdict() }
 }
 
 pub(super) fn cannot_record(error: ApiError) -> Failure {

@@ -62,7 +62,7 @@ pub fn route(running: &Facts, released: &Facts, rendered: &Rendered, config: &cr
 pub fn lost_extensions(rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     for object in rendered.release.objects.iter().filter(|object| object.id().kind == metal::MACHINE) {
-        let (Some(status), scope) = (live.find(object).map(status_of::<MachineStatus>), object.scope()) else {
+        let (Some(Ok(status)), scope) = (live.find(object).map(status_of::<MachineStatus>), object.scope()) else {
             continue;
         };
         let (spec, wanted) = (&object.manifest()["spec"], &rendered.cluster.spec.talos_in(&scope).schematic.extensions);

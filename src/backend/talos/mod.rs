@@ -22,7 +22,17 @@ fn machines<'a>(release: &'a Release, live: &'a Live) -> impl Iterator<Item = (&
         .all_objects()
         .filter(|object| object.id().kind == metal::MACHINE)
         .filter_map(|object| live.find(object));
-    found.map(|machine| (machine, status_of::<MachineStatus>(machine))).filter(|(_, status)| !status.removed)
+    let readable = found.filter_map(|machine| Some((machine, status_of::<MachineStatus>(machine).ok()?)));
+    readable.filter(|(_, status)| !status.removed)
+}
+
+/// Why one of the cluster's statuses cannot be read. The executor then leaves the whole cluster alone.
+fn unreadable_status(release: &Release, live: &Live) -> Option<String> {
+    release.all_objects().find_map(|object| match object.id().kind.as_str() {
+        metal::MACHINE => status_of::<MachineStatus>(live.find(object)?).err(),
+        metal::CLUSTER => status_of::<ClusterStatus>(live.find(object)?).err(),
+        _ => None,
+    })
 }
 
 impl Backend for Talos {
@@ -64,6 +74,9 @@ impl Backend for Talos {
     }
 
     fn health(&self, release: &Release, live: &Live) -> Health {
+        if let Some(why) = unreadable_status(release, live) {
+            return Health::Failed(why);
+        }
         let mut waiting = None;
         for object in release.objects.iter().filter(|object| object.id().group == metal::GROUP).rev() {
             let Some(found) = live.find(object) else {
@@ -87,7 +100,8 @@ impl Backend for Talos {
     }
 
     fn running(&self, release: &Release, live: &Live) -> Running {
-        let kubernetes = live_root(release, live).and_then(|root| status_of::<ClusterStatus>(root).kubernetes_version);
+        let kubernetes =
+            live_root(release, live).and_then(|root| status_of::<ClusterStatus>(root).ok()?.kubernetes_version);
         let version = |(machine, status): (&LiveObject, MachineStatus)| {
             Some((Scope::Node(machine.label(NODE_LABEL)?.into()), status.version?))
         };
@@ -99,6 +113,9 @@ impl Backend for Talos {
     }
 
     fn unseen(&self, release: &Release, live: &Live) -> Option<String> {
+        if let Some(why) = unreadable_status(release, live) {
+            return Some(why);
+        }
         let (machine, status) = machines(release, live).find(|(_, status)| status.unreachable && status.joined)?;
         Some(format!("node {} cannot be compared: {}", machine.label(NODE_LABEL)?, status.message))
     }
@@ -116,6 +133,9 @@ impl Backend for Talos {
     }
 
     fn hosts(&self, spec: &Spec, release: &Release, live: &Live) -> Option<Vec<Host>> {
+        if unreadable_status(release, live).is_some() {
+            return None;
+        }
         let own = machines(release, live).filter(|(machine, _)| machine.label(CLUSTER_LABEL) == Some(&spec.name));
         let host = |(machine, status): (&LiveObject, MachineStatus)| {
             let name = machine.label(NODE_LABEL)?;

@@ -104,6 +104,9 @@ impl<'a> Planner<'a> {
                 let error = Diagnostic::error(&file.at, format!("operation `{id}` was edited after it was accepted"));
                 return Err(vec![error.help("put it back; to do something else, use a new id")]);
             }
+            (Some(Err(why)), ..) => {
+                return Err(vec![Diagnostic::error(&file.at, format!("operation `{id}` is left alone: {why}"))]);
+            }
             (Some(_), ..) | (_, None, _) => return Ok(None),
             (None, Some(content), None) => content,
         };
