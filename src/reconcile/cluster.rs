@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::send::apply;
+use super::send::{Sent, apply};
 use super::{Mode, Reconciler, now, require};
 use crate::kube::{ApiError, Lease};
 use crate::model::format::is_dns_label;
@@ -97,6 +97,7 @@ impl Reconciler {
                 after.include(live, &kind, &namespace);
             }
         }
+        let mut is_outdated = false;
         if is_release || !writes.is_empty() {
             if is_release {
                 record.state = State::Pending;
@@ -107,10 +108,11 @@ impl Reconciler {
                 (outcome.released, outcome.failure) = (None, Some(error));
                 return Done::without_writing(outcome);
             }
-            self.write_all(&writes, values, &mut record, &mut after, &mut outcome, lease).await;
+            is_outdated = self.write_all(&writes, values, &mut record, &mut after, &mut outcome, lease).await;
         }
 
-        let is_looked_after = it.hold.as_ref().is_none_or(Hold::allows_upkeep) && it.unready_provider.is_none();
+        let is_looked_after =
+            it.hold.as_ref().is_none_or(Hold::allows_upkeep) && it.unready_provider.is_none() && !is_outdated;
         let mut ran_errand = false;
         if is_looked_after && outcome.failure.is_none() {
             match self.run_errand(name, &mut record, &mut after, lease).await {
@@ -120,7 +122,7 @@ impl Reconciler {
         }
         let mut described = record.clone();
         let mut again = (is_release || !writes.is_empty()).then(|| planner.assess(name, Some(&record), &after));
-        let may_prune = it.deferred.is_empty();
+        let may_prune = it.deferred.is_empty() && !is_outdated;
         again.iter_mut().for_each(|again| again.wait = it.wait.clone());
         // An upgrade's steps, an approved recreation, and writes that a revert has made harmless come next.
         let has_more = stored.is_some_and(|old| {
@@ -128,7 +130,8 @@ impl Reconciler {
                 old.owned.iter().any(|it| it.uid.is_some() && record.owned(&it.id).is_some_and(|it| it.uid.is_none()));
             is_reset || (is_release && (!may_prune || old.rollout != record.rollout))
         });
-        let has_more = has_more || ran_errand || outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
+        let has_more =
+            has_more || is_outdated || ran_errand || outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
         let it = again.as_ref().unwrap_or(&it);
         outcome.update(it, contested);
         it.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
@@ -161,7 +164,7 @@ impl Reconciler {
         Ok(())
     }
 
-    /// Stops at the first failure, since later objects refer to earlier ones.
+    /// Stops at the first failure, since later objects refer to earlier ones. Says whether the plan was outdated.
     async fn write_all(
         &self,
         writes: &[Write],
@@ -170,17 +173,21 @@ impl Reconciler {
         after: &mut Live,
         outcome: &mut Outcome,
         lease: &Lease,
-    ) {
+    ) -> bool {
         for write in writes {
             let (id, digest) = (write.object.id(), write.object.digest());
             outcome.failure = self.backoff.recent_failure(&outcome.name, &digest);
             if outcome.failure.is_some() {
-                return;
+                break;
             }
             let result = self.send_fenced(&outcome.name, write, values, record, lease).await;
             outcome.failure = result.as_ref().err().map(|error| cannot_apply(id, error));
             self.backoff.tried(&outcome.name, digest, outcome.failure.as_ref());
-            let Ok(stored) = result else { return };
+            let stored = match result {
+                Ok(Sent::Stored(stored)) => stored,
+                Ok(Sent::Outdated) => return true,
+                Err(_) => break,
+            };
             record.note_applied(&write.object, &stored);
             if write.action == Action::Heal {
                 self.backoff.healed(id);
@@ -189,6 +196,7 @@ impl Reconciler {
             after.insert(stored);
             outcome.writes.push((write.action, id.clone()));
         }
+        false
     }
 
     async fn rehearse(&self, steps: &Steps, values: &Values, outcome: &mut Outcome) {

@@ -13,9 +13,34 @@ use crate::plan::{Action, Write, takeover};
 const HANDOVER_MANAGER: &str = "varve-handover";
 const ATTEMPTS: usize = 5;
 
+/// No object has this version, so an apply that names it creates an absent object and conflicts with any other.
+const ONLY_IF_ABSENT: u64 = 1;
+
+pub(super) enum Sent {
+    Stored(LiveObject),
+    /// Someone has changed or made the object since it was read, so the cluster must be planned again.
+    Outdated,
+}
+
+/// Whether the plan that was made for `write.existing` still holds for the object as it is now.
+fn is_as_planned(write: &Write, found: &LiveObject) -> bool {
+    let Some(planned) = &write.existing else {
+        // Clusters that share an object each create it.
+        return found.managers().any(|entry| entry["manager"] == MANAGER && entry["operation"] == "Apply");
+    };
+    let content = |object: &LiveObject| {
+        let metadata = ["uid", "labels", "annotations", "deletionTimestamp"].map(|key| (key, &object["metadata"][key]));
+        let mut content = Json::clone(object);
+        content["metadata"] = metadata.into_iter().map(|(key, value)| (key, value.clone())).collect();
+        content["status"] = Json::Null;
+        content
+    };
+    content(planned) == content(found)
+}
+
 impl Reconciler {
-    /// An update names the version that it replaces, so one that arrives late cannot undo a newer leader's. Where it
-    /// was only a controller that got in between, the record can be claimed again.
+    /// Every write names the version that it replaces, so one that arrives late cannot undo another's. Where only the
+    /// object's status has changed, the record is claimed again and the write repeated.
     pub(super) async fn send_fenced(
         &self,
         name: &str,
@@ -23,21 +48,26 @@ impl Reconciler {
         values: &Values,
         record: &ClusterRecord,
         lease: &Lease,
-    ) -> Result<LiveObject, ApiError> {
-        let (id, mut version, mut attempts) = (write.object.id(), write.existing.as_ref().map(LiveObject::version), 0);
-        loop {
+    ) -> Result<Sent, ApiError> {
+        let id = write.object.id();
+        let mut version = write.existing.as_ref().map_or(ONLY_IF_ABSENT, LiveObject::version);
+        for _ in 0..ATTEMPTS {
             require(lease)?;
-            let result = send(&self.api, write, values, record, version).await;
-            attempts += 1;
-            if attempts == ATTEMPTS || !result.as_ref().is_err_and(|error| error.is(409)) {
-                return result;
+            match send(&self.api, write, values, record, version).await {
+                Err(error) if error.is(409) => {}
+                result => return result.map(Sent::Stored),
             }
-            let found = self.api.get(&write.object.kind(), &id.namespace, &id.name).await?;
-            let is_same = |found: &LiveObject| write.existing.as_ref().is_some_and(|old| old.uid() == found.uid());
-            let Some(found) = found.filter(is_same) else { return result };
-            version = Some(found.version());
+            let Some(found) = self.api.get(&write.object.kind(), &id.namespace, &id.name).await? else {
+                return Ok(Sent::Outdated);
+            };
+            if !is_as_planned(write, &found) {
+                self.observer.note(&found);
+                return Ok(Sent::Outdated);
+            }
+            version = found.version();
             self.claim(name, record, lease).await?;
         }
+        Err(ApiError::Refused { code: 409, message: "it keeps changing".into() })
     }
 }
 
@@ -58,23 +88,23 @@ async fn send(
     write: &Write,
     values: &Values,
     record: &ClusterRecord,
-    mut version: Option<u64>,
+    mut version: u64,
 ) -> Result<LiveObject, ApiError> {
     let mut body = write.body.clone();
     if let Some(existing) = &write.existing {
         body["metadata"]["uid"] = json!(existing.uid());
         if let Some(replicas) = write.hand_over {
             let id = write.object.id();
-            let fence = version.map(|it| it.to_string());
+            let fence = version.to_string();
             let metadata =
                 json!({"name": id.name, "namespace": id.namespace, "uid": existing.uid(), "resourceVersion": fence});
             let spec = json!({"replicas": replicas});
             let size = json!({"apiVersion": body["apiVersion"], "kind": id.kind, "metadata": metadata, "spec": spec});
-            version = Some(api.patch(Patch::Apply(HANDOVER_MANAGER), &size).await?.version());
+            version = api.patch(Patch::Apply(HANDOVER_MANAGER), &size).await?.version();
         }
     }
     let mut fenced = body.clone();
-    version.into_iter().for_each(|version| fenced["metadata"]["resourceVersion"] = version.to_string().into());
+    fenced["metadata"]["resourceVersion"] = version.to_string().into();
     let mut stored = apply(api, write, &fenced, values).await?;
     let Some(released) = record.released.as_ref().filter(|_| write.action == Action::Adopt) else { return Ok(stored) };
     for _ in 0..ATTEMPTS {

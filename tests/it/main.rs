@@ -29,6 +29,7 @@ mod operations;
 mod preview;
 mod providers;
 mod proxies;
+mod races;
 mod resting;
 mod rollouts;
 mod safety;

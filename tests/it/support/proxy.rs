@@ -15,6 +15,7 @@ pub enum Answer {
     Forward,
     Throttle,
     Unauthorized,
+    Outage,
     /// Until `release`.
     Hold,
 }
@@ -64,6 +65,10 @@ impl Proxy {
                         .status(401)
                         .body(status(401, "Unauthorized").to_string().into())
                         .unwrap();
+                }
+                Answer::Outage => {
+                    let body = status(500, "etcdserver: leader changed; access denied").to_string();
+                    return Response::builder().status(500).body(body.into()).unwrap();
                 }
                 Answer::Throttle => {
                     let body = status(429, "TooManyRequests").to_string();

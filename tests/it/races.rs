@@ -1,0 +1,68 @@
+//! Someone else gets in between varve's read and its write, or what it reads cannot be used.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{Answer, Proxy, Run, Server, Site, eventually, run};
+
+/// Runs `varve apply`, and calls `meddle` while its first request that has `request` in it is on its way.
+fn apply_while(site: &Site, request: &'static str, meddle: impl FnOnce()) -> Run {
+    let proxy = Proxy::start(site);
+    let is_meant = move |line: &str| line.starts_with("PATCH") && line.contains(request);
+    proxy.rule(move |line| if is_meant(line) { Answer::Hold } else { Answer::Forward });
+    let mut command: Command = proxy.command(site);
+    std::thread::scope(|scope| {
+        let apply = scope.spawn(|| run(command.args(["apply", "-o", "json"])));
+        eventually("the write is on its way", || proxy.requests().iter().any(|line| is_meant(line)));
+        meddle();
+        proxy.release();
+        apply.join().unwrap()
+    })
+}
+
+#[test]
+fn a_write_that_meets_another_is_planned_again() {
+    let (site, name) = (Site::applied("race", 1), "race-0");
+    let settings = "drift: {ignore: [{kind: MachineDeployment, path: spec.replicas}]}
+pools: {general: {labels: {node-role.kubernetes.io/web: ''}}}\n";
+    site.repo.append("clusters/race-0.yaml", settings);
+    let scale = || _ = site.server.patch("MachineDeployment", name, "race-0-general", json!({"spec": {"replicas": 8}}));
+    assert_eq!(apply_while(&site, "/machinedeployments/", scale).ok().cluster(name)["state"], "inSync");
+    let pool = site.pool(name, "general")["spec"].take();
+    assert_eq!(pool["replicas"], 8);
+    assert_eq!(pool["template"]["metadata"]["labels"]["node-role.kubernetes.io/web"], "");
+}
+
+#[test]
+fn an_object_that_has_just_appeared_is_not_taken_over() {
+    let (site, name) = (Site::new(Server::bare(), "rival", 1), "rival-0");
+    let spec = json!({"clusterNetwork": {"pods": {"cidrBlocks": ["10.9.0.0/16"]}}});
+    let create = || _ = site.server.create("Cluster", name, name, json!({"spec": spec}));
+    assert_eq!(apply_while(&site, "/clusters/", create).exits(1).cluster(name)["state"], "unmanaged");
+    assert_eq!(site.server.get("Cluster", name, name)["spec"], spec);
+}
+
+#[test]
+fn an_outage_is_neither_a_refusal_nor_an_empty_list() {
+    let site = Site::applied("outage", 1);
+    let proxy = Proxy::start(&site);
+    proxy.rule(|line| if line.contains("/operations?") { Answer::Outage } else { Answer::Forward });
+    run(proxy.command(&site).arg("drift")).exits(2).says("leader changed");
+
+    proxy.rule(|line| if line.starts_with("PATCH /apis/cluster.x-k8s.io") { Answer::Outage } else { Answer::Forward });
+    site.resize(3);
+    run(proxy.command(&site).arg("apply")).exits(2).says("leader changed");
+}
+
+#[test]
+fn a_fleet_record_that_is_newer_or_damaged_is_left_as_it_is() {
+    let site = Site::applied("future", 1);
+    for (status, complaint) in
+        [(json!({"format": 2}), "a newer varve"), (json!({"format": 1, "clusters": "3"}), "damaged")]
+    {
+        let stored: Value = site.server.patch("Fleet", &site.system, "fleet/status", json!({"status": status}));
+        site.apply().exits(2).says(complaint);
+        assert_eq!(site.server.get("Fleet", &site.system, "fleet"), stored);
+    }
+}
