@@ -1,13 +1,18 @@
 //! varve's own CRDs, and putting them and its namespace in place.
 
 use anyhow::{Context, Result, bail};
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
 use serde_json::{Value as Json, json};
 
 use super::{Api, ApiError, Patch};
+use crate::model::record::Requests;
+use crate::model::run::OperationRequests;
 use crate::model::{Kind, MANAGER, metal};
 
 /// Raised with every change to the definitions, so that an older varve never writes over newer ones.
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 const REVISION_KEY: &str = "varve.dev/revision";
 
 fn definition(
@@ -47,6 +52,23 @@ fn definition(
             }],
         },
     })
+}
+
+/// Types the `spec` in which people make requests, so that a wrong one is refused when it is made.
+fn with_requests<T: JsonSchema>(mut definition: Json) -> Json {
+    // The API server refuses `uniqueItems`, and would write defaults into what people have asked.
+    let structural = RecursiveTransform(|schema: &mut Schema| {
+        for keyword in ["uniqueItems", "default", "title"] {
+            schema.remove(keyword);
+        }
+    });
+    let settings = SchemaSettings::openapi3().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let schema = settings.with_transform(structural).into_generator().into_root_schema_for::<T>();
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"] = schema.into();
+    definition
 }
 
 pub fn definitions() -> Vec<Json> {
@@ -110,21 +132,21 @@ pub fn definitions() -> Vec<Json> {
             &machine,
         ),
         definition(metal::GROUP, metal::JOB, "vjob", "One action for varve's Talos executor.", &job),
-        definition(
+        with_requests::<OperationRequests>(definition(
             "varve.dev",
             "Operation",
             "vop",
             "A day-2 operation as it was accepted, and how far it got.",
             &operation,
-        ),
+        )),
         definition("varve.dev", "Fleet", "vfleet", "How far the inventory in git has been applied.", &fleet),
-        definition(
+        with_requests::<Requests>(definition(
             "varve.dev",
             "ManagedCluster",
             "vmc",
             "What varve last released for one cluster. Deleting this deletes nothing else.",
             &cluster,
-        ),
+        )),
     ]
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
@@ -106,7 +107,7 @@ pub struct Item {
 }
 
 /// The `spec` of a `ManagedCluster`. Each request names the digest of the plan that a person saw.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Requests {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopt: Option<String>,

@@ -59,7 +59,7 @@ impl Policy {
 }
 
 /// A gate that an approval can lift.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "camelCase")]
 pub enum Gate {
     Window,
@@ -69,15 +69,16 @@ pub enum Gate {
 }
 
 /// Who asked for something, as the API server knew them, and why.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Signature {
     pub by: String,
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Approval {
     /// The digest of the one plan that it holds for.

@@ -66,3 +66,14 @@ fn a_fleet_record_that_is_newer_or_damaged_is_left_as_it_is() {
         assert_eq!(site.server.get("Fleet", &site.system, "fleet"), stored);
     }
 }
+
+#[test]
+fn the_server_refuses_a_request_that_varve_could_not_read() {
+    let site = Site::applied("typed", 1);
+    let approve = |gate: &str| {
+        let patch = json!({"spec": {"approve": {"plan": "a", "waive": [gate]}}}).to_string();
+        run(site.server.kubectl().args(["patch", "vmc", "typed-0", "-n", &site.system, "--type=merge", "-p", &patch]))
+    };
+    approve("windows").exits(1).says("Unsupported value");
+    approve("window").ok();
+}
