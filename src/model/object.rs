@@ -145,6 +145,12 @@ impl Object {
         self.manifest()["metadata"]["annotations"][Self::DECLARED_AS].as_str()
     }
 
+    /// Whether the cluster does not survive losing it. An entry of `objects` has no label, and a name like
+    /// `RabbitmqCluster` says nothing.
+    pub fn is_anchor(&self) -> bool {
+        self.id().is_anchor() && (self.label(CLUSTER_LABEL).is_some() || self.id().group.ends_with("cluster.x-k8s.io"))
+    }
+
     /// The names of a Secret's entries, whether or not they have placeholders.
     pub fn secret_keys(&self) -> BTreeSet<&str> {
         let sections = ["data", "stringData"].into_iter().filter_map(|section| self.manifest()[section].as_object());

@@ -61,7 +61,7 @@ impl Planner<'_> {
         if let Some(why) = created().chain(desired()).find_map(|object| unobservable(object, live, &definitions)) {
             return Some(Hold::Unobservable(why));
         }
-        let mut anchors = created().filter(|object| object.id().is_anchor());
+        let mut anchors = created().filter(|object| object.is_anchor());
         if let Some(gone) = anchors.find(|anchor| live.find(anchor).is_none_or(LiveObject::is_terminating)) {
             return Some(Hold::Missing(gone.id().clone()));
         }

@@ -77,3 +77,20 @@ fn the_server_refuses_a_request_that_varve_could_not_read() {
     approve("windows").exits(1).says("Unsupported value");
     approve("window").ok();
 }
+
+#[test]
+fn an_extra_object_that_is_called_a_cluster_is_healed_like_any_other() {
+    let (site, kind) = (Site::new(Server::bare(), "queue", 1), "queues.example/v1/RabbitCluster");
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
+    let names = json!({"kind": "RabbitCluster", "plural": "rabbitclusters"});
+    let spec = json!({"group": "queues.example", "scope": "Namespaced", "names": names, "versions": [version]});
+    site.server.create("CustomResourceDefinition", "", "rabbitclusters.queues.example", json!({"spec": spec}));
+    let extra = "objects: {q: {apiVersion: queues.example/v1, kind: RabbitCluster, metadata: {name: q}}}\n";
+    site.repo.append("clusters/queue-0.yaml", extra);
+    eventually("it is applied", || site.apply().code == 0);
+
+    site.server.delete(kind, "queue-0", "q");
+    assert_eq!(site.apply().ok().cluster("queue-0")["state"], "inSync");
+    assert!(!site.server.get(kind, "queue-0", "q").is_null());
+}
