@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::oneshot::Found;
-use super::{Move, Objection, Task};
+use super::{Act, Move, Objection, Task};
 use crate::model::metal::{self, ClusterStatus, JobSpec, JobStatus, MachineStatus, status_of};
 use crate::model::operation::{Action, Step};
 use crate::model::run::{Phase, StepRun};
@@ -24,6 +24,10 @@ pub fn suits_any(action: Action) -> bool {
             | Action::Reboot
             | Action::Drain
     )
+}
+
+fn goes_node_by_node(action: Action) -> bool {
+    !matches!(action, Action::EtcdBackup | Action::ConfigBackup | Action::EtcdRestore | Action::RotatePki)
 }
 
 pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
@@ -75,12 +79,24 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
     let kind = metal::kind(metal::JOB);
     match task.find_object(&kind, run) {
         Found::NeverCreated => {
-            let spec = JobSpec { cluster: task.spec.name.clone(), step: task.step.clone(), nodes: run.nodes.clone() };
+            let spec = JobSpec {
+                cluster: task.spec.name.clone(),
+                step: task.step.clone(),
+                nodes: run.nodes.clone(),
+                stop: false,
+            };
             task.create_object(&kind, json!({"spec": spec}))
         }
         Found::Exists(job) => match status_of(job) {
             Ok(JobStatus { state: Phase::Succeeded, message, .. }) => Move::Done(message),
             Ok(JobStatus { state: Phase::Failed, message, .. }) => Move::Failed(message),
+            Ok(JobStatus { state: Phase::Cancelled, message, .. }) => Move::Cancelled(message),
+            Ok(_) if task.is_cancelled && job["spec"]["stop"] != true && goes_node_by_node(task.step.action) => {
+                let metadata = json!({"name": job.id().name, "namespace": job.id().namespace, "uid": job.uid()});
+                Move::Continue(Act::Merge(
+                    json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, "spec": {"stop": true}}),
+                ))
+            }
             Ok(JobStatus { message, .. }) if message.is_empty() => Move::Working(format!("{} is at work", job.id())),
             Ok(JobStatus { message, .. }) | Err(message) => Move::Working(message),
         },

@@ -16,6 +16,8 @@ pub struct Task<'a> {
     /// The same for as long as this try of the step lasts, and for nothing else ever.
     pub key: String,
     pub operation: &'a str,
+    /// A person has cancelled it while it runs.
+    pub is_cancelled: bool,
     pub spec: &'a Spec,
     pub record: &'a ClusterRecord,
     pub release: &'a Release,
@@ -47,6 +49,8 @@ pub enum Move {
     /// Controllers have been asked, and all that is left is to see them succeed. It can be cancelled.
     Settling(String),
     Done(String),
+    /// It has stopped partway, as it was asked to.
+    Cancelled(String),
     Failed(String),
     Unknown(String),
 }

@@ -1,30 +1,37 @@
-//! Running `TalosJob`s, one at a time, and making those that a schedule asks for.
+//! Running `TalosJob`s: one at a time, and node by node.
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::machine::config_of;
-use super::nodes::BOOT;
+use super::nodes::{BOOT, undrained_remark};
 use super::tracked::Tracked;
 use super::{Cluster, Next, Result, Session, Trouble};
 use crate::machineconfig::Config;
 use crate::model::metal::{self, Host, JobSpec, JobStatus};
-use crate::model::operation::{Action, Step};
+use crate::model::operation::Action;
 use crate::model::run::Phase;
-use crate::model::spec::{Recurring, Role};
-use crate::model::{CLUSTER_LABEL, Kind};
+use crate::model::spec::Role;
 use crate::talos::machine::apply_request::Mode;
 
 pub(super) type Job = Tracked<JobStatus>;
 
-const SCHEDULED: &str = "varve.dev/scheduled";
-const RETRY_BACKUP: jiff::SignedDuration = jiff::SignedDuration::from_mins(10);
 /// A job that waited for ever would hold up backups, and whatever might mend the cluster.
 const GIVE_UP: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
 
 pub(super) fn created(job: &Job) -> Timestamp {
     Timestamp::deserialize(&job.object["metadata"]["creationTimestamp"]).unwrap_or_default()
+}
+
+enum Progress {
+    /// One more node is done, and others are left.
+    NodeDone,
+    Finished(String),
+    Stopped(String),
+}
+
+fn done_nodes(job: &Job) -> Vec<&str> {
+    job.status.notes.keys().filter_map(|key| key.strip_prefix("done.")).collect()
 }
 
 enum Restarting<'a> {
@@ -48,51 +55,22 @@ impl Session<'_> {
         let spec = JobSpec::deserialize(&job.object["spec"]).map_err(anyhow::Error::from);
         let is_backup =
             spec.as_ref().is_ok_and(|spec| matches!(spec.step.action, Action::EtcdBackup | Action::ConfigBackup));
-        (job.status.state, job.status.message) = match async { self.open().await?.run(&spec?, job).await }.await {
-            Ok(message) => (Phase::Succeeded, message),
+        let _turn = if is_backup { self.executor.backups.acquire().await.ok() } else { None };
+        let progress = async { self.open().await?.run(&spec?, job).await }.await;
+        let (state, message) = match progress {
+            Ok(Progress::NodeDone) => return Ok(Next::NextNode),
+            Ok(Progress::Finished(message)) => (Phase::Succeeded, message),
+            Ok(Progress::Stopped(message)) => (Phase::Cancelled, message),
             Err(Trouble::Wait(why)) if !is_backup => match job.status.stalled.get_or_insert(Timestamp::now()) {
                 since if Timestamp::now().duration_since(*since) < GIVE_UP => (Phase::Running, why),
                 _ => (Phase::Failed, format!("{why}; gave up after {GIVE_UP:#}")),
             },
             Err(trouble) => (Phase::Failed, trouble.message().into()),
         };
+        job.status.state = state;
+        job.status.message = message;
         self.save(job).await?;
-        Ok(if job.status.state == Phase::Running { Next::Soon } else { Next::AtOnce })
-    }
-
-    /// The last scheduled job of each kind stays, and tells when the next is due.
-    async fn schedule(&self, jobs: &[Job]) -> Result<Next> {
-        let Some(backups) = self.it.backups.as_ref().filter(|_| self.it.is_current) else { return Ok(Next::Idle) };
-        for (action, recurring) in
-            [(Action::EtcdBackup, &backups.etcd), (Action::ConfigBackup, &backups.machine_configs)]
-        {
-            let Some(Recurring { every: Some(every), .. }) = recurring else { continue };
-            let last = jobs
-                .iter()
-                .rfind(|job| job.object.label(SCHEDULED).is_some() && job.object["spec"]["action"] == json!(action));
-            let rest = |job: &Job| if job.status.state == Phase::Failed { every.0.min(RETRY_BACKUP) } else { every.0 };
-            if last.is_some_and(|job| Timestamp::now().duration_since(created(job)) < rest(job)) {
-                continue;
-            }
-            self.may_act()?;
-            let kind = metal::kind(metal::JOB);
-            if let Some(last) = last {
-                self.api.delete(&Kind::of(&last.object), &last.object.id(), last.object.uid()).await?;
-            }
-            let labels = json!({CLUSTER_LABEL: self.it.name, SCHEDULED: "true"});
-            let metadata =
-                json!({"name": format!("{}.{action}", self.it.name), "namespace": self.it.namespace, "labels": labels});
-            let spec = JobSpec {
-                cluster: self.it.name.clone(),
-                step: Step { action, with: Default::default() },
-                nodes: Vec::new(),
-            };
-            self.api
-                .create(&json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, "spec": spec}))
-                .await?;
-            return Ok(Next::AtOnce);
-        }
-        Ok(Next::Idle)
+        Ok(if state == Phase::Running { Next::Soon } else { Next::AtOnce })
     }
 
     pub(super) async fn note(&self, job: &mut Job, key: String, value: &str) -> Result<()> {
@@ -130,43 +108,75 @@ impl Cluster<'_> {
         }
     }
 
-    async fn run(&self, spec: &JobSpec, job: &mut Job) -> Result<String> {
-        let (mut hosts, action, snapshot) =
-            (self.targets(spec, job)?, spec.step.action, spec.step.with.snapshot.as_deref().unwrap_or_default());
-        let mut configs = Default::default();
+    async fn run(&self, spec: &JobSpec, job: &mut Job) -> Result<Progress> {
+        let (mut hosts, action) = (self.targets(spec, job)?, spec.step.action);
+        let snapshot = spec.step.with.snapshot.as_deref().unwrap_or_default();
+        // These act on the cluster as a whole, and stopping halfway would do more harm than going on.
         match action {
-            Action::EtcdBackup => return self.back_up_etcd(job).await,
-            Action::ConfigBackup => return self.back_up_configs(job).await,
-            Action::EtcdRestore => return self.restore_etcd(job, hosts, snapshot).await,
-            Action::RotatePki => return self.session.rotate_authorities(job).await,
-            Action::ConfigRestore => configs = self.saved_configs(snapshot).await?,
+            Action::EtcdBackup => return self.back_up_etcd(job).await.map(Progress::Finished),
+            Action::ConfigBackup => return self.back_up_configs(job).await.map(Progress::Finished),
+            Action::EtcdRestore => return self.restore_etcd(job, hosts, snapshot).await.map(Progress::Finished),
+            Action::RotatePki => return self.session.rotate_authorities(job).await.map(Progress::Finished),
             Action::EtcdDefrag => hosts.retain(|host| host.role == Role::ControlPlane),
             Action::Reset => hosts.reverse(),
             _ => {}
         }
-        for host in &hosts {
-            let done = match action {
-                Action::Reboot => self.restart(job, host, Restarting::Reboot).await,
-                Action::Rollback => self.restart(job, host, Restarting::Rollback).await,
-                Action::Drain => {
-                    async { self.may_act().map(|()| self.workload())?.await?.drain(host, true).await }.await
-                }
-                Action::EtcdDefrag => self.defragment(host).await,
-                Action::Harden => self.harden(host).await,
-                Action::ConfigRestore => self.restore_config(job, host, configs.get(&host.name)).await,
-                Action::RemoveNode => self.remove_node(job, host).await,
-                Action::Reset => self.wipe(job, host).await,
-                _ => Err(Trouble::Failed(format!("varve's Talos executor has no `{action}`"))),
-            };
-            done.map_err(|trouble| trouble.on(host))?;
+        if let Some(host) = hosts.first() {
+            let has_begun = job.status.notes.contains_key(&format!("uuid.{}", host.name));
+            if spec.stop && !has_begun {
+                return self.stop_before(host, action, job).await;
+            }
+            self.run_on(host, action, snapshot, job).await.map_err(|trouble| trouble.on(host))?;
             job.status.message = format!("{} is done", host.name);
             self.note(job, format!("done.{}", host.name), "").await?;
         }
-        let done: Vec<&str> = job.status.notes.keys().filter_map(|key| key.strip_prefix("done.")).collect();
+        if hosts.len() > 1 {
+            return Ok(Progress::NodeDone);
+        }
+        Ok(Progress::Finished(format!("done on {}", self.conclude(action, job).await?)))
+    }
+
+    async fn run_on(&self, host: &Host, action: Action, snapshot: &str, job: &mut Job) -> Result<()> {
+        match action {
+            Action::Reboot => self.restart(job, host, Restarting::Reboot).await,
+            Action::Rollback => self.restart(job, host, Restarting::Rollback).await,
+            Action::Drain => {
+                self.may_act()?;
+                self.workload().await?.drain(host, true).await
+            }
+            Action::EtcdDefrag => self.defragment(host).await,
+            Action::Harden => self.harden(host).await,
+            Action::ConfigRestore => {
+                let configs = self.saved_configs(snapshot).await?;
+                self.restore_config(job, host, configs.get(&host.name)).await
+            }
+            Action::RemoveNode => self.remove_node(job, host).await,
+            Action::Reset => self.wipe(job, host).await,
+            _ => Err(Trouble::Failed(format!("varve's Talos executor has no `{action}`"))),
+        }
+    }
+
+    async fn stop_before(&self, next: &Host, action: Action, job: &Job) -> Result<Progress> {
+        let mut message = match self.conclude(action, job).await? {
+            done if done.is_empty() => "stopped before any node".to_owned(),
+            done => format!("stopped after {done}"),
+        };
+        // Its drain may have begun. Trouble here must not keep a job from being cancelled.
+        let uncordon = async { self.workload().await?.uncordon(next).await };
+        if let Err(trouble) = uncordon.await {
+            message += &format!("; {} may still be cordoned: {}", next.name, trouble.message());
+        }
+        Ok(Progress::Stopped(message))
+    }
+
+    /// Names the nodes that are done, with any remark on them.
+    async fn conclude(&self, action: Action, job: &Job) -> Result<String> {
+        let done = done_nodes(job);
         if matches!(action, Action::RemoveNode | Action::Reset) {
             self.update_machines(&done, |status| (status.removed, status.ready) = (true, false)).await?;
         }
-        Ok(format!("done on {}{}", done.join(", "), job.status.notes.get("remark").map_or("", String::as_str)))
+        let remarks = job.status.notes.iter().filter(|(key, _)| key.starts_with("remark"));
+        Ok(remarks.fold(done.join(", "), |text, (_, remark)| text + remark))
     }
 
     async fn update_machines(&self, names: &[&str], edit: fn(&mut metal::MachineStatus)) -> Result<()> {
@@ -188,7 +198,9 @@ impl Cluster<'_> {
         let node = self.reach(host).await?;
         let boot_id = node.boot_id().await?;
         if job.status.notes.get(&key).is_none_or(|before| *before == boot_id) {
-            self.vacate(host, &node).await?;
+            if let Some(why) = self.vacate(host, &node).await?.undrained {
+                job.status.notes.insert(format!("remark.{}", host.name), undrained_remark(host, &why));
+            }
             job.status.notes.insert(format!("uuid.{}", host.name), node.uuid().await?);
             self.note(job, key, &boot_id).await?;
             match how {

@@ -132,7 +132,7 @@ impl Cluster<'_> {
             machine.tracked.status.restart = Some(Restart { installed: true, ..restart.clone() });
             self.save(&mut machine.tracked).await?;
         }
-        let is_only_member = self.vacate(&host, node).await?;
+        let is_only_member = self.vacate(&host, node).await?.is_only_member;
         if installs_first {
             node.reboot().await?
         } else {

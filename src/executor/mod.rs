@@ -8,6 +8,7 @@ mod kubernetes;
 mod machine;
 mod nodes;
 mod removal;
+mod schedule;
 mod secrets;
 mod tracked;
 mod workload;
@@ -19,7 +20,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tonic::Code;
 
 pub use secrets::{bundle_name, read_bundle};
@@ -31,6 +32,7 @@ use crate::model::secret::Values;
 use crate::model::spec::Backups;
 use crate::talos::{Credentials, NodeError};
 
+const CONCURRENT_BACKUPS: usize = 4;
 const RETRY: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(500);
 
@@ -119,6 +121,8 @@ async fn patiently<T>(limit: Duration, mut attempt: impl AsyncFnMut() -> Result<
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Next {
     AtOnce,
+    /// A node is done. The planner gets its say before the next, which a pause or a cancel may stop.
+    NextNode,
     Soon,
     Idle,
 }
@@ -129,6 +133,7 @@ struct Session<'a> {
     tenure: &'a Tenure,
     options: &'a Options,
     it: &'a Assignment,
+    executor: &'a Executor,
 }
 
 /// A session that has the means to talk to nodes.
@@ -152,6 +157,11 @@ impl Session<'_> {
         if self.tenure.is_held() { Ok(()) } else { Err(Trouble::Wait("the Lease was lost".into())) }
     }
 
+    /// Checked between nodes, by a procedure that does not return after each.
+    fn may_start_on_a_node(&self) -> Result<()> {
+        if self.executor.serves(&self.it.name) { self.may_act() } else { Err(Trouble::Wait("it is paused".into())) }
+    }
+
     async fn step(&self) -> Result<Next> {
         match self.run_job().await? {
             Next::Idle if self.it.is_current && self.it.talosconfig.is_none() => self.converge().await,
@@ -166,11 +176,27 @@ pub struct Executor {
     api: Api,
     options: Options,
     assignments: watch::Sender<Assignments>,
+    /// Each backup streams through this process.
+    backups: Semaphore,
+}
+
+/// What one turn of the executor came to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    NoClusters,
+    Finished,
+    /// It has stopped between two nodes.
+    HasMore,
 }
 
 impl Executor {
     pub fn new(api: &Api, options: Options) -> Self {
-        Self { api: api.clone(), options, assignments: watch::Sender::default() }
+        Self {
+            api: api.clone(),
+            options,
+            assignments: watch::Sender::default(),
+            backups: Semaphore::new(CONCURRENT_BACKUPS),
+        }
     }
 
     /// Earlier assignments end, but for those that `stays` accepts.
@@ -186,17 +212,23 @@ impl Executor {
     }
 
     async fn step(&self, it: &Assignment, tenure: &Tenure) -> Result<Next> {
-        Session { api: &self.api, tenure, options: &self.options, it }.step().await
+        Session { api: &self.api, tenure, options: &self.options, it, executor: self }.step().await
     }
 
-    /// Does all that can be done now. Says whether it had any cluster to look at.
-    pub async fn run_once(&self, tenure: &Tenure) -> bool {
+    /// Does all that can be done now, up to the end of a job's next node.
+    pub async fn run_once(&self, tenure: &Tenure) -> Turn {
         let all = self.assignments.borrow().clone();
-        futures::future::join_all(
-            all.values().map(async |it| while matches!(self.step(it, tenure).await, Ok(Next::AtOnce)) {}),
-        )
-        .await;
-        !all.is_empty()
+        let has_more = async |assignment: &Arc<Assignment>| loop {
+            match self.step(assignment, tenure).await {
+                Ok(Next::AtOnce) => {}
+                result => return matches!(result, Ok(Next::NextNode)),
+            }
+        };
+        match futures::future::join_all(all.values().map(has_more)).await.into_iter().max() {
+            None => Turn::NoClusters,
+            Some(false) => Turn::Finished,
+            Some(true) => Turn::HasMore,
+        }
     }
 
     /// Keeps at it, and looks at idle clusters every `interval`.
@@ -230,7 +262,7 @@ impl Executor {
                 tracing::warn!(cluster = name, commit = it.commit, "{trouble}");
             }
             let rest = match result.unwrap_or(Next::Soon) {
-                Next::AtOnce => continue,
+                Next::AtOnce | Next::NextNode => continue,
                 Next::Soon => RETRY.min(interval),
                 Next::Idle => interval,
             };

@@ -17,6 +17,17 @@ pub(super) enum Contact {
     Maintenance(Node),
 }
 
+pub(super) struct Vacated {
+    /// Of etcd.
+    pub is_only_member: bool,
+    /// Why it still has its pods, if it does.
+    pub undrained: Option<String>,
+}
+
+pub(super) fn undrained_remark(host: &Host, why: &str) -> String {
+    format!("; {} was not drained, as {why}", host.name)
+}
+
 pub(super) fn is_host(member: &Member, host: &Host) -> bool {
     let has_address =
         |url: &String| url.parse::<crate::model::Endpoint>().is_ok_and(|endpoint| endpoint.host == host.address);
@@ -68,13 +79,18 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    pub(super) async fn check_health(&self, host: &Host, node: &Node) -> Result<()> {
+    /// What the node itself says is wrong with it. A call that fails says nothing either way, and is an error.
+    pub(super) async fn ailment(&self, host: &Host, node: &Node) -> Result<Option<String>> {
         for service in (host.role == Role::ControlPlane).then_some("etcd").into_iter().chain(["kubelet"]) {
             if !node.service(service).await?.1 {
-                return Err(Trouble::Wait(format!("its {service} is not healthy yet")));
+                return Ok(Some(format!("its {service} is not healthy yet")));
             }
         }
-        if node.stage().await? == Stage::Running { Ok(()) } else { Err(Trouble::Wait("it is still booting".into())) }
+        Ok((node.stage().await? != Stage::Running).then(|| "it is still booting".into()))
+    }
+
+    pub(super) async fn check_health(&self, host: &Host, node: &Node) -> Result<()> {
+        self.ailment(host, node).await?.map_or(Ok(()), |why| Err(Trouble::Wait(why)))
     }
 
     pub(super) async fn until_healthy(&self, host: &Host) -> Result<()> {
@@ -125,15 +141,20 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Makes the node safe to take down. Says whether it is etcd's only member.
-    pub(super) async fn vacate(&self, host: &Host, node: &Node) -> Result<bool> {
+    /// Makes the node safe to take down.
+    pub(super) async fn vacate(&self, host: &Host, node: &Node) -> Result<Vacated> {
         self.check_can_spare(host, node).await?;
-        // A sick node may be just what keeps Kubernetes from answering.
-        if self.it.hosts.len() > 1 && self.check_health(host, node).await.is_ok() {
-            self.workload().await?.drain(host, false).await?;
+        let mut undrained = None;
+        if self.it.hosts.len() > 1 {
+            // A sick node may be just what keeps Kubernetes from answering.
+            undrained = self.ailment(host, node).await?;
+            match &undrained {
+                None => self.workload().await?.drain(host, false).await?,
+                Some(why) => tracing::warn!(cluster = self.it.name, "{} is not drained, as {why}", host.name),
+            }
         }
         self.may_act()?;
-        self.check_can_spare(host, node).await
+        Ok(Vacated { is_only_member: self.check_can_spare(host, node).await?, undrained })
     }
 
     pub(super) async fn until_rebooted(&self, host: &Host, boot_id: &str, limit: Duration) -> Result<()> {

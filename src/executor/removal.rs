@@ -1,7 +1,7 @@
 //! Taking nodes out of a cluster, and wiping them.
 
 use super::jobs::Job;
-use super::nodes::{Contact, SETTLE, is_host};
+use super::nodes::{Contact, SETTLE, is_host, undrained_remark};
 use super::{Cluster, Result, Trouble, patiently};
 use crate::model::metal::Host;
 use crate::model::spec::Role;
@@ -84,9 +84,11 @@ impl Cluster<'_> {
         if let Some(node) = node.as_ref().filter(|_| !was_reached) {
             if self.control_planes().all(|other| other.name == host.name) {
                 return Err(Trouble::Failed("it is the last control plane; see `reset`".into()));
-            } else if self.check_health(host, node).await.is_ok() {
-                self.may_act()?;
-                self.workload().await?.drain(host, true).await?;
+            }
+            self.may_act()?;
+            match self.ailment(host, node).await? {
+                None => self.workload().await?.drain(host, true).await?,
+                Some(why) => self.note(job, format!("remark.{}", host.name), &undrained_remark(host, &why)).await?,
             }
         }
         if host.role == Role::ControlPlane {

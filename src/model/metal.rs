@@ -114,6 +114,9 @@ pub struct JobSpec {
     /// Empty means all.
     #[serde(default)]
     pub nodes: Vec<String>,
+    /// Its operation was cancelled. The node in hand is finished, and no other is started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stop: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::backend::Fleet;
 use crate::diagnostic::Diagnostic;
-use crate::executor::{self, Executor};
+use crate::executor::{self, Executor, Turn};
 use crate::kube::{Api, ApiError, Lease, Observer, RecordStore};
 use crate::model::record::Stored;
 use crate::model::rollout::WaveProgress;
@@ -269,15 +269,19 @@ impl Reconciler {
     pub async fn settle(&self, fleet: &Fleet, lease: &Lease) -> Result<Pass, ApiError> {
         self.put_in_force(&fleet.revision, lease).await?;
         let mut pass = self.pass(fleet, Mode::Write(lease)).await?;
-        let mut has_executed = false;
+        let mut is_executors_turn = true;
         for _ in 0..MAX_FOLLOW_UPS {
-            // The executor's work may end a stage or a step, and so let more start.
-            if !pass.has_more
-                && (std::mem::replace(&mut has_executed, true) || !self.executor.run_once(&lease.tenure()).await)
-            {
+            if pass.has_more {
+                is_executors_turn = true;
+            } else if !is_executors_turn {
                 break;
+            } else {
+                // The executor's work may end a stage or a step, and so let more start.
+                match self.executor.run_once(&lease.tenure()).await {
+                    Turn::NoClusters => break,
+                    turn => is_executors_turn = turn == Turn::HasMore,
+                }
             }
-            has_executed &= !pass.has_more;
             let earlier = std::mem::replace(&mut pass, self.pass(fleet, Mode::Write(lease)).await?);
             for old in earlier.clusters {
                 if let Ok(index) = pass.clusters.binary_search_by(|new| new.name.cmp(&old.name)) {

@@ -504,3 +504,39 @@ fn clusters_whose_nodes_never_answer_hold_up_no_other() {
     eventually("the other is installed", || metal.is_settled());
     assert!(!metal.is_healthy("apart-21"));
 }
+
+#[test]
+fn a_pause_or_a_cancel_stops_a_job_once_the_node_in_hand_is_done() {
+    let metal = Metal::new("halt", 62, 1, 3);
+    metal.settle();
+    metal.server.create("ServiceAccount", "halt", "default", json!({}));
+    // A pod that is slow to go holds the job at its node.
+    for node in ["w1", "w2"] {
+        let name = format!("sim-{}", metal.address(node).replace('.', "-"));
+        let spec =
+            json!({"nodeName": name, "terminationGracePeriodSeconds": 0, "containers": [{"name": "a", "image": "a"}]});
+        metal.server.create(
+            "Pod",
+            "halt",
+            node,
+            json!({"metadata": {"finalizers": ["test.example/slow"]}, "spec": spec}),
+        );
+    }
+    let is_evicted = |pod: &str| metal.server.get("Pod", "halt", pod)["metadata"]["deletionTimestamp"].is_string();
+    metal.request("all", "action: reboot");
+    let _daemon = metal.daemon(&[]);
+    eventually("w1 is being drained", || is_evicted("w1"));
+
+    metal.repo.append(&metal.file, "paused: true\n");
+    eventually("it is paused", || metal.reason("halt") == "Paused");
+    metal.server.patch("Pod", "halt", "w1", json!({"metadata": {"finalizers": null}}));
+    eventually("w1 is done", || metal.operation("all")["targets"]["halt"]["message"] == "w1 is done");
+    metal.varve(&["op", "cancel", "all"]).ok();
+    eventually("the job knows", || metal.server.list("TalosJob", "halt")[0]["spec"]["stop"] == true);
+    assert!(!is_evicted("w2"));
+
+    metal.repo.replace(&metal.file, "paused: true\n", "");
+    eventually("it is cancelled", || metal.operation("all")["state"] == "cancelled");
+    assert_eq!(metal.message("all"), "stopped after c1, w1");
+    assert_eq!(["c1", "w1", "w2", "w3"].map(|node| metal.count(node, "reboot")), [1, 1, 0, 0]);
+}

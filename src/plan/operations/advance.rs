@@ -84,6 +84,7 @@ pub(super) fn make(target: &mut Target, mut run: StepRun, next: Move, now: Times
         Move::Continue(act) => (Phase::Running, run.message.clone(), Some(act)),
         Move::Working(why) | Move::Settling(why) | Move::Blocked(why) => (Phase::Running, why, None),
         Move::Done(how) => (Phase::Succeeded, how, None),
+        Move::Cancelled(how) => (Phase::Cancelled, how, None),
         Move::Failed(why) => (Phase::Failed, why, None),
         Move::Unknown(why) => (Phase::Unknown, format!("{why}; say what happened with `varve op resolve`"), None),
     };
@@ -91,7 +92,8 @@ pub(super) fn make(target: &mut Target, mut run: StepRun, next: Move, now: Times
     run.claims += u32::from(act.is_some());
     run.finished = (state != Phase::Running).then_some(now);
     target.message = if state == Phase::Succeeded { String::new() } else { run.message.clone() };
-    (target.open, target.plan) = (true, None);
+    target.open = state != Phase::Cancelled;
+    target.plan = None;
     target.steps[index] = run;
     target.state = if state == Phase::Succeeded && target.current().is_some() { Phase::Running } else { state };
     act
@@ -180,7 +182,7 @@ impl<'a> Planner<'a> {
         &self,
         id: &str,
         step: &Step,
-        index: usize,
+        target: &Target,
         run: &mut StepRun,
         it: &Assessment<'_>,
         live: &Live,
@@ -195,9 +197,19 @@ impl<'a> Planner<'a> {
                         && other.rendered.iter().flat_map(|it| &it.release.objects).any(|it| it.id() == object)
                 })
         };
-        let key = digest(&(id, it.name, index, run.retries), 10);
-        let task =
-            Task { step, key, operation: id, spec: &spec, record, release, is_shared: &is_shared, live, now: self.now };
+        let key = digest(&(id, it.name, target.current()?, run.retries), 10);
+        let task = Task {
+            step,
+            key,
+            operation: id,
+            is_cancelled: target.stopping,
+            spec: &spec,
+            record,
+            release,
+            is_shared: &is_shared,
+            live,
+            now: self.now,
+        };
         Some(backend::of(release.facts.backend).drive(&task, run))
     }
 
@@ -215,7 +227,7 @@ impl<'a> Planner<'a> {
             return (None, None);
         };
         let mut run = target.steps[index].clone();
-        let driven = it.and_then(|it| self.drive(id, &record.steps[index], index, &mut run, it, live));
+        let driven = it.and_then(|it| self.drive(id, &record.steps[index], target, &mut run, it, live));
         let next = match driven {
             None if run.state == Phase::Running => Move::Unknown("the cluster's record is gone".into()),
             None => Move::Blocked("varve does not manage this cluster".into()),

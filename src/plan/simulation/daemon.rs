@@ -126,7 +126,11 @@ fn act(world: &mut World, cluster: &str, request: &Act) {
         }
         Act::Merge(patch) => {
             let version = &patch["metadata"]["resourceVersion"];
-            if world.server.current(patch).is_some_and(|found| found["metadata"]["resourceVersion"] == *version) {
+            if world
+                .server
+                .current(patch)
+                .is_some_and(|found| version.is_null() || found["metadata"]["resourceVersion"] == *version)
+            {
                 world.server.edit(patch, patch);
             }
         }
