@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "1"
+    varve.dev/revision: "2"
   name: metalclusters.talos.varve.dev
 spec:
   group: talos.varve.dev
@@ -57,7 +57,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "1"
+    varve.dev/revision: "2"
   name: metalmachines.talos.varve.dev
 spec:
   group: talos.varve.dev
@@ -115,7 +115,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "1"
+    varve.dev/revision: "2"
   name: talosjobs.talos.varve.dev
 spec:
   group: talos.varve.dev
@@ -165,7 +165,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "1"
+    varve.dev/revision: "2"
   name: operations.varve.dev
 spec:
   group: varve.dev
@@ -205,9 +205,63 @@ spec:
           description: "A day-2 operation as it was accepted, and how far it got."
           properties:
             spec:
-              description: "Written through varve's commands, or from the inventory."
+              description: "The `spec` of an `Operation`, by cluster."
+              properties:
+                approvals:
+                  additionalProperties:
+                    description: "Who asked for something, as the API server knew them, and why."
+                    properties:
+                      by:
+                        type: string
+                      plan:
+                        description: "The digest of the one plan that it holds for."
+                        type: string
+                      reason:
+                        type: string
+                      time:
+                        format: date-time
+                        type: string
+                      waive:
+                        items:
+                          description: "A gate that an approval can lift."
+                          enum:
+                            - window
+                            - soak
+                            - wave
+                            - freeze
+                          type: string
+                        type: array
+                    type: object
+                  type: object
+                decisions:
+                  additionalProperties:
+                    description: "Who asked for something, as the API server knew them, and why."
+                    properties:
+                      by:
+                        type: string
+                      reason:
+                        type: string
+                      time:
+                        format: date-time
+                        type: string
+                      turn:
+                        description: "The target's `turn` that the person saw."
+                        format: uint32
+                        minimum: 0
+                        type: integer
+                      verdict:
+                        enum:
+                          - cancel
+                          - retry
+                          - succeeded
+                          - failed
+                        type: string
+                    required:
+                      - verdict
+                      - turn
+                    type: object
+                  type: object
               type: object
-              x-kubernetes-preserve-unknown-fields: true
             status:
               description: "Written by varve alone."
               type: object
@@ -223,7 +277,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "1"
+    varve.dev/revision: "2"
   name: fleets.varve.dev
 spec:
   group: varve.dev
@@ -293,7 +347,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "1"
+    varve.dev/revision: "2"
   name: managedclusters.varve.dev
 spec:
   group: varve.dev
@@ -353,9 +407,37 @@ spec:
           description: "What varve last released for one cluster. Deleting this deletes nothing else."
           properties:
             spec:
-              description: "Written through varve's commands, or from the inventory."
+              description: "The `spec` of a `ManagedCluster`. Each request names the digest of the plan that a person saw."
+              properties:
+                adopt:
+                  nullable: true
+                  type: string
+                approve:
+                  description: "Who asked for something, as the API server knew them, and why."
+                  nullable: true
+                  properties:
+                    by:
+                      type: string
+                    plan:
+                      description: "The digest of the one plan that it holds for."
+                      type: string
+                    reason:
+                      type: string
+                    time:
+                      format: date-time
+                      type: string
+                    waive:
+                      items:
+                        description: "A gate that an approval can lift."
+                        enum:
+                          - window
+                          - soak
+                          - wave
+                          - freeze
+                        type: string
+                      type: array
+                  type: object
               type: object
-              x-kubernetes-preserve-unknown-fields: true
             status:
               description: "Written by varve alone."
               type: object
