@@ -67,6 +67,10 @@ impl ApiError {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
+            // Server-side apply reports a field that the schema lacks as the server's own fault.
+            kube::Error::Api(status) if status.message.starts_with("failed to create typed patch object") => {
+                Self::Refused { code: 422, message: status.message }
+            }
             kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
             other => Self::Unreachable(anyhow::Error::from(other).root_cause().to_string()),
         }
