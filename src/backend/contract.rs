@@ -1,4 +1,4 @@
-//! What every back end answers. The planner knows no back end by name.
+//! What a back end answers. No method has a default, so a new back end must decide each one.
 
 use std::collections::BTreeMap;
 
@@ -20,19 +20,28 @@ use crate::model::spec::Spec;
 use crate::model::{Effect, Endpoint, Facts, Kind, Live, LiveObject, Object, ObjectId, Release, Scope, Version};
 use crate::yaml::Path;
 
-pub trait Backend: Sync {
-    // From a spec to objects.
+/// One system that varve can manage clusters through.
+pub trait Backend: Render + Transition + Observe + Operate + Sync {
+    /// Absent if its health shows every change that it makes.
+    fn confirmer(&self) -> Option<&dyn Confirm>;
 
+    /// Absent if writing its objects is all that it takes.
+    fn setup(&self) -> Option<&dyn Setup>;
+
+    /// Absent if its live objects cannot be read back into a spec.
+    fn importer(&self) -> Option<&dyn Import>;
+}
+
+/// From a spec to objects.
+pub trait Render {
     /// Adds the cluster's objects to the job, or gives up after adding errors.
     fn render(&self, job: &mut Job<'_>) -> Option<()>;
 
     /// Puts patched and named objects into the API versions that the management cluster serves.
-    fn translate(&self, _spec: &Spec, _drafts: &mut [Draft]) {}
+    fn translate(&self, spec: &Spec, drafts: &mut [Draft]);
 
     /// What would keep the finished objects from making a working cluster.
-    fn check(&self, _cluster: &Cluster, _objects: &[Object]) -> Vec<Diagnostic> {
-        Vec::new()
-    }
+    fn check(&self, cluster: &Cluster, objects: &[Object]) -> Vec<Diagnostic>;
 
     /// Its own settings that cannot change once released, by path.
     fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)>;
@@ -45,189 +54,135 @@ pub trait Backend: Sync {
 
     /// The kind of the object that stands for the whole cluster.
     fn root_kind(&self) -> Kind;
+}
 
-    // From one release to the next.
-
-    /// What going from one release to the next does to machines.
+/// From one release to the next.
+pub trait Transition {
+    /// What that does to machines. Each effect must show in [`Observe::health`], or through [`Confirm`].
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect>;
 
     /// Whether the object's `spec.version` cannot be put back, once someone has raised it to `from`.
-    fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
-        id.is_anchor() && to.minor < from.minor
-    }
+    fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool;
 
     /// Changes that it cannot make, beyond those that no back end can.
-    fn refusals(&self, _old: &Release, _rendered: &Rendered, _running: &Running) -> Vec<Diagnostic> {
-        Vec::new()
-    }
+    fn refusals(&self, old: &Release, rendered: &Rendered, running: &Running) -> Vec<Diagnostic>;
 
-    /// What a person should know before going from one release to the next. `new` was made from `rendered`.
-    fn warnings(&self, _old: &Release, _new: &Release, _rendered: &Rendered) -> Vec<Diagnostic> {
-        Vec::new()
-    }
+    /// What a person should know first. `new` was made from `rendered`.
+    fn warnings(&self, old: &Release, new: &Release, rendered: &Rendered) -> Vec<Diagnostic>;
+
+    /// What applying the spec would take from running machines. A person must accept it.
+    fn losses(&self, rendered: &Rendered, live: &Live) -> Vec<Diagnostic>;
 
     /// Puts into `new` what the inventory no longer says and stands inside another object, such as a pool that it
     /// left out. Returns the names of such pools.
-    fn carry_over(&self, _old: &Release, _new: &mut Release, _spec: &Spec) -> Vec<String> {
-        Vec::new()
-    }
+    fn carry_over(&self, old: &Release, new: &mut Release, spec: &Spec) -> Vec<String>;
 
     /// The pools that [`Self::carry_over`] has kept.
-    fn carried(&self, _release: &Release) -> Vec<String> {
-        Vec::new()
-    }
+    fn carried(&self, release: &Release) -> Vec<String>;
 
     /// `old` with the larger sizes of `new`, and nothing else of it.
-    fn scaled_up(&self, old: &Release, _new: &Release) -> Release {
-        old.clone()
-    }
+    fn scaled_up(&self, old: &Release, new: &Release) -> Release;
 
     /// How to upgrade. `running` is what some machines may still run, and `released` what they were last asked to.
-    fn route(&self, _running: &Facts, _released: &Facts, _rendered: &Rendered, _config: &Config) -> Route {
-        Route::default()
-    }
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route;
+}
 
-    /// What applying the spec would take from running machines. A person must accept it.
-    fn losses(&self, _rendered: &Rendered, _live: &Live) -> Vec<Diagnostic> {
-        Vec::new()
-    }
-
-    // Reading what is live.
-
+/// Reading what is live.
+pub trait Observe {
     /// Kinds that it reads beside the release's own, each with its namespace. An empty one means all.
-    fn related(&self, _release: &Release) -> Vec<(Kind, String)> {
-        Vec::new()
-    }
+    fn related(&self, release: &Release) -> Vec<(Kind, String)>;
 
     /// Kinds that its controllers create and that may still use objects of varve's.
-    fn dependent_kinds(&self, _release: &Release) -> Vec<Kind> {
-        Vec::new()
-    }
+    fn dependent_kinds(&self, release: &Release) -> Vec<Kind>;
 
+    /// Whether the machines run this release, and are well.
     fn health(&self, release: &Release, live: &Live) -> Health;
-
-    /// Whether writing `object` changes machines in a way that [`Self::health`] would not show.
-    fn needs_confirmation(&self, _object: &Object, _release: &Release, _live: &Live) -> bool {
-        false
-    }
-
-    /// Whether the machines have taken such an object, as it is live now.
-    fn confirmation(&self, _object: &Object, _live: &Live) -> Health {
-        Health::Healthy
-    }
-
-    /// Whether the reasons that [`Self::health`] gives leave out whatever may quote a secret.
-    fn withholds_secrets(&self) -> bool {
-        false
-    }
-
-    /// Whether its status says which spec it is about. If not, the record notes when a release was first healthy.
-    fn reports_generation(&self) -> bool {
-        true
-    }
 
     /// The versions that its controllers report.
     fn running(&self, release: &Release, live: &Live) -> Running;
 
     /// Whether someone else has asked controllers to keep their hands off.
-    fn is_paused(&self, _release: &Release, _live: &Live) -> bool {
-        false
-    }
+    fn is_paused(&self, release: &Release, live: &Live) -> bool;
 
     /// Whether its controllers and its own tools are expected to write this field of `kind`.
-    fn controller_writes(&self, _kind: &str, _keys: &[&str]) -> bool {
-        false
-    }
+    fn controller_writes(&self, kind: &str, keys: &[&str]) -> bool;
 
     /// Drift that comparing objects does not show, and that applying them would not heal.
-    fn mismatches(&self, _seen: &Seen<'_>) -> Vec<Mismatch> {
-        Vec::new()
-    }
+    fn mismatches(&self, seen: &Seen<'_>) -> Vec<Mismatch>;
 
     /// Why part of the cluster cannot be compared, though its objects can.
-    fn unseen(&self, _release: &Release, _live: &Live) -> Option<String> {
-        None
-    }
+    fn unseen(&self, release: &Release, live: &Live) -> Option<String>;
 
-    fn machines(&self, _release: &Release, _live: &Live) -> Vec<Item> {
-        Vec::new()
-    }
+    fn describe(&self, release: &Release, live: &Live) -> Description;
+}
 
-    /// Newest first.
-    fn history(&self, _release: &Release, _live: &Live) -> Vec<Item> {
-        Vec::new()
-    }
-
-    /// When its own schedule last backed etcd up, as far as it tells.
-    fn backed_up(&self, _release: &Release, _live: &Live) -> Option<Timestamp> {
-        None
-    }
-
-    /// The earliest expiry that it reports.
-    fn certificates_expire(&self, _release: &Release, _live: &Live) -> Option<Timestamp> {
-        None
-    }
-
-    // What writing takes besides the objects.
-
-    /// The values of the release's look-ups, as far as they exist yet.
-    fn look_ups(&self, _release: &Release, _live: &Live) -> Values {
-        Values::new()
-    }
-
-    /// The objects that must not be written yet, and what they wait for.
-    fn awaited(&self, _seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)> {
-        None
-    }
-
-    fn errand(&self, _seen: &Seen<'_>) -> Option<Errand> {
-        None
-    }
-
-    // Operations.
-
+/// Day-2 operations.
+pub trait Operate {
     /// The nodes that a step means on this cluster, if the back end can honour it.
     fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection>;
 
     /// The kinds that driving an action looks at.
-    fn kinds_for(&self, _release: &Release, _action: Action) -> Vec<Kind> {
-        Vec::new()
-    }
+    fn kinds_for(&self, release: &Release, action: Action) -> Vec<Kind>;
 
-    /// What it notes in `run` is stored before the move is made.
+    /// What it notes in `run` is stored before the request is made.
     fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move;
 
     /// The cluster's machines, if varve's own Talos executor serves it.
-    fn hosts(&self, _spec: &Spec, _release: &Release, _live: &Live) -> Option<Vec<Host>> {
-        None
-    }
+    fn hosts(&self, spec: &Spec, release: &Release, live: &Live) -> Option<Vec<Host>>;
 
     /// The Secret with the talosconfig by which that executor reaches them, unless varve has the cluster's secrets.
-    fn talosconfig_secret(&self, _cluster: &str) -> Option<String> {
-        None
-    }
+    fn talosconfig_secret(&self, cluster: &str) -> Option<String>;
+}
 
-    // Importing.
+/// Following a change that health does not show. A rollout keeps its slot until each is confirmed.
+pub trait Confirm {
+    /// Whether writing `object` is such a change.
+    fn needs_confirmation(&self, object: &Object, release: &Release, live: &Live) -> bool;
 
+    /// Whether the machines have taken the object, as it is live now.
+    fn confirmation(&self, object: &Object, live: &Live) -> Health;
+}
+
+/// What a cluster takes besides writing its objects.
+pub trait Setup {
+    /// The values of the release's look-ups, as far as they exist yet.
+    fn look_ups(&self, release: &Release, live: &Live) -> Values;
+
+    /// The objects that must not be written yet, and what they wait for.
+    fn awaited(&self, seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)>;
+
+    fn errand(&self, seen: &Seen<'_>) -> Option<Errand>;
+}
+
+/// From live objects to a spec.
+pub trait Import {
     /// The kinds that an import starts from.
-    fn imported_kinds(&self) -> Vec<Kind> {
-        Vec::new()
-    }
+    fn imported_kinds(&self) -> Vec<Kind>;
 
     /// Whether an object of its root kind is its own. Two back ends may have one such kind.
-    fn claims(&self, _root: &LiveObject) -> bool {
-        true
-    }
+    fn claims(&self, root: &LiveObject) -> bool;
 
     /// Brings one of its manifests to the API version that varve renders. Returns the fields that are lost.
-    fn modernise(&self, _manifest: &mut Json) -> Vec<&'static str> {
-        Vec::new()
-    }
+    fn modernise(&self, manifest: &mut Json) -> Vec<&'static str>;
 
     /// A first spec for the cluster whose root object this is, or why there can be none.
-    fn read(&self, _root: &LiveObject, _all: &[LiveObject], _talos: Option<&Version>) -> Result<Reading, String> {
-        Err("varve rendered it from an inventory, and cannot read it back".into())
-    }
+    fn read(&self, root: &LiveObject, all: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String>;
+}
+
+/// What goes into a cluster's record for people to read. No gate depends on it.
+#[derive(Default)]
+pub struct Description {
+    pub machines: Vec<Item>,
+    /// Newest first.
+    pub history: Vec<Item>,
+    /// When its own schedule last backed etcd up, as far as it tells.
+    pub backed_up: Option<Timestamp>,
+    /// The earliest expiry that it reports.
+    pub certificates_expire: Option<Timestamp>,
+    /// The reasons that its health gives leave out whatever may quote a secret.
+    pub withholds_secrets: bool,
+    /// Its status does not say which spec it is about, so the record notes when a release was first healthy.
+    pub lacks_generation: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -49,6 +49,7 @@ pub use viti::gigabytes as viti_gigabytes;
 
 use crate::model::spec::{BackendKind, Spec};
 use crate::model::{Live, LiveObject, Object, Release, Scope, time_in};
+use contract::Render;
 use job::Job;
 
 pub fn of(kind: BackendKind) -> &'static dyn Backend {
@@ -60,6 +61,10 @@ pub fn of(kind: BackendKind) -> &'static dyn Backend {
         BackendKind::Viti => &viti::Viti,
         BackendKind::Management => &management::Management,
     }
+}
+
+pub fn importers() -> impl Iterator<Item = &'static dyn contract::Import> {
+    BackendKind::ALL.into_iter().filter_map(|kind| of(kind).importer())
 }
 
 pub fn root(release: &Release) -> Option<&Object> {
@@ -92,7 +97,7 @@ pub fn unapplied(spec: &Spec, keys: &[&str]) -> Option<&'static str> {
 
 /// A manifest in the API version that varve renders by default. Returns the fields that are lost.
 pub fn modernise(manifest: &mut serde_json::Value) -> Vec<&'static str> {
-    BackendKind::ALL.into_iter().flat_map(|kind| of(kind).modernise(manifest)).collect()
+    importers().flat_map(|importer| importer.modernise(manifest)).collect()
 }
 
 /// The same as a copy, if that is in another API version.

@@ -153,8 +153,7 @@ async fn live_objects(api: &Api) -> Result<Vec<LiveObject>> {
     let observer = Observer::new(api, "", None);
     let mut objects = Vec::new();
     let mut seen = BTreeSet::new();
-    let mut kinds: Vec<Kind> =
-        BackendKind::ALL.into_iter().flat_map(|kind| backend::of(kind).imported_kinds()).collect();
+    let mut kinds: Vec<Kind> = backend::importers().flat_map(|importer| importer.imported_kinds()).collect();
     while !kinds.is_empty() {
         seen.extend(kinds.iter().map(|kind| (kind.group().to_owned(), kind.kind.clone())));
         for (kind, listing) in observer.observe(std::mem::take(&mut kinds)).await?.0 {

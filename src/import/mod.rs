@@ -64,13 +64,18 @@ pub fn import(objects: &[LiveObject], inventory: &Snapshot, options: &Options) -
     let layout = Layout::new(inventory, options)?;
     let is_root = |object: &LiveObject, kind: BackendKind| {
         let root = backend::of(kind).root_kind();
-        object.id().is(root.group(), &root.kind) && backend::of(kind).claims(object)
+        object.id().is(root.group(), &root.kind)
+            && backend::of(kind).importer().is_none_or(|importer| importer.claims(object))
     };
     let roots = objects
         .iter()
         .filter_map(|object| Some((object, BackendKind::ALL.into_iter().find(|kind| is_root(object, *kind))?)));
     let read = |(root, kind): (&'_ LiveObject, BackendKind)| {
-        (root.clone(), backend::of(kind).read(root, objects, options.talos_version.as_ref()))
+        let reading = match backend::of(kind).importer() {
+            Some(importer) => importer.read(root, objects, options.talos_version.as_ref()),
+            None => Err("varve rendered it from an inventory, and cannot read it back".into()),
+        };
+        (root.clone(), reading)
     };
     let readings: Vec<(LiveObject, Result<Reading, String>)> = roots.map(read).collect();
 

@@ -108,7 +108,9 @@ impl<'a> Planner<'a> {
             it.deferred.extend(held);
             it.wait = it.wait.take().or(wait);
             let seen = Seen { release, live, record: it.record, now: self.now };
-            if let Some((mut held, what)) = backend::of(release.facts.backend).awaited(&seen) {
+            if let Some((mut held, what)) =
+                backend::of(release.facts.backend).setup().and_then(|setup| setup.awaited(&seen))
+            {
                 let is_there = |object: &Object| it.is_applied(object) && live.find(object).is_some();
                 held.retain(|id| release.objects.iter().any(|object| object.id() == id && !is_there(object)));
                 it.wait = it.wait.take().or((!held.is_empty()).then_some(Wait::Awaited(what)));

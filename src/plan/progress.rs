@@ -45,8 +45,11 @@ impl Assessment<'_> {
         let backend = backend::of(release.facts.backend);
         let is_unconfirmed =
             |object: &&Object| self.in_flight().is_some_and(|rollout| rollout.unconfirmed.contains(object.id()));
-        let confirmations =
-            release.objects.iter().filter(is_unconfirmed).map(|object| backend.confirmation(object, live));
+        let confirmations = release
+            .objects
+            .iter()
+            .filter(is_unconfirmed)
+            .filter_map(|object| Some(backend.confirmer()?.confirmation(object, live)));
         Some(confirmations.fold(backend.health(release, live), Health::or_worse))
     }
 
@@ -56,7 +59,9 @@ impl Assessment<'_> {
         let is_confirmed = |object: &Object| {
             self.is_applied(object)
                 && self.due.iter().all(|(id, _)| id != object.id())
-                && backend::of(release.facts.backend).confirmation(object, live) == Health::Healthy
+                && backend::of(release.facts.backend)
+                    .confirmer()
+                    .is_none_or(|confirmer| confirmer.confirmation(object, live) == Health::Healthy)
         };
         let awaited = release.objects.iter().filter(|object| rollout.unconfirmed.contains(object.id()));
         awaited.filter(|object| !is_confirmed(object)).map(|object| object.id().clone()).collect()
@@ -64,12 +69,12 @@ impl Assessment<'_> {
 
     /// The objects of `release` that are about to be written, and that its back end will have to confirm.
     pub(super) fn to_confirm(&self, release: &Release, live: &Live) -> BTreeSet<ObjectId> {
-        let backend = backend::of(release.facts.backend);
+        let Some(confirmer) = backend::of(release.facts.backend).confirmer() else { return BTreeSet::new() };
         let is_written =
             |object: &&Object| !self.is_applied(object) || self.due.iter().any(|(id, _)| id == object.id());
         let written = release.objects.iter().filter(is_written);
         written
-            .filter(|object| backend.needs_confirmation(object, release, live))
+            .filter(|object| confirmer.needs_confirmation(object, release, live))
             .map(|object| object.id().clone())
             .collect()
     }

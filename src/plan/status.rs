@@ -67,8 +67,8 @@ impl Assessment<'_> {
             return record.conditions.retain(|condition| condition.name == SYNCED);
         };
         let is_visible = release.objects.iter().all(|object| object.id().is_secret() || live.is_listed(&object.kind()));
-        let backend = backend::of(release.facts.backend);
-        let has_secrets = !backend.withholds_secrets() && release.has_secrets_in_plain_objects();
+        let description = backend::of(release.facts.backend).describe(release, live);
+        let has_secrets = !description.withholds_secrets && release.has_secrets_in_plain_objects();
         let (healthy, reason, message) = match self.health(live).unwrap_or(Health::Healthy) {
             _ if !is_visible => (None, "Unobservable", String::new()),
             Health::Healthy => (Some(true), "Healthy", String::new()),
@@ -81,15 +81,15 @@ impl Assessment<'_> {
             Health::Failed(why) => (Some(false), "Failed", why),
         };
         set_condition(&mut record.conditions, HEALTHY, healthy, reason, &message, now);
-        if healthy == Some(true) && !self.is_unfinished && !backend.reports_generation() {
+        if healthy == Some(true) && !self.is_unfinished && description.lacks_generation {
             record.settled = release.digest();
         }
-        record.machines = backend.machines(release, live).into_iter().take(MAX_MACHINES).collect();
-        record.history = backend.history(release, live).into_iter().take(MAX_HISTORY).collect();
+        record.machines = description.machines.into_iter().take(MAX_MACHINES).collect();
+        record.history = description.history.into_iter().take(MAX_HISTORY).collect();
 
-        let backups = [backend.backed_up(release, live), backend::native::backed_up(self.name, release, live)];
+        let backups = [description.backed_up, backend::native::backed_up(self.name, release, live)];
         record.backed_up = backups.into_iter().fold(record.backed_up, Option::max);
-        record.certificates_expire = backend.certificates_expire(release, live);
+        record.certificates_expire = description.certificates_expire;
         match &backend::native::notices(self.name, release, live, now)[..] {
             [] => record.conditions.retain(|condition| condition.name != NOTICE),
             notices => {

@@ -91,8 +91,10 @@ impl Planner<'_> {
             record.owned.push(Owned { take_over: true, ..Owned::new(id) });
         }
         let objects = record.release().map(|release| release.objects.clone()).unwrap_or_default();
-        let looked_up =
-            record.release().map(|it| crate::backend::of(it.facts.backend).look_ups(it, live)).unwrap_or_default();
+        let looked_up = record
+            .release()
+            .and_then(|release| Some(crate::backend::of(release.facts.backend).setup()?.look_ups(release, live)))
+            .unwrap_or_default();
         let writes = objects
             .iter()
             .filter(|object| !it.deferred.contains(object.id()))

@@ -43,7 +43,8 @@ impl Reconciler {
         lease: &Lease,
     ) -> Result<bool, Failure> {
         let seen = record.release().map(|release| Seen { release, live, record: Some(record), now: now() });
-        let Some(Errand { marks, work }) = seen.and_then(|seen| backend::of(seen.release.facts.backend).errand(&seen))
+        let Some(Errand { marks, work }) =
+            seen.and_then(|seen| backend::of(seen.release.facts.backend).setup()?.errand(&seen))
         else {
             return Ok(false);
         };

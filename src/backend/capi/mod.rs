@@ -19,8 +19,9 @@ mod upgrade;
 #[cfg(test)]
 mod tests;
 
+use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
 use super::manifest::Draft;
-use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, native};
+use super::{Backend, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task, native};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
 use crate::model::config::Config;
@@ -28,7 +29,7 @@ use crate::model::metal::{self, Host};
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
 use crate::model::spec::{CoreVersion, Provision, Spec};
-use crate::model::{Edition, Effect, Facts, Kind, Live, LiveObject, Object, Release, Scope, Version};
+use crate::model::{Edition, Effect, Facts, Kind, Live, LiveObject, Object, ObjectId, Release, Scope, Version};
 
 const CORE_API: &str = "cluster.x-k8s.io/v1beta2";
 const OLD_CORE_API: &str = "cluster.x-k8s.io/v1beta1";
@@ -45,6 +46,20 @@ pub fn core_kind(release: &Release, kind: &str) -> Kind {
 pub struct Capi;
 
 impl Backend for Capi {
+    fn confirmer(&self) -> Option<&dyn Confirm> {
+        None
+    }
+
+    fn setup(&self) -> Option<&dyn Setup> {
+        None
+    }
+
+    fn importer(&self) -> Option<&dyn Import> {
+        Some(self)
+    }
+}
+
+impl Render for Capi {
     fn render(&self, job: &mut Job<'_>) -> Option<()> {
         render::render(job)
     }
@@ -100,23 +115,20 @@ impl Backend for Capi {
     fn root_kind(&self) -> Kind {
         Kind::new(CORE_API, "Cluster")
     }
+}
 
-    fn related(&self, release: &Release) -> Vec<(Kind, String)> {
-        machines::kinds(release).into_iter().map(|kind| (kind, release.facts.namespace.clone())).collect()
-    }
-
-    fn dependent_kinds(&self, release: &Release) -> Vec<Kind> {
-        vec![core_kind(release, "MachineSet"), core_kind(release, DEPLOYMENT)]
-    }
-
+impl Transition for Capi {
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
         let mut effects = impact::effects(old, new);
         effects.extend(addons::effect(old, new).or_else(|| trust::effect(old, new)));
         effects
     }
 
-    fn carry_over(&self, old: &Release, new: &mut Release, spec: &Spec) -> Vec<String> {
-        subnets::keep_released(old, new, spec);
+    fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
+        id.is_anchor() && to.minor < from.minor
+    }
+
+    fn refusals(&self, _: &Release, _: &Rendered, _: &Running) -> Vec<Diagnostic> {
         Vec::new()
     }
 
@@ -132,12 +144,35 @@ impl Backend for Capi {
         addons::moved_from_live(live, &rendered.release).iter().map(|chart| chart.warning(rendered)).collect()
     }
 
-    fn health(&self, release: &Release, live: &Live) -> Health {
-        health::health(release, live)
+    fn carry_over(&self, old: &Release, new: &mut Release, spec: &Spec) -> Vec<String> {
+        subnets::keep_released(old, new, spec);
+        Vec::new()
     }
 
-    fn withholds_secrets(&self) -> bool {
-        true
+    fn carried(&self, _: &Release) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn scaled_up(&self, old: &Release, new: &Release) -> Release {
+        upgrade::scaled_up(old, new)
+    }
+
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, _: &Config) -> Route {
+        upgrade::route(running, released, rendered)
+    }
+}
+
+impl Observe for Capi {
+    fn related(&self, release: &Release) -> Vec<(Kind, String)> {
+        machines::kinds(release).into_iter().map(|kind| (kind, release.facts.namespace.clone())).collect()
+    }
+
+    fn dependent_kinds(&self, release: &Release) -> Vec<Kind> {
+        vec![core_kind(release, "MachineSet"), core_kind(release, DEPLOYMENT)]
+    }
+
+    fn health(&self, release: &Release, live: &Live) -> Health {
+        health::health(release, live)
     }
 
     fn running(&self, release: &Release, live: &Live) -> Running {
@@ -148,14 +183,34 @@ impl Backend for Capi {
         status::is_paused(release, live)
     }
 
-    fn scaled_up(&self, old: &Release, new: &Release) -> Release {
-        upgrade::scaled_up(old, new)
+    fn controller_writes(&self, kind: &str, keys: &[&str]) -> bool {
+        matches!(
+            (kind, keys),
+            (_, ["spec", "controlPlaneEndpoint", ..])
+                | ("Cluster" | DEPLOYMENT, ["spec", "paused"])
+                // A rollout restart.
+                | (DEPLOYMENT, ["spec", "rollout", "after"])
+                | (DEPLOYMENT, ["spec", "rolloutAfter" | "replicas"])
+                | ("KubevirtCluster", ["spec", "sshKeys", ..])
+                | ("VSphereCluster", ["spec", "clusterModules", ..])
+                | ("SeamInfrastructureCluster", ["spec", "lineage", ..])
+        )
     }
 
-    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, _: &Config) -> Route {
-        upgrade::route(running, released, rendered)
+    fn mismatches(&self, _: &Seen<'_>) -> Vec<Mismatch> {
+        Vec::new()
     }
 
+    fn unseen(&self, _: &Release, _: &Live) -> Option<String> {
+        None
+    }
+
+    fn describe(&self, _: &Release, _: &Live) -> Description {
+        Description { withholds_secrets: true, ..Description::default() }
+    }
+}
+
+impl Operate for Capi {
     fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
         if native::suits_any(step.action) { native::accept(step, spec) } else { operate::accept(step, spec) }
     }
@@ -175,7 +230,9 @@ impl Backend for Capi {
     fn talosconfig_secret(&self, cluster: &str) -> Option<String> {
         Some(format!("{cluster}-talosconfig"))
     }
+}
 
+impl Import for Capi {
     fn imported_kinds(&self) -> Vec<Kind> {
         ["Cluster", DEPLOYMENT, "MachineHealthCheck", "MachinePool"].map(|kind| Kind::new(CORE_API, kind)).to_vec()
     }
@@ -190,19 +247,5 @@ impl Backend for Capi {
 
     fn read(&self, root: &LiveObject, all: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String> {
         import::read(root, all, talos)
-    }
-
-    fn controller_writes(&self, kind: &str, keys: &[&str]) -> bool {
-        matches!(
-            (kind, keys),
-            (_, ["spec", "controlPlaneEndpoint", ..])
-                | ("Cluster" | DEPLOYMENT, ["spec", "paused"])
-                // A rollout restart.
-                | (DEPLOYMENT, ["spec", "rollout", "after"])
-                | (DEPLOYMENT, ["spec", "rolloutAfter" | "replicas"])
-                | ("KubevirtCluster", ["spec", "sshKeys", ..])
-                | ("VSphereCluster", ["spec", "clusterModules", ..])
-                | ("SeamInfrastructureCluster", ["spec", "lineage", ..])
-        )
     }
 }

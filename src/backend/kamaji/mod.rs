@@ -7,15 +7,15 @@ mod render;
 
 use serde_json::Value as Json;
 
-use jiff::Timestamp;
-
 use super::capi::{self, Capi, HOSTED_CONTROL_PLANE};
+use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
 use super::manifest::Draft;
 use super::status_times;
 use super::{Backend, Errand, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
 use crate::model::config::Config;
+use crate::model::metal::Host;
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
 use crate::model::secret::Values;
@@ -29,6 +29,20 @@ fn control_plane(release: &Release) -> Option<&Object> {
 }
 
 impl Backend for Kamaji {
+    fn confirmer(&self) -> Option<&dyn Confirm> {
+        None
+    }
+
+    fn setup(&self) -> Option<&dyn Setup> {
+        Some(self)
+    }
+
+    fn importer(&self) -> Option<&dyn Import> {
+        Some(self)
+    }
+}
+
+impl Render for Kamaji {
     fn render(&self, job: &mut Job<'_>) -> Option<()> {
         render::render(job)
     }
@@ -73,7 +87,9 @@ impl Backend for Kamaji {
     fn root_kind(&self) -> Kind {
         Capi.root_kind()
     }
+}
 
+impl Transition for Kamaji {
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
         // Any other change restarts the control plane's pods.
         let pods = |release: &Release| {
@@ -85,14 +101,6 @@ impl Backend for Kamaji {
         let restarts = !before.is_null() && (before != after || has < had);
         let own = restarts.then_some(Effect { scope: Scope::ControlPlane, impact: Impact::InPlace, machines: Some(0) });
         own.into_iter().chain(Capi.effects(old, new)).collect()
-    }
-
-    fn warnings(&self, old: &Release, new: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
-        Capi.warnings(old, new, rendered)
-    }
-
-    fn losses(&self, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
-        Capi.losses(rendered, live)
     }
 
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
@@ -108,6 +116,22 @@ impl Backend for Kamaji {
         downgrade.into_iter().chain(joining::stranded_pool(old, rendered)).collect()
     }
 
+    fn warnings(&self, old: &Release, new: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
+        Capi.warnings(old, new, rendered)
+    }
+
+    fn losses(&self, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
+        Capi.losses(rendered, live)
+    }
+
+    fn carry_over(&self, _: &Release, _: &mut Release, _: &Spec) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn carried(&self, _: &Release) -> Vec<String> {
+        Vec::new()
+    }
+
     fn scaled_up(&self, old: &Release, new: &Release) -> Release {
         Capi.scaled_up(old, new)
     }
@@ -115,11 +139,9 @@ impl Backend for Kamaji {
     fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route {
         Capi.route(running, released, rendered, config)
     }
+}
 
-    fn certificates_expire(&self, release: &Release, live: &Live) -> Option<Timestamp> {
-        status_times(release, live, "Certificate", "notAfter").min()
-    }
-
+impl Observe for Kamaji {
     fn related(&self, release: &Release) -> Vec<(Kind, String)> {
         [joining::related(release), Capi.related(release)].concat()
     }
@@ -130,10 +152,6 @@ impl Backend for Kamaji {
 
     fn health(&self, release: &Release, live: &Live) -> Health {
         Capi.health(release, live)
-    }
-
-    fn withholds_secrets(&self) -> bool {
-        true
     }
 
     fn running(&self, release: &Release, live: &Live) -> Running {
@@ -153,18 +171,17 @@ impl Backend for Kamaji {
         joining::mismatches(seen)
     }
 
-    fn look_ups(&self, release: &Release, live: &Live) -> Values {
-        joining::look_ups(release, live)
+    fn unseen(&self, _: &Release, _: &Live) -> Option<String> {
+        None
     }
 
-    fn awaited(&self, seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)> {
-        joining::awaited(seen)
+    fn describe(&self, release: &Release, live: &Live) -> Description {
+        let certificates_expire = status_times(release, live, "Certificate", "notAfter").min();
+        Description { certificates_expire, ..Capi.describe(release, live) }
     }
+}
 
-    fn errand(&self, seen: &Seen<'_>) -> Option<Errand> {
-        joining::errand(seen)
-    }
-
+impl Operate for Kamaji {
     fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
         operate::accept(step, spec)
     }
@@ -177,12 +194,40 @@ impl Backend for Kamaji {
         operate::drive(task, run)
     }
 
+    fn hosts(&self, _: &Spec, _: &Release, _: &Live) -> Option<Vec<Host>> {
+        None
+    }
+
+    fn talosconfig_secret(&self, _: &str) -> Option<String> {
+        None
+    }
+}
+
+impl Setup for Kamaji {
+    fn look_ups(&self, release: &Release, live: &Live) -> Values {
+        joining::look_ups(release, live)
+    }
+
+    fn awaited(&self, seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)> {
+        joining::awaited(seen)
+    }
+
+    fn errand(&self, seen: &Seen<'_>) -> Option<Errand> {
+        joining::errand(seen)
+    }
+}
+
+impl Import for Kamaji {
     fn imported_kinds(&self) -> Vec<Kind> {
         ["Issuer", "Certificate"].map(|kind| Kind::new("cert-manager.io/v1", kind)).to_vec()
     }
 
     fn claims(&self, root: &LiveObject) -> bool {
         !Capi.claims(root)
+    }
+
+    fn modernise(&self, _: &mut Json) -> Vec<&'static str> {
+        Vec::new()
     }
 
     fn read(&self, root: &LiveObject, all: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String> {

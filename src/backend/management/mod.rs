@@ -6,14 +6,20 @@ use serde_json::json;
 
 pub use usage::{KINDS, listed_kinds, refuse_removals, serves, unclaimed_kind};
 
+use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
 use super::manifest::Draft;
-use super::{Backend, Health, Job, Move, Objection, Rendered, Running, Seen, Task, root};
+use super::{Backend, Errand, Health, Job, Mismatch, Move, Objection, Rendered, Route, Running, Seen, Task, root};
 use crate::diagnostic::Diagnostic;
+use crate::inventory::Cluster;
+use crate::model::config::Config;
 use crate::model::management::{Declared, GROUP};
+use crate::model::metal::Host;
+use crate::model::operation::Action;
 use crate::model::operation::Step;
 use crate::model::run::StepRun;
+use crate::model::secret::Values;
 use crate::model::spec::Spec;
-use crate::model::{Effect, Kind, Live, Object, ObjectId, Release, Scope, Version};
+use crate::model::{Effect, Facts, Kind, Live, Object, ObjectId, Release, Scope, Version};
 
 pub struct Management;
 
@@ -65,6 +71,20 @@ fn check(job: &Job<'_>, declared: &Declared<'_>) -> Option<Diagnostic> {
 }
 
 impl Backend for Management {
+    fn confirmer(&self) -> Option<&dyn Confirm> {
+        None
+    }
+
+    fn setup(&self) -> Option<&dyn Setup> {
+        Some(self)
+    }
+
+    fn importer(&self) -> Option<&dyn Import> {
+        None
+    }
+}
+
+impl Render for Management {
     fn render(&self, job: &mut Job<'_>) -> Option<()> {
         let (all, at) = (|| job.spec().providers.all(), job.at(&Scope::Cluster, &["providers"]));
         let mut errors: Vec<Diagnostic> = all().filter_map(|declared| check(job, &declared)).collect();
@@ -89,6 +109,12 @@ impl Backend for Management {
         Some(())
     }
 
+    fn translate(&self, _: &Spec, _: &mut [Draft]) {}
+
+    fn check(&self, _: &Cluster, _: &[Object]) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
     /// In another namespace it would be a second provider.
     fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {
         let installed = spec.providers.all().filter(|declared| !declared.provider.remove);
@@ -106,7 +132,9 @@ impl Backend for Management {
     fn root_kind(&self) -> Kind {
         Kind::new(&format!("{GROUP}/v1alpha2"), "CoreProvider")
     }
+}
 
+impl Transition for Management {
     fn effects(&self, _: &Release, _: &Release) -> Vec<Effect> {
         Vec::new()
     }
@@ -130,6 +158,32 @@ impl Backend for Management {
         providers(&rendered.release).filter_map(downgrade).collect()
     }
 
+    fn warnings(&self, _: &Release, _: &Release, _: &Rendered) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    fn losses(&self, _: &Rendered, _: &Live) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    fn carry_over(&self, _: &Release, _: &mut Release, _: &Spec) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn carried(&self, _: &Release) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn scaled_up(&self, old: &Release, _: &Release) -> Release {
+        old.clone()
+    }
+
+    fn route(&self, _: &Facts, _: &Facts, _: &Rendered, _: &Config) -> Route {
+        Route::default()
+    }
+}
+
+impl Observe for Management {
     fn related(&self, release: &Release) -> Vec<(Kind, String)> {
         self.dependent_kinds(release).into_iter().map(|kind| (kind, String::new())).collect()
     }
@@ -152,6 +206,54 @@ impl Backend for Management {
         Running { providers: release.all_objects().filter_map(installed).collect(), ..Running::default() }
     }
 
+    fn is_paused(&self, _: &Release, _: &Live) -> bool {
+        false
+    }
+
+    fn controller_writes(&self, _: &str, _: &[&str]) -> bool {
+        false
+    }
+
+    fn mismatches(&self, _: &Seen<'_>) -> Vec<Mismatch> {
+        Vec::new()
+    }
+
+    fn unseen(&self, _: &Release, _: &Live) -> Option<String> {
+        None
+    }
+
+    fn describe(&self, _: &Release, _: &Live) -> Description {
+        Description::default()
+    }
+}
+
+impl Operate for Management {
+    fn accept(&self, _: &Step, _: &Spec) -> Result<Vec<String>, Objection> {
+        Objection::because("the providers take no operations", "edit management.yaml instead")
+    }
+
+    fn kinds_for(&self, _: &Release, _: Action) -> Vec<Kind> {
+        Vec::new()
+    }
+
+    fn drive(&self, _: &Task<'_>, _: &mut StepRun) -> Move {
+        Move::Failed("the providers take no operations".into())
+    }
+
+    fn hosts(&self, _: &Spec, _: &Release, _: &Live) -> Option<Vec<Host>> {
+        None
+    }
+
+    fn talosconfig_secret(&self, _: &str) -> Option<String> {
+        None
+    }
+}
+
+impl Setup for Management {
+    fn look_ups(&self, _: &Release, _: &Live) -> Values {
+        Values::new()
+    }
+
     /// The others are built against the core, so they follow it.
     fn awaited(&self, seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)> {
         let core = root(seen.release)?;
@@ -161,11 +263,7 @@ impl Backend for Management {
         Some((others.map(|provider| provider.id().clone()).collect(), format!("the core provider: {why}")))
     }
 
-    fn accept(&self, _: &Step, _: &Spec) -> Result<Vec<String>, Objection> {
-        Objection::because("the providers take no operations", "edit management.yaml instead")
-    }
-
-    fn drive(&self, _: &Task<'_>, _: &mut StepRun) -> Move {
-        Move::Failed("the providers take no operations".into())
+    fn errand(&self, _: &Seen<'_>) -> Option<Errand> {
+        None
     }
 }

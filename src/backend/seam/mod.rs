@@ -10,18 +10,20 @@ mod request;
 mod sync;
 mod upgrade;
 
-use jiff::Timestamp;
-
+use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
+use super::manifest::Draft;
 use super::status_times;
-use super::{Backend, Health, Job, Move, Objection, Reading, Rendered, Route, Running, Task, live_root, native};
+use super::{
+    Backend, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task, live_root, native,
+};
 use crate::diagnostic::Diagnostic;
+use crate::inventory::Cluster;
 use crate::model::config::Config;
 use crate::model::metal::{self, Host};
 use crate::model::operation::{Action, Step};
-use crate::model::record::Item;
 use crate::model::run::StepRun;
 use crate::model::spec::{NamedNode, Spec};
-use crate::model::{Effect, Facts, Kind, Live, LiveObject, Object, Release, Scope, Version};
+use crate::model::{Effect, Facts, Kind, Live, LiveObject, Object, ObjectId, Release, Scope, Version};
 
 const PLATFORM_API: &str = "platform.ontai.dev/v1alpha1";
 const TROUBLE: [&str; 5] =
@@ -38,8 +40,28 @@ fn runs_natively(action: Action, spec: &Spec) -> bool {
 }
 
 impl Backend for Seam {
+    fn confirmer(&self) -> Option<&dyn Confirm> {
+        Some(self)
+    }
+
+    fn setup(&self) -> Option<&dyn Setup> {
+        None
+    }
+
+    fn importer(&self) -> Option<&dyn Import> {
+        Some(self)
+    }
+}
+
+impl Render for Seam {
     fn render(&self, job: &mut Job<'_>) -> Option<()> {
         render::render(job)
+    }
+
+    fn translate(&self, _: &Spec, _: &mut [Draft]) {}
+
+    fn check(&self, _: &Cluster, _: &[Object]) -> Vec<Diagnostic> {
+        Vec::new()
     }
 
     /// Seam has no webhook to refuse these itself.
@@ -99,13 +121,56 @@ impl Backend for Seam {
     fn root_kind(&self) -> Kind {
         Kind::new("seam.ontai.dev/v1alpha1", "TalosCluster")
     }
+}
+
+impl Transition for Seam {
+    fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
+        impact::effects(old, new)
+    }
+
+    /// None of its objects has a Kubernetes version there.
+    fn cannot_go_back(&self, _: &ObjectId, _: &Version, _: &Version) -> bool {
+        false
+    }
+
+    fn refusals(&self, old: &Release, rendered: &Rendered, _: &Running) -> Vec<Diagnostic> {
+        delegated::refusal(old, rendered).into_iter().collect()
+    }
+
+    fn warnings(&self, _: &Release, _: &Release, _: &Rendered) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    fn losses(&self, _: &Rendered, _: &Live) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    fn carry_over(&self, _: &Release, _: &mut Release, _: &Spec) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn carried(&self, _: &Release) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn scaled_up(&self, old: &Release, _: &Release) -> Release {
+        old.clone()
+    }
+
+    fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> Route {
+        upgrade::route(running, rendered, config)
+    }
+}
+
+impl Observe for Seam {
+    fn related(&self, release: &Release) -> Vec<(Kind, String)> {
+        let has_syncs = release.objects.iter().any(|object| sync::is_synced(object, release));
+        let kinds = [history::kind()].into_iter().chain(has_syncs.then(sync::kind));
+        kinds.map(|kind| (kind, release.facts.namespace.clone())).collect()
+    }
 
     fn dependent_kinds(&self, _: &Release) -> Vec<Kind> {
         vec![Kind::new(PLATFORM_API, "NodeMaintenance")]
-    }
-
-    fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
-        impact::effects(old, new)
     }
 
     fn health(&self, release: &Release, live: &Live) -> Health {
@@ -128,47 +193,40 @@ impl Backend for Seam {
         }
     }
 
-    fn needs_confirmation(&self, object: &Object, release: &Release, live: &Live) -> bool {
-        sync::is_synced(object, release) && sync::changes_config(object, live)
-    }
-
-    fn confirmation(&self, object: &Object, live: &Live) -> Health {
-        sync::confirmation(object, live)
-    }
-
     fn running(&self, release: &Release, live: &Live) -> Running {
         let talos =
             live_root(release, live).and_then(|cluster| Version::of(&cluster["status"]["observedTalosVersion"]));
         Running { talos, ..Running::default() }
     }
 
-    fn refusals(&self, old: &Release, rendered: &Rendered, _: &Running) -> Vec<Diagnostic> {
-        delegated::refusal(old, rendered).into_iter().collect()
+    fn is_paused(&self, _: &Release, _: &Live) -> bool {
+        false
     }
 
-    fn related(&self, release: &Release) -> Vec<(Kind, String)> {
-        let has_syncs = release.objects.iter().any(|object| sync::is_synced(object, release));
-        let kinds = [history::kind()].into_iter().chain(has_syncs.then(sync::kind));
-        kinds.map(|kind| (kind, release.facts.namespace.clone())).collect()
+    fn controller_writes(&self, _: &str, keys: &[&str]) -> bool {
+        matches!(keys, ["spec", "lineage", ..])
     }
 
-    fn history(&self, release: &Release, live: &Live) -> Vec<Item> {
-        history::read(release, live)
+    fn mismatches(&self, _: &Seen<'_>) -> Vec<Mismatch> {
+        Vec::new()
     }
 
-    /// Seam says when it started a backup, and not how that ended.
-    fn backed_up(&self, release: &Release, live: &Live) -> Option<Timestamp> {
-        status_times(release, live, "TalosEtcdBackupSchedule", "lastRunAt").max()
+    fn unseen(&self, _: &Release, _: &Live) -> Option<String> {
+        None
     }
 
-    fn certificates_expire(&self, release: &Release, live: &Live) -> Option<Timestamp> {
-        status_times(release, live, "TalosCluster", "pkiExpiryDate").min()
+    fn describe(&self, release: &Release, live: &Live) -> Description {
+        Description {
+            history: history::read(release, live),
+            // Seam says when it started a backup, and not how that ended.
+            backed_up: status_times(release, live, "TalosEtcdBackupSchedule", "lastRunAt").max(),
+            certificates_expire: status_times(release, live, "TalosCluster", "pkiExpiryDate").min(),
+            ..Description::default()
+        }
     }
+}
 
-    fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> Route {
-        upgrade::route(running, rendered, config)
-    }
-
+impl Operate for Seam {
     fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
         if runs_natively(step.action, spec) {
             native::accept(step, spec)
@@ -209,17 +267,33 @@ impl Backend for Seam {
     fn talosconfig_secret(&self, cluster: &str) -> Option<String> {
         Some(format!("seam-mc-{cluster}-talosconfig"))
     }
+}
 
+impl Confirm for Seam {
+    fn needs_confirmation(&self, object: &Object, release: &Release, live: &Live) -> bool {
+        sync::is_synced(object, release) && sync::changes_config(object, live)
+    }
+
+    fn confirmation(&self, object: &Object, live: &Live) -> Health {
+        sync::confirmation(object, live)
+    }
+}
+
+impl Import for Seam {
     fn imported_kinds(&self) -> Vec<Kind> {
         let own = import::STANDING.into_iter().chain(["MachineConfig"]).map(|kind| Kind::new(PLATFORM_API, kind));
         own.chain([self.root_kind()]).collect()
     }
 
-    fn read(&self, root: &LiveObject, all: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String> {
-        import::read(root, all, talos)
+    fn claims(&self, _: &LiveObject) -> bool {
+        true
     }
 
-    fn controller_writes(&self, _: &str, keys: &[&str]) -> bool {
-        matches!(keys, ["spec", "lineage", ..])
+    fn modernise(&self, _: &mut serde_json::Value) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    fn read(&self, root: &LiveObject, all: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String> {
+        import::read(root, all, talos)
     }
 }

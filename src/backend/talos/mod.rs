@@ -3,17 +3,20 @@
 mod change;
 mod render;
 
-use jiff::Timestamp;
-
+use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
+use super::manifest::Draft;
 use super::status_times;
-use super::{Backend, Health, Job, Move, Objection, Rendered, Route, Running, Task, live_root, native};
+use super::{Backend, Health, Job, Mismatch, Move, Objection, Rendered, Route, Running, Seen, Task, live_root, native};
 use crate::diagnostic::Diagnostic;
+use crate::inventory::Cluster;
 use crate::model::config::Config;
 use crate::model::metal::{self, ClusterStatus, Host, MachineStatus, status_of};
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
 use crate::model::spec::Spec;
-use crate::model::{CLUSTER_LABEL, Effect, Facts, Kind, Live, LiveObject, NODE_LABEL, Release, Scope};
+use crate::model::{
+    CLUSTER_LABEL, Effect, Facts, Kind, Live, LiveObject, NODE_LABEL, Object, ObjectId, Release, Scope, Version,
+};
 
 pub struct Talos;
 
@@ -36,8 +39,28 @@ fn unreadable_status(release: &Release, live: &Live) -> Option<String> {
 }
 
 impl Backend for Talos {
+    fn confirmer(&self) -> Option<&dyn Confirm> {
+        None
+    }
+
+    fn setup(&self) -> Option<&dyn Setup> {
+        None
+    }
+
+    fn importer(&self) -> Option<&dyn Import> {
+        None
+    }
+}
+
+impl Render for Talos {
     fn render(&self, job: &mut Job<'_>) -> Option<()> {
         render::render(job)
+    }
+
+    fn translate(&self, _: &Spec, _: &mut [Draft]) {}
+
+    fn check(&self, _: &Cluster, _: &[Object]) -> Vec<Diagnostic> {
+        Vec::new()
     }
 
     fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)> {
@@ -68,9 +91,54 @@ impl Backend for Talos {
     fn root_kind(&self) -> Kind {
         metal::kind(metal::CLUSTER)
     }
+}
 
+impl Transition for Talos {
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
         change::effects(old, new)
+    }
+
+    /// None of its objects has a Kubernetes version there.
+    fn cannot_go_back(&self, _: &ObjectId, _: &Version, _: &Version) -> bool {
+        false
+    }
+
+    fn refusals(&self, _: &Release, _: &Rendered, _: &Running) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    fn warnings(&self, _: &Release, _: &Release, _: &Rendered) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    fn losses(&self, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
+        change::lost_extensions(rendered, live)
+    }
+
+    fn carry_over(&self, _: &Release, _: &mut Release, _: &Spec) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn carried(&self, _: &Release) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn scaled_up(&self, old: &Release, _: &Release) -> Release {
+        old.clone()
+    }
+
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route {
+        change::route(running, released, rendered, config)
+    }
+}
+
+impl Observe for Talos {
+    fn related(&self, _: &Release) -> Vec<(Kind, String)> {
+        Vec::new()
+    }
+
+    fn dependent_kinds(&self, _: &Release) -> Vec<Kind> {
+        Vec::new()
     }
 
     fn health(&self, release: &Release, live: &Live) -> Health {
@@ -112,6 +180,18 @@ impl Backend for Talos {
         }
     }
 
+    fn is_paused(&self, _: &Release, _: &Live) -> bool {
+        false
+    }
+
+    fn controller_writes(&self, _: &str, _: &[&str]) -> bool {
+        false
+    }
+
+    fn mismatches(&self, _: &Seen<'_>) -> Vec<Mismatch> {
+        Vec::new()
+    }
+
     fn unseen(&self, release: &Release, live: &Live) -> Option<String> {
         if let Some(why) = unreadable_status(release, live) {
             return Some(why);
@@ -120,36 +200,13 @@ impl Backend for Talos {
         Some(format!("node {} cannot be compared: {}", machine.label(NODE_LABEL)?, status.message))
     }
 
-    fn certificates_expire(&self, release: &Release, live: &Live) -> Option<Timestamp> {
-        status_times(release, live, metal::CLUSTER, "certificatesExpire").min()
+    fn describe(&self, release: &Release, live: &Live) -> Description {
+        let certificates_expire = status_times(release, live, metal::CLUSTER, "certificatesExpire").min();
+        Description { certificates_expire, ..Description::default() }
     }
+}
 
-    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route {
-        change::route(running, released, rendered, config)
-    }
-
-    fn losses(&self, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
-        change::lost_extensions(rendered, live)
-    }
-
-    fn hosts(&self, spec: &Spec, release: &Release, live: &Live) -> Option<Vec<Host>> {
-        if unreadable_status(release, live).is_some() {
-            return None;
-        }
-        let own = machines(release, live).filter(|(machine, _)| machine.label(CLUSTER_LABEL) == Some(&spec.name));
-        let host = |(machine, status): (&LiveObject, MachineStatus)| {
-            let name = machine.label(NODE_LABEL)?;
-            Some(Host {
-                name: name.into(),
-                address: machine["spec"]["address"].as_str()?.into(),
-                role: serde::Deserialize::deserialize(&machine["spec"]["role"]).ok()?,
-                pool: spec.nodes.get(name).and_then(|node| node.pool.clone()),
-                uuid: status.uuid,
-            })
-        };
-        Some(own.filter_map(host).collect())
-    }
-
+impl Operate for Talos {
     fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
         match step.action {
             Action::ScaleUp | Action::Patch | Action::ReplaceMachines => Objection::because(
@@ -170,5 +227,27 @@ impl Backend for Talos {
 
     fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
         native::drive(task, run)
+    }
+
+    fn hosts(&self, spec: &Spec, release: &Release, live: &Live) -> Option<Vec<Host>> {
+        if unreadable_status(release, live).is_some() {
+            return None;
+        }
+        let own = machines(release, live).filter(|(machine, _)| machine.label(CLUSTER_LABEL) == Some(&spec.name));
+        let host = |(machine, status): (&LiveObject, MachineStatus)| {
+            let name = machine.label(NODE_LABEL)?;
+            Some(Host {
+                name: name.into(),
+                address: machine["spec"]["address"].as_str()?.into(),
+                role: serde::Deserialize::deserialize(&machine["spec"]["role"]).ok()?,
+                pool: spec.nodes.get(name).and_then(|node| node.pool.clone()),
+                uuid: status.uuid,
+            })
+        };
+        Some(own.filter_map(host).collect())
+    }
+
+    fn talosconfig_secret(&self, _: &str) -> Option<String> {
+        None
     }
 }

@@ -8,15 +8,18 @@ mod upgrade;
 
 pub use status::gigabytes;
 
+use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
+use super::manifest::Draft;
 use super::{Backend, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task};
 use super::{destroy, live_root};
 use crate::diagnostic::Diagnostic;
+use crate::inventory::Cluster;
 use crate::model::config::Config;
+use crate::model::metal::Host;
 use crate::model::operation::{Action, Step};
-use crate::model::record::Item;
 use crate::model::run::StepRun;
 use crate::model::spec::Spec;
-use crate::model::{Effect, Facts, Kind, Live, LiveObject, Release, Scope, Version};
+use crate::model::{Effect, Facts, Kind, Live, LiveObject, Object, ObjectId, Release, Scope, Version};
 
 const API: &str = "vitistack.io/v1alpha1";
 /// The version that git asks for, which the spec has no place for.
@@ -34,8 +37,28 @@ fn current(cluster: &LiveObject, component: &str) -> Option<Version> {
 pub struct Viti;
 
 impl Backend for Viti {
+    fn confirmer(&self) -> Option<&dyn Confirm> {
+        None
+    }
+
+    fn setup(&self) -> Option<&dyn Setup> {
+        None
+    }
+
+    fn importer(&self) -> Option<&dyn Import> {
+        Some(self)
+    }
+}
+
+impl Render for Viti {
     fn render(&self, job: &mut Job<'_>) -> Option<()> {
         render::render(job)
+    }
+
+    fn translate(&self, _: &Spec, _: &mut [Draft]) {}
+
+    fn check(&self, _: &Cluster, _: &[Object]) -> Vec<Diagnostic> {
+        Vec::new()
     }
 
     /// Nothing in Viti protects these, and its machines are found by them.
@@ -77,13 +100,28 @@ impl Backend for Viti {
     fn root_kind(&self) -> Kind {
         Kind::new(API, "KubernetesCluster")
     }
+}
 
+impl Transition for Viti {
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect> {
         topology::effects(old, new)
     }
 
+    /// None of its objects has a Kubernetes version there.
+    fn cannot_go_back(&self, _: &ObjectId, _: &Version, _: &Version) -> bool {
+        false
+    }
+
     fn refusals(&self, old: &Release, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
         upgrade::downgrades(&old.facts, rendered, running)
+    }
+
+    fn warnings(&self, _: &Release, _: &Release, _: &Rendered) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    fn losses(&self, _: &Rendered, _: &Live) -> Vec<Diagnostic> {
+        Vec::new()
     }
 
     fn carry_over(&self, old: &Release, new: &mut Release, spec: &Spec) -> Vec<String> {
@@ -101,17 +139,19 @@ impl Backend for Viti {
     fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> Route {
         upgrade::route(running, rendered, config)
     }
+}
 
+impl Observe for Viti {
     fn related(&self, release: &Release) -> Vec<(Kind, String)> {
         vec![(status::machine_kind(), release.facts.namespace.clone())]
     }
 
-    fn health(&self, release: &Release, live: &Live) -> Health {
-        status::health(release, live)
+    fn dependent_kinds(&self, _: &Release) -> Vec<Kind> {
+        Vec::new()
     }
 
-    fn reports_generation(&self) -> bool {
-        false
+    fn health(&self, release: &Release, live: &Live) -> Health {
+        status::health(release, live)
     }
 
     fn running(&self, release: &Release, live: &Live) -> Running {
@@ -123,6 +163,10 @@ impl Backend for Viti {
         live_root(release, live).is_some_and(|cluster| annotation(cluster, "do-not-reconcile").is_some())
     }
 
+    fn controller_writes(&self, _: &str, _: &[&str]) -> bool {
+        false
+    }
+
     fn mismatches(&self, seen: &Seen<'_>) -> Vec<Mismatch> {
         status::mismatches(seen)
     }
@@ -131,10 +175,12 @@ impl Backend for Viti {
         (!live.is_listed(&status::machine_kind())).then(|| format!("cannot list {}", status::machine_kind()))
     }
 
-    fn machines(&self, release: &Release, live: &Live) -> Vec<Item> {
-        status::machines(release, live)
+    fn describe(&self, release: &Release, live: &Live) -> Description {
+        Description { machines: status::machines(release, live), lacks_generation: true, ..Description::default() }
     }
+}
 
+impl Operate for Viti {
     fn accept(&self, step: &Step, _: &Spec) -> Result<Vec<String>, Objection> {
         match step.action {
             Action::Destroy => Ok(Vec::new()),
@@ -145,12 +191,34 @@ impl Backend for Viti {
         }
     }
 
+    fn kinds_for(&self, _: &Release, _: Action) -> Vec<Kind> {
+        Vec::new()
+    }
+
     fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
         if task.step.action == Action::Destroy { destroy::destroy(task) } else { upgrade::drive(task, run) }
     }
 
+    fn hosts(&self, _: &Spec, _: &Release, _: &Live) -> Option<Vec<Host>> {
+        None
+    }
+
+    fn talosconfig_secret(&self, _: &str) -> Option<String> {
+        None
+    }
+}
+
+impl Import for Viti {
     fn imported_kinds(&self) -> Vec<Kind> {
         vec![self.root_kind()]
+    }
+
+    fn claims(&self, _: &LiveObject) -> bool {
+        true
+    }
+
+    fn modernise(&self, _: &mut serde_json::Value) -> Vec<&'static str> {
+        Vec::new()
     }
 
     fn read(&self, root: &LiveObject, _: &[LiveObject], talos: Option<&Version>) -> Result<Reading, String> {

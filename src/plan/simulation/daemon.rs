@@ -211,7 +211,7 @@ fn apply(world: &mut World, cluster: &str, write: &Write, looked_up: &Values, re
 fn run_setup_task(world: &mut World, record: &mut ClusterRecord) {
     let Some(release) = record.release() else { return };
     let seen = Seen { release, live: &world.server.live, record: Some(record), now: world.now };
-    let Some(task) = backend::of(release.facts.backend).errand(&seen) else { return };
+    let Some(task) = backend::of(release.facts.backend).setup().and_then(|setup| setup.errand(&seen)) else { return };
     if let Work::Generate(secret, make) = &task.work {
         world.server.edit(secret, &json!({"data": make(&|length| "x".repeat(length))}));
     }
