@@ -19,7 +19,7 @@ use crate::source::Snapshot;
 use crate::template::Templates;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Card {
+pub struct IndexEntry {
     pub name: String,
     pub file: Arc<str>,
     pub attributes: Attributes,
@@ -33,7 +33,7 @@ pub struct Card {
     claims: Vec<(u64, Option<u64>)>,
 }
 
-impl Card {
+impl IndexEntry {
     fn of(member: &Member) -> Self {
         let (entry, rendered) = (&member.entry, member.rendered.as_deref());
         let claims = rendered.into_iter().flat_map(|it| it.release.objects.iter().map(move |object| claim(object, it)));
@@ -71,21 +71,21 @@ fn claim(object: &Object, rendered: &Rendered) -> (u64, Option<u64>) {
 
 /// What a catalog knows apart from its snapshot, and so what can be stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Cards {
+pub struct IndexEntries {
     root_file: Option<String>,
     /// By file.
-    all: Vec<Arc<Card>>,
+    all: Vec<Arc<IndexEntry>>,
 }
 
-pub struct Catalog {
+pub struct ClusterIndex {
     pub snapshot: Snapshot,
-    pub cards: Cards,
+    pub cards: IndexEntries,
     /// The valid clusters that no other one can make invalid, nor they another.
-    pub standalone: Vec<Arc<Card>>,
+    pub standalone: Vec<Arc<IndexEntry>>,
 }
 
-impl Catalog {
-    pub fn new(snapshot: Snapshot, cards: Cards) -> Self {
+impl ClusterIndex {
+    pub fn new(snapshot: Snapshot, cards: IndexEntries) -> Self {
         let mut contents = HashMap::<u64, Option<u64>>::with_capacity(cards.all.len() * 10);
         let mut disputed = HashSet::new();
         for (key, content) in cards.all.iter().flat_map(|card| &card.claims) {
@@ -94,7 +94,7 @@ impl Catalog {
             }
         }
         let all_matter = cards.all.iter().any(|card| card.concerns_all);
-        let is_standalone = |card: &&Arc<Card>| {
+        let is_standalone = |card: &&Arc<IndexEntry>| {
             !all_matter && card.is_valid && (disputed.is_empty() || card.keys().all(|key| !disputed.contains(&key)))
         };
         Self { snapshot, standalone: cards.all.iter().filter(is_standalone).cloned().collect(), cards }
@@ -110,7 +110,7 @@ impl Catalog {
 
     fn read_rest<T: Send>(
         snapshot: &Snapshot,
-        known: &HashMap<&str, &Arc<Card>>,
+        known: &HashMap<&str, &Arc<IndexEntry>>,
         take: impl Fn(&Member) -> Option<T> + Sync,
     ) -> Result<(Self, Vec<T>), Problems> {
         let (inventory, paths) = Inventory::open(snapshot).map_err(Problems::from_iter)?;
@@ -119,11 +119,11 @@ impl Catalog {
             Some(card) => (Arc::clone(card), None),
             None => {
                 let member = Member::render(inventory.entry(path), &templates, &inventory);
-                (Arc::new(Card::of(&member)), take(&member))
+                (Arc::new(IndexEntry::of(&member)), take(&member))
             }
         };
         let (all, taken): (Vec<_>, Vec<_>) = paths.par_iter().map(read).unzip();
-        let cards = Cards { root_file: root_file(&inventory.settings).map(str::to_owned), all };
+        let cards = IndexEntries { root_file: root_file(&inventory.settings).map(str::to_owned), all };
         Ok((Self::new(snapshot.clone(), cards), taken.into_iter().flatten().collect()))
     }
 
@@ -141,17 +141,17 @@ impl Catalog {
 
     /// Of a whole fleet that is rendered already. A member that another made invalid is read again when it is needed.
     pub fn of(fleet: &super::Fleet, snapshot: &Snapshot) -> Self {
-        let mut all: Vec<_> = fleet.members.par_iter().map(|member| Arc::new(Card::of(member))).collect();
+        let mut all: Vec<_> = fleet.members.par_iter().map(|member| Arc::new(IndexEntry::of(member))).collect();
         all.sort_by(|a, b| a.file.cmp(&b.file));
-        Self::new(snapshot.clone(), Cards { root_file: root_file(&fleet.settings).map(str::to_owned), all })
+        Self::new(snapshot.clone(), IndexEntries { root_file: root_file(&fleet.settings).map(str::to_owned), all })
     }
 
-    pub fn all(&self) -> &[Arc<Card>] {
+    pub fn all(&self) -> &[Arc<IndexEntry>] {
         &self.cards.all
     }
 
     /// The cards, by file, that hold in `snapshot` too.
-    fn unchanged_in(&self, snapshot: &Snapshot) -> HashMap<&str, &Arc<Card>> {
+    fn unchanged_in(&self, snapshot: &Snapshot) -> HashMap<&str, &Arc<IndexEntry>> {
         let Some(mut files) = Comparer::new(&self.snapshot, snapshot, self.cards.root_file.as_deref()) else {
             return HashMap::new();
         };
@@ -160,11 +160,11 @@ impl Catalog {
     }
 
     /// The snapshot without the standalone clusters that `is_needed` turns down.
-    pub fn part(&self, is_needed: impl Fn(&Arc<Card>) -> bool) -> Snapshot {
+    pub fn part(&self, is_needed: impl Fn(&Arc<IndexEntry>) -> bool) -> Snapshot {
         self.snapshot.without(self.spare(is_needed))
     }
 
-    pub fn spare(&self, is_needed: impl Fn(&Arc<Card>) -> bool) -> HashSet<Arc<str>> {
+    pub fn spare(&self, is_needed: impl Fn(&Arc<IndexEntry>) -> bool) -> HashSet<Arc<str>> {
         let spare = self.standalone.iter().filter(|card| card.file.starts_with("clusters/") && !is_needed(card));
         spare.map(|card| card.file.clone()).collect()
     }

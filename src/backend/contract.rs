@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::job::Job;
 use super::manifest::Draft;
-use super::{Health, Move, Objection, Reading, Rendered, Route, Task};
+use super::{Health, Reading, Rendered, StepOutcome, Task, Unsupported, UpgradePlan};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
 use crate::model::config::Config;
@@ -84,7 +84,7 @@ pub trait Transition {
     fn scaled_up(&self, old: &Release, new: &Release) -> Release;
 
     /// How to upgrade. `running` is what some machines may still run, and `released` what they were last asked to.
-    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route;
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan;
 }
 
 /// Reading what is live.
@@ -119,13 +119,13 @@ pub trait Observe {
 /// Day-2 operations.
 pub trait Operate {
     /// The nodes that a step means on this cluster, if the back end can honour it.
-    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection>;
+    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported>;
 
     /// The kinds that driving an action looks at.
     fn kinds_for(&self, release: &Release, action: Action) -> Vec<Kind>;
 
     /// What it notes in `run` is stored before the request is made.
-    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move;
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> StepOutcome;
 
     /// The cluster's machines, if varve's own Talos executor serves it.
     fn hosts(&self, spec: &Spec, release: &Release, live: &Live) -> Option<Vec<Host>>;
@@ -151,7 +151,7 @@ pub trait Setup {
     /// The objects that must not be written yet, and what they wait for.
     fn awaited(&self, seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)>;
 
-    fn errand(&self, seen: &Seen<'_>) -> Option<Errand>;
+    fn setup_task(&self, seen: &Seen<'_>) -> Option<SetupTask>;
 }
 
 /// From live objects to a spec.
@@ -215,7 +215,7 @@ pub struct Mismatch {
 }
 
 /// Work beyond writing the cluster's objects. Once it is done, `marks` go into the record's `errands`.
-pub struct Errand {
+pub struct SetupTask {
     pub marks: Vec<(&'static str, String)>,
     pub work: Work,
 }

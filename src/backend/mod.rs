@@ -34,8 +34,8 @@ mod tests;
 
 pub use advice::{explain_refusal, not_installed, not_served};
 pub use capi::checks::{PROXMOX_VARIABLES, check_credentials};
-pub use catalog::{Card, Cards, Catalog};
-pub use contract::{Backend, Errand, Mismatch, Running, Seen, Work};
+pub use catalog::{ClusterIndex, IndexEntries, IndexEntry};
+pub use contract::{Backend, Mismatch, Running, Seen, SetupTask, Work};
 pub use controllers::{CONTROLLERS, Controller, controller_of};
 pub use fleet::{Fleet, Member, Rendered};
 pub use health::Health;
@@ -44,7 +44,7 @@ pub use naming::{adoption_key, inputs_hash};
 pub use reading::{Counterpart, Reading, secret_in};
 pub use schemas::{Schemas, find_definitions, trimmed_definition};
 pub use secrets::{AGE_ARMOR, SOPS_MARK, Secret};
-pub use task::{Act, Move, Objection, Route, Task};
+pub use task::{Request, StepOutcome, Task, Unsupported, UpgradePlan};
 pub use viti::gigabytes as viti_gigabytes;
 
 use crate::model::spec::{BackendKind, Spec};

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::oneshot::Found;
-use super::{Act, Move, Objection, Task};
+use super::{Request, StepOutcome, Task, Unsupported};
 use crate::model::metal::{self, ClusterStatus, JobSpec, JobStatus, MachineStatus, status_of};
 use crate::model::operation::{Action, Step};
 use crate::model::run::{Phase, StepRun};
@@ -30,19 +30,19 @@ fn goes_node_by_node(action: Action) -> bool {
     !matches!(action, Action::EtcdBackup | Action::ConfigBackup | Action::EtcdRestore | Action::RotatePki)
 }
 
-pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported> {
     let (action, named, pool) = (step.action, step.with.named_nodes(), step.with.pool.as_deref());
     let is_config = matches!(action, Action::ConfigBackup | Action::ConfigRestore);
     match &spec.backups {
         _ if !is_config && !matches!(action, Action::EtcdBackup | Action::EtcdRestore) => {}
         None => {
-            return Objection::because(
+            return Unsupported::because(
                 format!("`{action}` needs a place for backups"),
                 "set `backups` for the cluster",
             );
         }
         Some(backups) if is_config && backups.recipients.is_empty() => {
-            return Objection::because(
+            return Unsupported::because(
                 "machine configs hold the cluster's keys, and are saved only encrypted",
                 "set `backups.recipients`",
             );
@@ -61,21 +61,21 @@ pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
         }
     };
     if let Some(name) = named.iter().find(is_unknown) {
-        Objection::because(format!("there is no node `{name}`"), "name one of the cluster's `nodes`")
+        Unsupported::because(format!("there is no node `{name}`"), "name one of the cluster's `nodes`")
     } else if let Some(pool) = pool.filter(|pool| !has_pool(pool)) {
-        Objection::because(format!("no node is in pool `{pool}`"), "select only clusters that have some")
+        Unsupported::because(format!("no node is in pool `{pool}`"), "select only clusters that have some")
     } else if spec.backend.has_named_nodes() && spec.nodes.is_empty() {
-        Objection::because("varve knows no node to talk to", "list the cluster's `nodes`")
+        Unsupported::because("varve knows no node to talk to", "list the cluster's `nodes`")
     } else if step.with.wipe_disks.is_some() {
-        Objection::because("varve wipes only Talos's own state and data", "leave out `wipeDisks`")
+        Unsupported::because("varve wipes only Talos's own state and data", "leave out `wipeDisks`")
     } else if action == Action::Drain && named.is_empty() && pool.is_none() {
-        Objection::because("draining every node would stop every workload", "name some in `with`")
+        Unsupported::because("draining every node would stop every workload", "name some in `with`")
     } else {
         Ok(if pool.is_some() && spec.backend.has_named_nodes() { spec.nodes_in(pool) } else { named })
     }
 }
 
-pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
+pub fn drive(task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
     let kind = metal::kind(metal::JOB);
     match task.find_object(&kind, run) {
         Found::NeverCreated => {
@@ -88,17 +88,19 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
             task.create_object(&kind, json!({"spec": spec}))
         }
         Found::Exists(job) => match status_of(job) {
-            Ok(JobStatus { state: Phase::Succeeded, message, .. }) => Move::Done(message),
-            Ok(JobStatus { state: Phase::Failed, message, .. }) => Move::Failed(message),
-            Ok(JobStatus { state: Phase::Cancelled, message, .. }) => Move::Cancelled(message),
+            Ok(JobStatus { state: Phase::Succeeded, message, .. }) => StepOutcome::Done(message),
+            Ok(JobStatus { state: Phase::Failed, message, .. }) => StepOutcome::Failed(message),
+            Ok(JobStatus { state: Phase::Cancelled, message, .. }) => StepOutcome::Cancelled(message),
             Ok(_) if task.is_cancelled && job["spec"]["stop"] != true && goes_node_by_node(task.step.action) => {
                 let metadata = json!({"name": job.id().name, "namespace": job.id().namespace, "uid": job.uid()});
-                Move::Continue(Act::Merge(
+                StepOutcome::Continue(Request::Merge(
                     json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, "spec": {"stop": true}}),
                 ))
             }
-            Ok(JobStatus { message, .. }) if message.is_empty() => Move::Working(format!("{} is at work", job.id())),
-            Ok(JobStatus { message, .. }) | Err(message) => Move::Working(message),
+            Ok(JobStatus { message, .. }) if message.is_empty() => {
+                StepOutcome::Working(format!("{} is running", job.id()))
+            }
+            Ok(JobStatus { message, .. }) | Err(message) => StepOutcome::Working(message),
         },
         Found::Gone => task.outcome_unknown(),
         Found::Then(next) => next,

@@ -5,7 +5,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{Act, Move, Task};
+use super::{Request, StepOutcome, Task};
 use crate::model::record::Owned;
 use crate::model::run::StepRun;
 use crate::model::{CLUSTER_LABEL, Kind, LiveObject};
@@ -18,7 +18,7 @@ pub enum Found<'a> {
     /// It was deleted before its outcome was seen.
     Gone,
     /// This comes first.
-    Then(Move),
+    Then(StepOutcome),
 }
 
 impl<'a> Task<'a> {
@@ -44,13 +44,13 @@ impl<'a> Task<'a> {
         let version = &found["metadata"]["resourceVersion"];
         let metadata =
             json!({"name": id.name, "namespace": id.namespace, "resourceVersion": version, "finalizers": others});
-        Found::Then(Move::Continue(Act::Merge(
+        Found::Then(StepOutcome::Continue(Request::Merge(
             json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata}),
         )))
     }
 
     /// `content` is the object's `spec`, and any metadata of its own.
-    pub(super) fn create_object(&self, kind: &Kind, mut content: Json) -> Move {
+    pub(super) fn create_object(&self, kind: &Kind, mut content: Json) -> StepOutcome {
         let metadata = json!({
             "name": self.object_name(),
             "namespace": self.release.facts.namespace,
@@ -63,10 +63,10 @@ impl<'a> Task<'a> {
             &json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata}),
         );
         super::drop_nulls(&mut content);
-        Move::Start(Act::Create(content))
+        StepOutcome::Start(Request::Create(content))
     }
 
-    pub(super) fn outcome_unknown(&self) -> Move {
-        Move::Unknown(format!("{} was deleted before its outcome was seen", self.object_name()))
+    pub(super) fn outcome_unknown(&self) -> StepOutcome {
+        StepOutcome::Unknown(format!("{} was deleted before its outcome was seen", self.object_name()))
     }
 }

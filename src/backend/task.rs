@@ -28,23 +28,23 @@ pub struct Task<'a> {
 }
 
 impl Task<'_> {
-    pub(super) fn cannot_see(&self, kind: &Kind, run: &StepRun) -> Move {
+    pub(super) fn cannot_see(&self, kind: &Kind, run: &StepRun) -> StepOutcome {
         let why = match self.live.0.get(kind) {
             Some(Listing::Unreadable(why)) => why.clone(),
             _ => format!("the management cluster does not serve {kind}"),
         };
-        if run.state == Phase::Running { Move::Working(why) } else { Move::Blocked(why) }
+        if run.state == Phase::Running { StepOutcome::Working(why) } else { StepOutcome::Blocked(why) }
     }
 }
 
 /// What to do next about a task, decided from what is live. An act may be lost or repeated at any point.
 #[derive(Debug)]
-pub enum Move {
+pub enum StepOutcome {
     /// Nothing has happened yet, and cannot now.
     Blocked(String),
     /// Nothing has happened yet, and this sets it going. The gates apply.
-    Start(Act),
-    Continue(Act),
+    Start(Request),
+    Continue(Request),
     Working(String),
     /// Controllers have been asked, and all that is left is to see them succeed. It can be cancelled.
     Settling(String),
@@ -56,7 +56,7 @@ pub enum Move {
 }
 
 #[derive(Clone, Debug)]
-pub enum Act {
+pub enum Request {
     /// One that exists already is fine.
     Create(Json),
     Merge(Json),
@@ -64,9 +64,9 @@ pub enum Act {
 }
 
 /// Why a back end will not take a step, and what to do instead.
-pub struct Objection(pub String, pub String);
+pub struct Unsupported(pub String, pub String);
 
-impl Objection {
+impl Unsupported {
     pub fn because<T>(why: impl Into<String>, help: impl Into<String>) -> Result<T, Self> {
         Err(Self(why.into(), help.into()))
     }
@@ -74,9 +74,9 @@ impl Objection {
 
 /// How a back end gets from running versions to those of a spec.
 #[derive(Default)]
-pub struct Route {
+pub struct UpgradePlan {
     pub stages: Vec<Scope>,
     pub steps: Vec<Step>,
     /// What its executor may get wrong. A person must accept these.
-    pub doubts: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
 }

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::inspect::{load, member, selected, tell_errors};
 use super::shared::{Format, Shared};
-use super::{Answer, print, show, tell};
+use super::{Answer, print, print_stderr, show};
 use crate::backend::Fleet;
-use crate::kube::{self, Api, HeldByDaemon, Lease, Patience, RecordStore};
+use crate::kube::{self, AcquireMode, Api, HeldByDaemon, Lease, RecordStore};
 use crate::model::Selector;
 use crate::model::record::{Records, Requests, State, condition};
 use crate::plan::{Adoption, SYNCED};
@@ -40,14 +40,14 @@ pub async fn adopt(shared: &Shared, names: &[String], dry_run: bool) -> Result<A
     let (plans, others) = reconciler.adoptions(&fleet).await?;
     let mut answer = Answer::no_if(plans.iter().any(|plan| !plan.refusals.is_empty()));
     for other in &others {
-        tell(&format!("{} is {}, so there is nothing to adopt. {}\n", other.name, other.state, other.message));
+        print_stderr(&format!("{} is {}, so there is nothing to adopt. {}\n", other.name, other.state, other.message));
         answer = answer.max(if other.state == State::Unknown { Answer::Incomplete } else { Answer::Fine });
     }
     if format == Format::Text {
         show(&report::adopt::text(&plans))?;
     }
     if answer == Answer::No {
-        tell("make the inventory say what runs, as `varve import` does, and change it once it is adopted\n");
+        print_stderr("make the inventory say what runs, as `varve import` does, and change it once it is adopted\n");
     }
     let accepted: Vec<&Adoption> = plans.iter().filter(|plan| plan.refusals.is_empty() && !dry_run).collect();
     let mut adopted = Vec::new();
@@ -59,12 +59,12 @@ pub async fn adopt(shared: &Shared, names: &[String], dry_run: bool) -> Result<A
                 continue;
             }
             let why = records.get(&plan.name).and_then(|record| condition(&record.as_ref().ok()?.conditions, SYNCED));
-            tell(&format!(
+            print_stderr(&format!(
                 "error: {} is not adopted: {}\n",
                 plan.name,
                 why.map_or("no answer", |synced| &synced.message)
             ));
-            tell(
+            print_stderr(
                 "  = help: the plan holds only while live is unchanged and the daemon has these very files; push them, and try again\n",
             );
             answer = Answer::Incomplete;
@@ -95,7 +95,7 @@ async fn carry_out(api: &Api, shared: &Shared, fleet: &Fleet, plans: &[&Adoption
     for plan in plans {
         reconciler.records.request(&plan.name, &Requests { adopt: Some(plan.digest.clone()), approve: None }).await?;
     }
-    match Lease::acquire(api, namespace, Patience::Command).await {
+    match Lease::acquire(api, namespace, AcquireMode::Command).await {
         Ok(lease) => {
             let outcome = reconciler.pass(fleet, Mode::Write(&lease)).await;
             lease.release().await;
@@ -125,10 +125,10 @@ pub async fn forget(shared: &Shared, names: &[String]) -> Result<Answer> {
     }
     for name in names {
         store.delete_cluster(name).await?;
-        tell(match records[name].as_ref().map(|record| record.state) {
+        print_stderr(match records[name].as_ref().map(|record| record.state) {
             Ok(State::Orphaned) => "",
-            Ok(State::Destroyed) => "note: if its file is still in git, it is now created anew\n",
-            Ok(State::Missing) => "note: while its file is in git, it is created anew once nothing of it is left\n",
+            Ok(State::Destroyed) => "note: if its file is still in git, it is now created again\n",
+            Ok(State::Missing) => "note: while its file is in git, it is created again once nothing of it is left\n",
             _ => "note: while its file is in git, it is reported as unmanaged\n",
         });
         if format == Format::Text {

@@ -5,13 +5,13 @@ use anyhow::{Result, anyhow, bail};
 use super::inspect::{problems_text, tell_errors};
 use super::progress::{counting, during};
 use super::shared::{Format, Shared};
-use super::{Answer, print, show, tell};
+use super::{Answer, print, print_stderr, show};
 use crate::backend::Fleet;
 use crate::daemon::shutdown;
 use crate::diagnostic::Problems;
-use crate::kube::{self, Lease, Patience};
+use crate::kube::{self, AcquireMode, Lease};
 use crate::model::run::Phase;
-use crate::plan::{Hold, Outcome};
+use crate::plan::{Blocker, Outcome};
 use crate::reconcile::{Mode, Progress, Reconciler};
 use crate::report::{self, apply::Operated};
 use crate::source::{Snapshot, Untrusted};
@@ -42,7 +42,7 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
         counting("checking", &reconciler, reconciler.pass(&fleet, Mode::DryRun)).await?
     } else {
         kube::install(&api, &shared.system_namespace).await?;
-        let lease = Lease::acquire(&api, &shared.system_namespace, Patience::Command).await?;
+        let lease = Lease::acquire(&api, &shared.system_namespace, AcquireMode::Command).await?;
         let pass = async {
             let outcomes = counting("applying", &reconciler, reconciler.settle(&fleet, &lease)).await?;
             reconciler.report(&source.describe(), Progress::Passed(&fleet, &outcomes), &lease).await?;
@@ -63,11 +63,11 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
     let mut remarks = Problems::from_iter(pass.errors.clone());
     pass.errors.iter().for_each(|error| problems.add(error.clone()));
     for outcome in outcomes {
-        let refusals = if let Some(Hold::Refused(why)) = &outcome.hold { &why[..] } else { &[] };
+        let refusals = if let Some(Blocker::Refused(why)) = &outcome.blocker { &why[..] } else { &[] };
         let warnings = outcome.released.iter().flat_map(|change| &change.warnings);
         refusals.iter().chain(warnings).for_each(|diagnostic| remarks.add_for(&outcome.name, diagnostic.clone()));
     }
-    tell(&problems_text(&remarks, &snapshot));
+    print_stderr(&problems_text(&remarks, &snapshot));
     match format {
         Format::Json => report_json(outcomes, &operations, &problems)?,
         _ => show(&report::apply::text(outcomes, &operations, dry_run))?,
@@ -83,7 +83,7 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
 pub fn is_trusted(shared: &Shared, snapshot: &Snapshot) -> Result<bool> {
     match shared.trust().check(snapshot) {
         Err(error) if error.is::<Untrusted>() => {
-            tell(&format!("error: {error}\n"));
+            print_stderr(&format!("error: {error}\n"));
             Ok(false)
         }
         result => result.map(|()| true),
@@ -91,11 +91,11 @@ pub fn is_trusted(shared: &Shared, snapshot: &Snapshot) -> Result<bool> {
 }
 
 fn answer(outcome: &Outcome) -> Answer {
-    match (&outcome.failure, &outcome.hold) {
+    match (&outcome.failure, &outcome.blocker) {
         (Some(failure), _) if failure.is_refusal => Answer::No,
-        (Some(_), _) | (_, Some(Hold::Unobservable(_) | Hold::SecretUnavailable { is_outage: true, .. })) => {
+        (Some(_), _) | (_, Some(Blocker::Unobservable(_) | Blocker::SecretUnavailable { is_outage: true, .. })) => {
             Answer::Incomplete
         }
-        (None, hold) => Answer::no_if(hold.as_ref().is_some_and(Hold::needs_a_person)),
+        (None, blocker) => Answer::no_if(blocker.as_ref().is_some_and(Blocker::needs_a_person)),
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::args::ApproveArgs;
 use super::shared::{Format, Shared};
-use super::{Answer, print, show, tell};
+use super::{Answer, print, print_stderr, show};
 use crate::kube::{Api, RecordStore};
 use crate::model::Selector;
 use crate::model::operation::describe;
@@ -62,7 +62,7 @@ fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> R
                 let hint = operations
                     .find(|(_, target)| target.plan.is_some())
                     .map(|(id, _)| format!("; for its operation, run `varve approve {id}`"));
-                tell(&format!("{name} has no change that waits{}\n", hint.unwrap_or_default()));
+                print_stderr(&format!("{name} has no change that waits{}\n", hint.unwrap_or_default()));
             }
         }
     }
@@ -71,7 +71,7 @@ fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> R
 }
 
 fn is_confirmed(question: &str) -> Result<bool> {
-    tell(&format!("{question} [y/N] "));
+    print_stderr(&format!("{question} [y/N] "));
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
     Ok(matches!(answer.trim(), "y" | "Y" | "yes"))
@@ -125,6 +125,6 @@ pub async fn approve(shared: &Shared, args: &ApproveArgs) -> Result<Answer> {
         _ if approves => print(&format!("approved {}\n", count(waiting.len(), "plan")))?,
         _ => {}
     }
-    refusal.iter().for_each(|why| tell(&format!("{why}\n")));
+    refusal.iter().for_each(|why| print_stderr(&format!("{why}\n")));
     Ok(Answer::no_if(refusal.is_some()))
 }

@@ -9,11 +9,11 @@ use serde_json::json;
 
 use super::inspect::{load, member, tell_errors};
 use super::shared::Shared;
-use super::{Answer, print, tell};
+use super::{Answer, print, print_stderr};
 use crate::backend::Fleet;
 use crate::daemon::shutdown;
 use crate::executor::{bundle_name, read_bundle};
-use crate::kube::{self, Api, Lease, Patch, Patience, RecordStore};
+use crate::kube::{self, AcquireMode, Api, Lease, Patch, RecordStore};
 use crate::model::record::{ClusterRecord, condition};
 use crate::model::spec::{Role, Spec};
 use crate::model::{Kind, MANAGER};
@@ -34,7 +34,7 @@ pub async fn bootstrap(shared: &Shared, name: &str, folder: Option<&Path>) -> Re
     let parent = folder.map(Path::to_owned).or(state.map(|state| state.join("varve"))).context("pass --dir")?;
     let folder = std::path::absolute(parent.join(format!("bootstrap-{name}")))?;
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-    tell(&format!(
+    print_stderr(&format!(
         "until {name} runs, its records and secrets are in {}; run this again to resume\n",
         folder.display()
     ));
@@ -53,10 +53,11 @@ async fn bring_up(api: &Api, shared: &Shared, fleet: &Fleet, name: &str) -> Resu
     kube::install(api, namespace).await?;
     let reconciler =
         Reconciler::new(api, namespace, only, None).with_options(shared.executor_options(), shared.secret_options());
-    let (lease, mut said) = (Lease::acquire(api, namespace, Patience::Command).await?, String::new());
+    let (lease, mut said) = (Lease::acquire(api, namespace, AcquireMode::Command).await?, String::new());
     loop {
         let outcome = reconciler.settle(fleet, &lease).await?.clusters.pop().context("the cluster is not there")?;
-        if let Some(why) = outcome.hold.map(|hold| hold.to_string()).or(outcome.failure.map(|failure| failure.message))
+        if let Some(why) =
+            outcome.blocker.map(|blocker| blocker.to_string()).or(outcome.failure.map(|failure| failure.message))
         {
             bail!(why);
         }
@@ -72,7 +73,7 @@ async fn bring_up(api: &Api, shared: &Shared, fleet: &Fleet, name: &str) -> Resu
             Some(health) if health.reason == "Failed" => bail!("{}", health.message),
             Some(health) if health.message != said => {
                 said = health.message.clone();
-                tell(&format!("{}\n", crate::diagnostic::excerpt(&said, 300)));
+                print_stderr(&format!("{}\n", crate::diagnostic::excerpt(&said, 300)));
             }
             _ => {}
         }

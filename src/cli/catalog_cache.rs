@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Cards, Catalog};
+use crate::backend::{ClusterIndex, IndexEntries};
 use crate::model::digest;
 use crate::source::Snapshot;
 
@@ -14,7 +14,7 @@ pub struct CatalogCache(PathBuf);
 struct Stored {
     build: String,
     commit: String,
-    cards: Cards,
+    cards: IndexEntries,
 }
 
 /// Another build may judge a cluster otherwise, or hash otherwise.
@@ -28,16 +28,17 @@ impl CatalogCache {
         Self(cache.join("catalogs").join(digest(&inventory, 16)))
     }
 
-    pub fn catalog_of(&self, base: &Snapshot) -> Option<Catalog> {
+    pub fn catalog_of(&self, base: &Snapshot) -> Option<ClusterIndex> {
         let stored: Stored = serde_json::from_slice(&std::fs::read(&self.0).ok()?).ok()?;
-        let earlier = Catalog::new(base.at(&stored.commit).filter(|_| build() == Some(stored.build))?, stored.cards);
+        let earlier =
+            ClusterIndex::new(base.at(&stored.commit).filter(|_| build() == Some(stored.build))?, stored.cards);
         if earlier.snapshot.revision == base.revision {
             return Some(earlier);
         }
         earlier.following_closely(base).inspect(|catalog| self.store(catalog))
     }
 
-    pub fn store(&self, catalog: &Catalog) {
+    pub fn store(&self, catalog: &ClusterIndex) {
         let write = || {
             let stored =
                 Stored { build: build()?, commit: catalog.snapshot.revision.id().into(), cards: catalog.cards.clone() };

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::shared::{Format, Shared};
-use super::{Answer, files, print, tell};
+use super::{Answer, files, print, print_stderr};
 use crate::backend::trimmed_definition;
 use crate::model::Kind;
 use crate::{kube, plan, report, yaml};
@@ -38,6 +38,6 @@ pub async fn pull(shared: &Shared) -> Result<Answer> {
         (format!("{}.yaml", definition.id().name), yaml::to_string(&trimmed_definition(definition)))
     };
     files::replace_generated(&folder, HEADER, &definitions.iter().map(file).collect())?;
-    tell(&format!("saved {} to {}; commit them\n", report::count(definitions.len(), "CRD"), folder.display()));
+    print_stderr(&format!("saved {} to {}; commit them\n", report::count(definitions.len(), "CRD"), folder.display()));
     Ok(Answer::Fine)
 }

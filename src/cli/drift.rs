@@ -6,7 +6,7 @@ use super::inspect::load;
 use super::progress::spinner;
 use super::remote::{ServerArgs, format_name, relay};
 use super::shared::Shared;
-use super::{Answer, present, tell};
+use super::{Answer, present, print_stderr};
 use crate::api::{describe, v1};
 use crate::reconcile::Reconciler;
 use crate::report;
@@ -36,6 +36,6 @@ pub async fn drift(shared: &Shared, server: &ServerArgs) -> Result<Answer> {
     drop(bar);
     ensure!(selector.is_empty() || !survey.clusters.is_empty(), "--select matches no cluster");
     let (output, remarks, code) = report::drift::conclude(snapshot.revision.id(), &survey, format);
-    tell(&remarks);
+    print_stderr(&remarks);
     present(format, &output).map(|()| Answer::of(code.into()))
 }

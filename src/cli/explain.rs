@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::inspect::{load, member, selected, tell_errors};
 use super::shared::{Format, Shared};
-use super::{Answer, print, show, tell};
+use super::{Answer, print, print_stderr, show};
 use crate::backend::Fleet;
 use crate::diagnostic::{Span, suggestion};
 use crate::inventory::{Files, schema::spec_shape};
@@ -51,7 +51,7 @@ fn explain_cluster(
     };
     let values = report::explain::values(cluster, &path);
     if values.is_empty() {
-        tell(&format!("no layer of `{name}` sets `{path}`\n"));
+        print_stderr(&format!("no layer of `{name}` sets `{path}`\n"));
     }
     match format {
         Format::Json => print(&report::json(&report::explain::json(cluster, &values)))?,

@@ -9,13 +9,13 @@ use serde_json::{Value as Json, json};
 use super::args::ImportArgs;
 use super::inspect::tell_errors;
 use super::shared::{Format, Shared};
-use super::{Answer, files, import_metal, print, show, tell};
+use super::{Answer, files, import_metal, print, print_stderr, show};
 use crate::backend;
 use crate::diagnostic::{Diagnostic, Problems};
 use crate::import::Options;
 use crate::inventory::{Completeness, Files, Shape, conform, is_yaml};
 use crate::kube::{Api, Observer};
-use crate::model::spec::{BackendKind, Labels};
+use crate::model::spec::Labels;
 use crate::model::{Attributes, Kind, Listing, LiveObject, ObjectId};
 use crate::report;
 use crate::source::Source;
@@ -91,7 +91,7 @@ pub async fn import(shared: &Shared, args: &ImportArgs) -> Result<Answer> {
         _ => show(&report::adopt::import_text(&import, &left_out, args.dry_run))?,
     }
     if !args.dry_run && !import.files.is_empty() {
-        tell(&format!("next: {next}\n"));
+        print_stderr(&format!("next: {next}\n"));
     }
     Ok(Answer::no_if(import.clusters.iter().any(|cluster| cluster.error.is_some())))
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, bail};
 
 use super::progress::during;
 use super::shared::{Format, Shared};
-use super::{Answer, print, show, tell};
+use super::{Answer, print, print_stderr, show};
 use crate::backend::{Fleet, Member};
 use crate::diagnostic::{Problems, suggestion};
 use crate::model::Selector;
@@ -17,7 +17,7 @@ pub fn problems_text(problems: &Problems, snapshot: &Snapshot) -> String {
 
 /// Tells the errors, and says whether there were any. Warnings are left to `validate`.
 pub fn tell_errors(problems: &Problems, snapshot: &Snapshot) -> bool {
-    tell(&problems_text(&problems.only_errors(), snapshot));
+    print_stderr(&problems_text(&problems.only_errors(), snapshot));
     problems.has_errors()
 }
 
@@ -68,7 +68,7 @@ pub fn validate(shared: &Shared, crds: Option<&std::path::Path>) -> Result<Answe
                 + &report::problems::summary(&problems, clusters)),
         )?,
         _ => {
-            tell(&problems_text(&problems, &snapshot));
+            print_stderr(&problems_text(&problems, &snapshot));
             print(&report::problems::summary(&problems, clusters))?;
         }
     }

@@ -76,7 +76,7 @@ pub fn run() -> ExitCode {
     match dispatch(cli) {
         Ok(answer) => ExitCode::from(answer as u8),
         Err(error) => {
-            tell(&format!("error: {error:#}\n"));
+            print_stderr(&format!("error: {error:#}\n"));
             ExitCode::from(Answer::Incomplete as u8)
         }
     }
@@ -154,7 +154,7 @@ fn print(text: &str) -> Result<()> {
 }
 
 /// Anything that is not a result.
-fn tell(text: &str) {
+fn print_stderr(text: &str) {
     write_to(anstream::stderr().lock(), text).unwrap_or_default();
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use super::approve::signature;
 use super::inspect::{load, tell_errors};
 use super::shared::{Format, Shared};
-use super::{Answer, files, print, show, tell};
+use super::{Answer, files, print, print_stderr, show};
 use crate::diagnostic::{Problems, suggestion};
 use crate::kube::RecordStore;
 use crate::model::format::is_dns_label;
@@ -133,11 +133,11 @@ fn new(shared: &Shared, args: &NewArgs) -> Result<Answer> {
     let Some(resolved) = runnable.iter().find(|it| *it.file.at.file == file) else {
         tell_errors(&problems, &snapshot);
         std::fs::remove_file(folder.join(&file))?;
-        tell("nothing was written\n");
+        print_stderr("nothing was written\n");
         return Ok(Answer::No);
     };
     print(&format!("{file}\n"))?;
-    tell(&format!("once it is merged, it runs on {}\n", count(resolved.clusters.len(), "cluster")));
+    print_stderr(&format!("once it is merged, it runs on {}\n", count(resolved.clusters.len(), "cluster")));
     Ok(Answer::Fine)
 }
 
@@ -190,7 +190,7 @@ async fn decide(shared: &Shared, Choice { id, clusters, reason }: &Choice, verdi
     for name in clusters {
         let target = targets.get(name).with_context(|| format!("`{name}` is not a target of operation {id}"))?;
         if !verdict.fits(target) {
-            tell(&format!("on {name}, operation {id} is {}, so nothing was asked\n", target.state));
+            print_stderr(&format!("on {name}, operation {id} is {}, so nothing was asked\n", target.state));
             return Ok(Answer::No);
         }
     }
@@ -205,7 +205,7 @@ async fn decide(shared: &Shared, Choice { id, clusters, reason }: &Choice, verdi
     let requests = OperationRequests { decisions: decisions.collect(), ..Default::default() };
     let names: Vec<&String> = requests.decisions.keys().collect();
     if names.is_empty() {
-        tell(&format!("that fits no cluster of operation {id}; see `varve op show {id}`\n"));
+        print_stderr(&format!("that fits no cluster of operation {id}; see `varve op show {id}`\n"));
         return Ok(Answer::No);
     }
     store.request_of_operation(id, &requests).await?;
@@ -214,7 +214,7 @@ async fn decide(shared: &Shared, Choice { id, clusters, reason }: &Choice, verdi
         _ => format!("recorded for {}; the next pass acts on it\n", count(names.len(), "cluster")),
     })?;
     if record(&operations, id)?.is_upgrade() && matches!(verdict, Verdict::Failed | Verdict::Cancel) {
-        tell("an unfinished upgrade keeps its slot until `varve op retry` finishes it, or git reverts it\n");
+        print_stderr("an unfinished upgrade keeps its slot until `varve op retry` finishes it, or git reverts it\n");
     }
     Ok(Answer::Fine)
 }

@@ -8,7 +8,7 @@ use super::catalog_cache::CatalogCache;
 use super::progress::{during, spinner};
 use super::remote::{format_name, relay};
 use super::shared::{Format, Shared};
-use super::{Answer, block_on, present, tell};
+use super::{Answer, block_on, present, print_stderr};
 use crate::api::{Endpoint, describe, v1};
 use crate::forge::{Given, Request};
 use crate::model::digest;
@@ -38,7 +38,7 @@ pub fn preview(shared: &Shared, args: &PreviewArgs) -> Result<Answer> {
     if let Some(request) = request {
         let key = digest(&(comment.inventory, &shared.select), 8);
         let done = request.comment(&key, &comment.markdown).context("cannot comment")?;
-        tell(&format!("the comment on pull request {} {done}\n", request.number));
+        print_stderr(&format!("the comment on pull request {} {done}\n", request.number));
     }
     Ok(answer)
 }

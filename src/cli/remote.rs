@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
 use super::shared::Format;
-use super::{Answer, present, tell};
+use super::{Answer, present, print_stderr};
 use crate::api::{Endpoint, v1};
 
 #[derive(Args)]
@@ -39,6 +39,6 @@ pub fn format_name(format: Format) -> String {
 
 pub fn relay(report: Option<v1::Report>, format: Format) -> Result<Answer> {
     let report = report.context("the server sent no report")?;
-    tell(&report.remarks);
+    print_stderr(&report.remarks);
     present(format, &report.output).map(|()| Answer::of(report.exit_code))
 }

@@ -12,8 +12,8 @@ use super::args::RenderArgs;
 use super::inspect::{no_cluster, selected, tell_errors};
 use super::progress::during;
 use super::shared::{Format, Shared};
-use super::{Answer, files, print, tell};
-use crate::backend::{Catalog, Fleet, Member, Rendered};
+use super::{Answer, files, print, print_stderr};
+use crate::backend::{ClusterIndex, Fleet, Member, Rendered};
 use crate::model::{Object, ObjectId};
 use crate::{report, yaml};
 
@@ -31,7 +31,7 @@ struct List<'a> {
 
 /// What a command makes of each cluster, by name.
 struct Output<T> {
-    catalog: Catalog,
+    catalog: ClusterIndex,
     clusters: BTreeMap<String, T>,
 }
 
@@ -70,7 +70,7 @@ fn each<T: Send>(
     let take =
         |member: &Member| Some((member.name().to_owned(), make(Some(member).filter(is_wanted)?.rendered.as_ref()?)));
     let read = during("rendering", || {
-        Catalog::read(&snapshot, take)
+        ClusterIndex::read(&snapshot, take)
             .and_then(|(catalog, made)| Ok((Fleet::render(&catalog.part(|_| false))?, catalog, made)))
     });
     let Ok((doubtful, catalog, made)) = read.map_err(|problems| tell_errors(&problems, &snapshot)) else {
@@ -117,13 +117,13 @@ fn file_texts(rendered: &Rendered, spec: bool) -> Vec<(String, String)> {
 fn write_folders(out: &Path, Output { catalog, clusters }: &Output<Vec<(String, String)>>, spec: bool) -> Result<()> {
     let header = if spec { SPEC_HEADER } else { HEADER };
     clusters.par_iter().try_for_each(|(name, texts)| files::replace_generated(&out.join(name), header, texts))?;
-    tell(&format!("wrote {} to {}\n", report::count(clusters.len(), "cluster"), out.display()));
+    print_stderr(&format!("wrote {} to {}\n", report::count(clusters.len(), "cluster"), out.display()));
     let known: HashSet<&str> = catalog.all().iter().map(|card| card.name.as_str()).collect();
     for name in
         fs::read_dir(out).into_iter().flatten().flatten().map(|it| it.file_name().to_string_lossy().into_owned())
     {
         if !known.contains(&*name) && !files::generated(&out.join(&name), HEADER).is_empty() {
-            tell(&format!("warning: `{name}` is no longer in the inventory; its folder is left as it is\n"));
+            print_stderr(&format!("warning: `{name}` is no longer in the inventory; its folder is left as it is\n"));
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use anyhow::Result;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::args::SandboxArgs;
-use super::{Answer, print, tell};
+use super::{Answer, print, print_stderr};
 use crate::daemon::shutdown;
 use crate::sandbox::{Options, Sandbox};
 
@@ -25,10 +25,10 @@ pub async fn sandbox(args: &SandboxArgs) -> Result<Answer> {
         has_strict_nodes: args.strict_nodes,
     };
     let serve = async {
-        tell(&format!("starting {}\n", describe(&options)));
+        print_stderr(&format!("starting {}\n", describe(&options)));
         let mut sandbox = Sandbox::start(&folder, &options).await?;
         print(&format!("export KUBECONFIG={}\n", sandbox.kubeconfig.display()))?;
-        tell("ready; Ctrl-C stops it\n");
+        print_stderr("ready; Ctrl-C stops it\n");
         if !args.until_eof {
             std::future::pending::<()>().await;
         }

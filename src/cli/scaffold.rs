@@ -10,7 +10,7 @@ use super::args::TemplateCommand;
 use super::files::{self, NewFiles};
 use super::inspect::tell_errors;
 use super::shared::{Format, Shared};
-use super::{Answer, print, tell};
+use super::{Answer, print, print_stderr};
 use crate::diagnostic::{Span, suggestion};
 use crate::inventory::{Files, schema};
 use crate::report;
@@ -31,7 +31,7 @@ pub fn init(shared: &Shared, folder: Option<PathBuf>) -> Result<Answer> {
         bail!("{} is already an inventory", folder.display());
     }
     files::create(&folder, &[files::embedded(&STARTER), schema_files("schemas/")].concat())?;
-    tell(&format!(
+    print_stderr(&format!(
         "wrote an inventory with one cluster to {}\nnext, in that folder: put your own addresses in, then `varve validate`, `varve render first` and `varve doctor`\n",
         folder.display()
     ));
@@ -40,7 +40,7 @@ pub fn init(shared: &Shared, folder: Option<PathBuf>) -> Result<Answer> {
 
 pub fn schemas(out: &Path) -> Result<Answer> {
     files::overwrite(out, &schema_files(""))?;
-    tell(&format!("wrote the schemas to {}\n", out.display()));
+    print_stderr(&format!("wrote the schemas to {}\n", out.display()));
     Ok(Answer::Fine)
 }
 
@@ -89,6 +89,6 @@ fn export_templates(shared: &Shared, mut names: Vec<String>) -> Result<Answer> {
     let copies: NewFiles = copies.collect();
     files::create(&shared.source()?.folder()?, &copies)?;
     print(&copies.iter().map(|(path, _)| format!("{path}\n")).collect::<String>())?;
-    tell("each file replaces the built-in one of its name; delete those that you do not change\n");
+    print_stderr("each file replaces the built-in one of its name; delete those that you do not change\n");
     Ok(Answer::Fine)
 }

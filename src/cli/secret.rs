@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::inspect::{load, selected, tell_errors};
 use super::shared::{Format, Shared};
-use super::{Answer, print, tell};
+use super::{Answer, print, print_stderr};
 use crate::backend::{AGE_ARMOR, Fleet, Secret};
 use crate::inventory::is_yaml;
 use crate::model::secret::{Locator, Plaintext};
@@ -22,7 +22,7 @@ const AGE_END: &str = "-----END AGE ENCRYPTED FILE-----";
 pub fn encrypt(shared: &Shared, out: Option<&Path>) -> Result<Answer> {
     let Some((_, fleet)) = load(shared)? else { return Ok(Answer::No) };
     if std::io::stdin().is_terminal() {
-        tell("type the value, then Enter and Ctrl-D\n");
+        print_stderr("type the value, then Enter and Ctrl-D\n");
     }
     let mut value = Vec::with_capacity(1 << 16);
     std::io::stdin().read_to_end(&mut value)?;
@@ -79,7 +79,7 @@ pub fn rekey(shared: &Shared) -> Result<Answer> {
     let rewritten = match resealed_files(&snapshot, &fleet, &reseal) {
         Ok(rewritten) => rewritten,
         Err(why) => {
-            tell(&format!("error: {why}\nnothing was changed\n"));
+            print_stderr(&format!("error: {why}\nnothing was changed\n"));
             return Ok(Answer::No);
         }
     };
@@ -91,8 +91,8 @@ pub fn rekey(shared: &Shared) -> Result<Answer> {
         .filter_map(|secret| if let Locator::Sops { file, .. } = &secret.locator { Some(file) } else { None });
     sops.collect::<std::collections::BTreeSet<_>>()
         .iter()
-        .for_each(|file| tell(&format!("{file} has its own recipients; change them with `sops updatekeys`\n")));
-    tell(&format!(
+        .for_each(|file| print_stderr(&format!("{file} has its own recipients; change them with `sops updatekeys`\n")));
+    print_stderr(&format!(
         "rewrote {}; git's history still has the old ciphertext, so rotate what a removed key could read\n",
         count(rewritten.len(), "file")
     ));

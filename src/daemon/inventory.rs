@@ -10,7 +10,7 @@ use notify::{RecursiveMode, Watcher};
 use tokio::sync::watch;
 
 use super::retry_delay;
-use crate::backend::{Catalog, Fleet};
+use crate::backend::{ClusterIndex, Fleet};
 use crate::diagnostic::Problems;
 use crate::source::{Revision, Snapshot, Source, Trust, Untrusted};
 
@@ -22,14 +22,14 @@ const LEAST_GAP: Duration = Duration::from_millis(500);
 #[derive(Clone, Default)]
 pub struct Latest {
     /// The last usable inventory, which stays in force through any trouble.
-    pub catalog: Option<Arc<Catalog>>,
-    pub trouble: Option<Arc<Trouble>>,
+    pub catalog: Option<Arc<ClusterIndex>>,
+    pub trouble: Option<Arc<StepError>>,
     /// When the last attempt began, and whether it was asked for.
     pub attempt: Option<(Instant, bool)>,
     pub fetched: Option<Timestamp>,
 }
 
-pub enum Trouble {
+pub enum StepError {
     Unread(anyhow::Error),
     Unusable(Revision, Problems),
 }
@@ -86,11 +86,11 @@ impl Follower {
                     // The remote is fine, and its next commit should not have to wait.
                     wait = if error.is::<Untrusted>() { wait } else { retry_delay(failures, wait) };
                     let is_same =
-                        |old: &Trouble| matches!(old, Trouble::Unread(old) if old.to_string() == error.to_string());
+                        |old: &StepError| matches!(old, StepError::Unread(old) if old.to_string() == error.to_string());
                     if !latest.trouble.as_deref().is_some_and(is_same) {
                         tracing::error!("{error:#}; trying again in {wait:?}");
                     }
-                    (latest.trouble, said, failures) = (Some(Arc::new(Trouble::Unread(error))), None, failures + 1);
+                    (latest.trouble, said, failures) = (Some(Arc::new(StepError::Unread(error))), None, failures + 1);
                 }
             }
             latest.attempt = Some((started, is_prompted));
@@ -110,7 +110,7 @@ impl Follower {
 
 /// Returns the inventory's errors.
 fn read(snapshot: &Snapshot, latest: &mut Latest) -> Vec<String> {
-    let read = Catalog::following(latest.catalog.as_deref(), snapshot)
+    let read = ClusterIndex::following(latest.catalog.as_deref(), snapshot)
         .and_then(|catalog| Ok((Fleet::render(&catalog.part(|_| false))?, catalog)));
     let problems = match read {
         Ok((doubtful, catalog)) => {
@@ -118,7 +118,7 @@ fn read(snapshot: &Snapshot, latest: &mut Latest) -> Vec<String> {
             doubtful.problems(&doubtful.members)
         }
         Err(problems) => {
-            latest.trouble = Some(Arc::new(Trouble::Unusable(snapshot.revision.clone(), problems.clone())));
+            latest.trouble = Some(Arc::new(StepError::Unusable(snapshot.revision.clone(), problems.clone())));
             problems
         }
     };

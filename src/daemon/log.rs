@@ -55,7 +55,7 @@ impl Log {
             outcome.writes.iter().for_each(|(action, id)| tracing::info!(cluster, commit, "{action} {id}"));
             // An unmanaged cluster's message does not change when it starts to differ.
             let differences = outcome
-                .hold
+                .blocker
                 .as_ref()
                 .zip(outcome.findings.first())
                 .map(|(_, first)| format!("{}; {} {} differs", outcome.message, first.object, first.path));

@@ -4,11 +4,11 @@ mod inventory;
 mod log;
 mod memory;
 mod metrics;
+mod notify;
 mod passes;
 mod peers;
 mod publish;
 mod server;
-mod tell;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,11 +19,11 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 pub use inventory::Follower;
+pub use notify::{Receivers, StatusTarget};
 pub use server::Listen;
-pub use tell::{Receivers, StatusTarget};
 
 use crate::api::{Endpoint, View};
-use crate::kube::{self, Api, ApiError, Connection, Lease, Patience};
+use crate::kube::{self, AcquireMode, Api, ApiError, Connection, Lease};
 use crate::model::Selector;
 use crate::reconcile::Reconciler;
 use crate::source::Source;
@@ -125,7 +125,7 @@ impl Daemon {
             Reconciler::new(&api, &namespace, selector, Some(changed.clone())).with_options(executor, secrets);
         let mut passes = Passes {
             reconciler: &reconciler,
-            teller: tell::Teller::start(receivers, &origin, &metrics)?,
+            teller: notify::Notifier::start(receivers, &origin, &metrics)?,
             publisher: publish::Publisher::new(view),
             origin,
             latest,
@@ -152,7 +152,7 @@ async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: i
         let acquire = async {
             let (started, mut has_yielded) = (Instant::now(), false);
             loop {
-                match Lease::acquire(api, namespace, Patience::Daemon).await {
+                match Lease::acquire(api, namespace, AcquireMode::Daemon).await {
                     // Another replica may have an inventory to go on with.
                     Ok(lease) if !has_yielded && started.elapsed() > YIELD && latest.borrow().catalog.is_none() => {
                         has_yielded = true;
@@ -181,10 +181,10 @@ async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: i
         tracing::info!("leading");
         passes.reconciler.list_afresh();
         // A pass may be dropped at any point: its intent is on record before it acts.
-        let tenure = lease.tenure();
+        let lease_guard = lease.lease_guard();
         let end = tokio::select! {
             result = passes.run(Role::Leader(&lease)) => result.is_err().then_some(result),
-            () = executor.serve(&tenure, interval) => None,
+            () = executor.serve(&lease_guard, interval) => None,
             () = &mut stop => Some(Ok(())),
         };
         executor.assign([], &|_| false);

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::sync::{Notify, watch};
 
-use super::inventory::{Latest, Prompt, Trouble};
+use super::inventory::{Latest, Prompt, StepError};
 use super::log::Log;
 use super::metrics::Metrics;
+use super::notify::Notifier;
 use super::publish::Publisher;
-use super::tell::Teller;
 use super::{memory, retry_delay};
 use crate::kube::{ApiError, Lease};
 use crate::model::record::FleetRecord;
-use crate::reconcile::{Progress, Reconciler, Tended, Tender};
+use crate::reconcile::{IncrementalReconciler, Progress, Reconciler, Tended};
 
 /// Changes come in bursts, and one pass serves a whole burst.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -55,13 +55,13 @@ pub struct Passes<'a> {
     pub log: Log,
     pub metrics: Metrics,
     pub publisher: Publisher,
-    pub teller: Teller,
+    pub teller: Notifier,
 }
 
 /// What lasts for as long as a role does.
-struct Stint<'a> {
+struct Term<'a> {
     role: Role<'a>,
-    tender: Tender<'a>,
+    tender: IncrementalReconciler<'a>,
     fleet: FleetRecord,
     /// The last commit that a standby has pointed the leader to.
     relayed: Option<String>,
@@ -73,10 +73,10 @@ struct Stint<'a> {
 impl Passes<'_> {
     /// Returns when the Lease is lost.
     pub async fn run(&mut self, role: Role<'_>) -> Result<()> {
-        let tender = Tender::new(self.reconciler, self.interval);
+        let tender = IncrementalReconciler::new(self.reconciler, self.interval);
         let unproven_since = role.lease().map(|_| Instant::now());
         let mut stint =
-            Stint { role, tender, fleet: FleetRecord::default(), relayed: None, unproven_since, has_prompted: false };
+            Term { role, tender, fleet: FleetRecord::default(), relayed: None, unproven_since, has_prompted: false };
         let (mut failures, mut most_planned, mut said) = (0u32, 0, None);
         self.publisher.role(role);
         while role.lease().is_none_or(Lease::is_held) {
@@ -118,7 +118,7 @@ impl Passes<'_> {
     }
 
     /// Nothing, while there is no usable inventory.
-    async fn pass(&mut self, latest: &Latest, stint: &mut Stint<'_>) -> Result<Option<Tended>, ApiError> {
+    async fn pass(&mut self, latest: &Latest, stint: &mut Term<'_>) -> Result<Option<Tended>, ApiError> {
         self.relay(latest, stint).await?;
         let role = self.acting_role(latest, stint).await?;
         // A look at a large fleet would hold up the pass that the fetch is about to bring.
@@ -148,8 +148,8 @@ impl Passes<'_> {
         let current = tended.as_ref().filter(|_| stint.unproven_since.is_none());
         let pass = current.map(|it| &it.pass);
         let progress = match (latest.trouble.as_deref(), current) {
-            (Some(Trouble::Unread(error)), _) => Progress::Unread(error, pass),
-            (Some(Trouble::Unusable(revision, problems)), _) => Progress::Unusable(revision, problems, pass),
+            (Some(StepError::Unread(error)), _) => Progress::Unread(error, pass),
+            (Some(StepError::Unusable(revision, problems)), _) => Progress::Unusable(revision, problems, pass),
             (None, Some(tended)) => Progress::Passed(&tended.fleet, &tended.pass),
             (None, None) => return Ok(tended),
         };
@@ -168,7 +168,7 @@ impl Passes<'_> {
 
     /// A new leader only looks, until it has the commit in force or a fetch that began after it took over. With an
     /// older commit it would undo the last leader's work.
-    async fn acting_role<'r>(&self, latest: &Latest, stint: &mut Stint<'r>) -> Result<Role<'r>, ApiError> {
+    async fn acting_role<'r>(&self, latest: &Latest, stint: &mut Term<'r>) -> Result<Role<'r>, ApiError> {
         let Some((since, catalog)) = stint.unproven_since.zip(latest.catalog.as_ref()) else { return Ok(stint.role) };
         let fleet = self.reconciler.records.fleet().await?.unwrap_or_default();
         let (in_force, commit) = (fleet.in_force.or(fleet.fetched.map(|it| it.commit)), catalog.snapshot.revision.id());
@@ -176,7 +176,7 @@ impl Passes<'_> {
         match in_force.filter(|it| it != commit && !(has_tried && latest.trouble.is_none())) {
             Some(in_force) => {
                 if !std::mem::replace(&mut stint.has_prompted, true) {
-                    tracing::info!(commit, "the last writer went by {in_force}, so nothing is written before a fetch");
+                    tracing::info!(commit, "the last writer applied {in_force}, so nothing is written before a fetch");
                     self.prompt.send();
                 }
                 Ok(Role::Standby)
@@ -190,7 +190,7 @@ impl Passes<'_> {
     }
 
     /// A webhook reaches one replica, which may not be the leader.
-    async fn relay(&self, latest: &Latest, stint: &mut Stint<'_>) -> Result<(), ApiError> {
+    async fn relay(&self, latest: &Latest, stint: &mut Term<'_>) -> Result<(), ApiError> {
         let records = &self.reconciler.records;
         let commit = latest.catalog.as_ref().map(|catalog| catalog.snapshot.revision.id().to_owned());
         match (stint.role, commit) {

@@ -11,7 +11,7 @@ use super::jobs::{Job, created};
 use super::nodes::BOOT;
 use super::removal::own_volumes;
 use super::secrets::{entry, secret};
-use super::{Cluster, Result, Trouble, patiently};
+use super::{Cluster, Result, StepError, patiently};
 use crate::model::backups::{self, CONFIGS, ETCD, Place, SEAM_CREDENTIALS};
 use crate::model::metal::Host;
 use crate::model::spec::{Backups, Recurring, Role};
@@ -58,12 +58,12 @@ impl Cluster<'_> {
     pub(super) async fn back_up_configs(&self, job: &Job) -> Result<String> {
         let ((storage, backups), mut configs) = (self.storage().await?, BTreeMap::new());
         if backups.recipients.is_empty() {
-            return Err(Trouble::Failed("machine configs are saved only encrypted; set `backups.recipients`".into()));
+            return Err(StepError::Failed("machine configs are saved only encrypted; set `backups.recipients`".into()));
         }
         for host in &self.it.hosts {
             let sight = async { Ok(self.reach(host).await?.sight().await?) }
                 .await
-                .map_err(|trouble: Trouble| trouble.on(host))?;
+                .map_err(|trouble: StepError| trouble.on(host))?;
             configs.insert(&host.name, String::from_utf8_lossy(sight.config.expose()).into_owned());
         }
         let content = futures::stream::iter([serde_json::to_vec(&configs).map_err(anyhow::Error::from)]);
@@ -74,7 +74,7 @@ impl Cluster<'_> {
 
     async fn fetch(&self, key: &str) -> Result<futures::stream::BoxStream<'static, anyhow::Result<Vec<u8>>>> {
         if !key.starts_with(&format!("{}/", self.it.name)) {
-            return Err(Trouble::Failed(format!("{key} is not a backup of this cluster")));
+            return Err(StepError::Failed(format!("{key} is not a backup of this cluster")));
         }
         let key_file = self.options.age_key_file.clone();
         Ok(self.storage().await?.0.open(key, move || Keys::load(key_file.as_deref())).await?.boxed())
@@ -96,14 +96,17 @@ impl Cluster<'_> {
             for host in self.control_planes() {
                 match (self.contact(host).await, hosts.iter().any(|it| it.name == host.name)) {
                     (Err(trouble), true) => {
-                        return Err(Trouble::Failed(format!(
+                        return Err(StepError::Failed(format!(
                             "{}; name the control planes to use in `nodes`",
                             trouble.on(host).message()
                         )));
                     }
                     (Ok((_, uuid)), true) => drop(job.status.notes.insert(format!("uuid.{}", host.name), uuid)),
                     (Ok((super::nodes::Contact::Configured(_), _)), false) => {
-                        return Err(Trouble::Failed(format!("{} still runs, and would keep the old etcd", host.name)));
+                        return Err(StepError::Failed(format!(
+                            "{} still runs, and would keep the old etcd",
+                            host.name
+                        )));
                     }
                     _ => {}
                 }
@@ -120,7 +123,7 @@ impl Cluster<'_> {
                 self.until_rebooted(host, before, BOOT).await.map_err(|trouble| trouble.on(host))?;
                 let is_empty = async || match self.reach(host).await?.service("etcd").await?.0 == "Preparing" {
                     true => Ok(()),
-                    false => Err(Trouble::Wait("its etcd is not waiting for data".into())),
+                    false => Err(StepError::Wait("its etcd is not waiting for data".into())),
                 };
                 patiently(BOOT, is_empty).await.map_err(|trouble| trouble.on(host))?;
             }
@@ -131,7 +134,7 @@ impl Cluster<'_> {
             Err(error) if error.code != Code::AlreadyExists => {
                 // It may have lost the snapshot.
                 job.status.notes.retain(|key, _| key != "uploaded" || error.code != Code::FailedPrecondition);
-                return Err(Trouble::from(error).on(first));
+                return Err(StepError::from(error).on(first));
             }
             _ => {}
         }
@@ -152,7 +155,7 @@ impl Cluster<'_> {
         self.may_act()?;
         node.recover(content).await?;
         let sent = std::mem::take(&mut *sent.lock().expect("never held across a panic"));
-        sent.verify().map_err(|_| Trouble::Wait("the snapshot could not be read to its end".into()))
+        sent.verify().map_err(|_| StepError::Wait("the snapshot could not be read to its end".into()))
     }
 
     /// Leaves the node running with its config, and no data. It does not wait for the reboot: a member that came

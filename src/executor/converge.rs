@@ -5,13 +5,13 @@ use tonic::Code;
 use super::machine::Machine;
 use super::nodes::Contact;
 use super::tracked::Tracked;
-use super::{Cluster, Next, Result, Session, Trouble};
+use super::{Cluster, Next, Result, Session, StepError};
 use crate::machineconfig::bundle::all_at;
 use crate::model::Version;
 use crate::model::metal::{self, ClusterStatus};
 use crate::model::spec::Role;
 use crate::talos::machine::apply_request::Mode;
-use crate::talos::{Node, Sight};
+use crate::talos::{Node, NodeState};
 
 type Root = Tracked<ClusterStatus>;
 
@@ -19,8 +19,8 @@ type Root = Tracked<ClusterStatus>;
 fn verdict(result: &Result<()>) -> (bool, bool, String) {
     (
         result.is_ok(),
-        matches!(result, Err(Trouble::Failed(_))),
-        result.as_ref().err().map_or("", Trouble::message).into(),
+        matches!(result, Err(StepError::Failed(_))),
+        result.as_ref().err().map_or("", StepError::message).into(),
     )
 }
 
@@ -32,7 +32,7 @@ impl Session<'_> {
             (root.status.ready, root.status.failed, root.status.message) = verdict(&result.clone().map(drop));
             self.save(&mut root).await?;
         }
-        Ok(result.unwrap_or_else(|trouble| if matches!(trouble, Trouble::Wait(_)) { Next::Soon } else { Next::Idle }))
+        Ok(result.unwrap_or_else(|trouble| if matches!(trouble, StepError::Wait(_)) { Next::Soon } else { Next::Idle }))
     }
 }
 
@@ -44,7 +44,7 @@ impl Cluster<'_> {
         self.save(root).await?;
         let mut machines = self.machines().await?;
         if machines.is_empty() {
-            return Err(Trouble::Wait("it has no nodes".into()));
+            return Err(StepError::Wait("it has no nodes".into()));
         }
         let looks = futures::future::join_all(machines.iter_mut().map(|machine| self.look(machine, &running))).await;
         let bootstrapped = self.bootstrap(root, &machines).await;
@@ -52,7 +52,7 @@ impl Cluster<'_> {
         let (mut is_held, mut next) = (false, Next::Idle);
         for (machine, look) in machines.iter_mut().zip(looks) {
             let result = match look {
-                Ok(_) if machine.is_behind() && is_held => Err(Trouble::Wait("waiting for its turn".into())),
+                Ok(_) if machine.is_behind() && is_held => Err(StepError::Wait("waiting for its turn".into())),
                 Ok((node, sight)) => match self.tend(machine, &node, &sight).await {
                     Ok(true) => return Ok(Next::AtOnce),
                     result => result.map(drop),
@@ -66,14 +66,14 @@ impl Cluster<'_> {
                 && machine.spec.drift == metal::NO_DRIFT
                 && status.observed_generation != machine.tracked.object["metadata"]["generation"];
             (status.ready, status.failed, status.message) = verdict(&result);
-            next = if matches!(result, Err(Trouble::Wait(_))) { Next::Soon } else { next };
+            next = if matches!(result, Err(StepError::Wait(_))) { Next::Soon } else { next };
             self.save(&mut machine.tracked).await?;
         }
         bootstrapped?;
         let is_mixed = machines.iter().any(|machine| machine.tracked.status.components != all_at(&target));
         if running != target || is_mixed {
             if let Some(unready) = machines.iter().find(|machine| !machine.tracked.status.ready) {
-                return Err(Trouble::Wait(format!(
+                return Err(StepError::Wait(format!(
                     "the upgrade to Kubernetes {target} waits for {}",
                     unready.host().name
                 )));
@@ -93,7 +93,7 @@ impl Cluster<'_> {
     }
 
     /// Notes what is there, and installs a node that is new.
-    async fn look(&self, machine: &mut Machine, kubernetes: &Version) -> Result<(Node, Sight)> {
+    async fn look(&self, machine: &mut Machine, kubernetes: &Version) -> Result<(Node, NodeState)> {
         let contact = self.contact(&machine.host()).await;
         let status = &mut machine.tracked.status;
         status.unreachable = !matches!(contact, Ok((Contact::Configured(_), _)));
@@ -101,7 +101,7 @@ impl Cluster<'_> {
             status.components = all_at(kubernetes);
         }
         match contact? {
-            (Contact::Maintenance(_), _) if status.joined => Err(Trouble::Failed(format!(
+            (Contact::Maintenance(_), _) if status.joined => Err(StepError::Failed(format!(
                 "it has been wiped; to install it again, delete {}",
                 machine.tracked.object.id()
             ))),
@@ -111,7 +111,7 @@ impl Cluster<'_> {
                 let config = self.wanted(machine)?;
                 self.save(&mut machine.tracked).await?;
                 self.send(&node, &config, Mode::Auto).await?;
-                Err(Trouble::Wait("installing".into()))
+                Err(StepError::Wait("installing".into()))
             }
             (Contact::Configured(node), uuid) => {
                 let sight = node.sight().await?;
@@ -128,7 +128,7 @@ impl Cluster<'_> {
     }
 
     /// Says whether it changed the node.
-    async fn tend(&self, machine: &mut Machine, node: &Node, sight: &Sight) -> Result<bool> {
+    async fn tend(&self, machine: &mut Machine, node: &Node, sight: &NodeState) -> Result<bool> {
         let host = machine.host();
         if !machine.is_behind() {
             self.report_drift(machine, sight).await?;
@@ -140,7 +140,7 @@ impl Cluster<'_> {
         let watched_until =
             machine.tracked.status.reconfigured.and_then(|time| time.checked_add(self.options.settle_time).ok());
         if watched_until > Some(jiff::Timestamp::now()) {
-            return Err(Trouble::Wait("it is being watched after its new config".into()));
+            return Err(StepError::Wait("it is being watched after its new config".into()));
         }
         machine.tracked.status.reconfigured = None;
         if machine.tracked.status.restart.is_some() {
@@ -151,7 +151,7 @@ impl Cluster<'_> {
         // A secret that has changed without its revision is reported even while nothing else is wrong.
         self.wanted(machine)
             .map(|_| false)
-            .or_else(|trouble| if matches!(trouble, Trouble::Wait(_)) { Ok(false) } else { Err(trouble) })
+            .or_else(|trouble| if matches!(trouble, StepError::Wait(_)) { Ok(false) } else { Err(trouble) })
     }
 
     /// Bootstrapping a second node, or one beside a cluster that runs, would make a second cluster. So it happens only
@@ -162,16 +162,16 @@ impl Cluster<'_> {
         if root.status.bootstrapped {
             return Ok(());
         } else if let Some(absent) = control_planes().find(|machine| !machine.tracked.status.joined) {
-            return Err(Trouble::Wait(format!("etcd starts once {} is installed", absent.host().name)));
+            return Err(StepError::Wait(format!("etcd starts once {} is installed", absent.host().name)));
         }
         let first = control_planes().next().map(|machine| machine.host().name);
         root.status.bootstrap_node = root.status.bootstrap_node.take().or(first);
         self.save(root).await?;
         let chosen =
             control_planes().map(Machine::host).find(|host| Some(&host.name) == root.status.bootstrap_node.as_ref());
-        let host = chosen.ok_or(Trouble::Failed("the node that was chosen to start etcd is gone".into()))?;
+        let host = chosen.ok_or(StepError::Failed("the node that was chosen to start etcd is gone".into()))?;
         match self.reach(&host).await?.bootstrap(false).await {
-            Err(error) if error.code != Code::AlreadyExists => return Err(Trouble::from(error).on(&host)),
+            Err(error) if error.code != Code::AlreadyExists => return Err(StepError::from(error).on(&host)),
             _ => root.status.bootstrapped = true,
         }
         self.save(root).await

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::machine::config_of;
 use super::nodes::{BOOT, undrained_remark};
 use super::tracked::Tracked;
-use super::{Cluster, Next, Result, Session, Trouble};
+use super::{Cluster, Next, Result, Session, StepError};
 use crate::machineconfig::Config;
 use crate::model::metal::{self, Host, JobSpec, JobStatus};
 use crate::model::operation::Action;
@@ -61,7 +61,7 @@ impl Session<'_> {
             Ok(Progress::NodeDone) => return Ok(Next::NextNode),
             Ok(Progress::Finished(message)) => (Phase::Succeeded, message),
             Ok(Progress::Stopped(message)) => (Phase::Cancelled, message),
-            Err(Trouble::Wait(why)) if !is_backup => match job.status.stalled.get_or_insert(Timestamp::now()) {
+            Err(StepError::Wait(why)) if !is_backup => match job.status.stalled.get_or_insert(Timestamp::now()) {
                 since if Timestamp::now().duration_since(*since) < GIVE_UP => (Phase::Running, why),
                 _ => (Phase::Failed, format!("{why}; gave up after {GIVE_UP:#}")),
             },
@@ -88,7 +88,7 @@ impl Cluster<'_> {
         if let Some(name) =
             spec.nodes.iter().find(|name| !is_done(name) && self.it.hosts.iter().all(|host| host.name != **name))
         {
-            return Err(Trouble::Failed(format!("the cluster has no node `{name}`")));
+            return Err(StepError::Failed(format!("the cluster has no node `{name}`")));
         }
         let is_meant = |host: &&Host| match spec.step.with.pool.as_deref() {
             _ if !spec.nodes.is_empty() => spec.nodes.contains(&host.name),
@@ -102,7 +102,7 @@ impl Cluster<'_> {
         let hosts: Vec<Host> =
             self.it.hosts.iter().filter(is_meant).filter(|host| !is_done(&host.name)).map(pinned).collect();
         if hosts.is_empty() && job.status.notes.is_empty() {
-            Err(Trouble::Failed("it has no such node with an address".into()))
+            Err(StepError::Failed("it has no such node with an address".into()))
         } else {
             Ok(hosts)
         }
@@ -152,7 +152,7 @@ impl Cluster<'_> {
             }
             Action::RemoveNode => self.remove_node(job, host).await,
             Action::Reset => self.wipe(job, host).await,
-            _ => Err(Trouble::Failed(format!("varve's Talos executor has no `{action}`"))),
+            _ => Err(StepError::Failed(format!("varve's Talos executor has no `{action}`"))),
         }
     }
 
@@ -192,13 +192,13 @@ impl Cluster<'_> {
         let key = format!("boot.{}", host.name);
         if let (Restarting::Rollback, Some(before)) = (&how, job.status.notes.get(&key)) {
             // A second rollback would undo the first.
-            let unknown = |_| Trouble::Failed("it may have been told to roll back, and has not rebooted".into());
+            let unknown = |_| StepError::Failed("it may have been told to roll back, and has not rebooted".into());
             self.until_rebooted(host, before, BOOT).await.map_err(unknown)?;
         }
         let node = self.reach(host).await?;
         let boot_id = node.boot_id().await?;
         if job.status.notes.get(&key).is_none_or(|before| *before == boot_id) {
-            if let Some(why) = self.vacate(host, &node).await?.undrained {
+            if let Some(why) = self.prepare_for_restart(host, &node).await?.undrained {
                 job.status.notes.insert(format!("remark.{}", host.name), undrained_remark(host, &why));
             }
             job.status.notes.insert(format!("uuid.{}", host.name), node.uuid().await?);
@@ -213,7 +213,7 @@ impl Cluster<'_> {
                     self.update_machines(&[&host.name], |status| status.rolled_back = true).await?;
                     if let Err(error) = node.rollback().await {
                         self.update_machines(&[&host.name], |status| status.rolled_back = false).await?;
-                        return Err(Trouble::Failed(error.message));
+                        return Err(StepError::Failed(error.message));
                     }
                 }
             }
@@ -237,22 +237,22 @@ impl Cluster<'_> {
         let machine = machines
             .iter_mut()
             .find(|machine| machine.host().name == host.name)
-            .ok_or(Trouble::Failed("it is not varve's".into()))?;
+            .ok_or(StepError::Failed("it is not varve's".into()))?;
         let (node, wanted) = (self.reach(host).await?, self.wanted(machine)?);
         if config_of(&node.sight().await?)?.needs_reboot(&wanted) {
-            return Err(Trouble::Failed("its config differs in a way that needs a reboot".into()));
+            return Err(StepError::Failed("its config differs in a way that needs a reboot".into()));
         }
         self.send(&node, &wanted, Mode::NoReboot).await?;
         self.until_healthy(host).await
     }
 
     async fn restore_config(&self, job: &mut Job, host: &Host, saved: Option<&String>) -> Result<()> {
-        let saved = Config::parse(saved.ok_or(Trouble::Failed("the backup has no config for it".into()))?)
-            .map_err(Trouble::Failed)?;
+        let saved = Config::parse(saved.ok_or(StepError::Failed("the backup has no config for it".into()))?)
+            .map_err(StepError::Failed)?;
         let node = self.reach(host).await?;
         let current = config_of(&node.sight().await?)?;
         if current.differences(&saved).iter().any(|path| path.starts_with("machine.ca.")) {
-            Err(Trouble::Failed("the backup is from before a rotation, and would lock varve out".into()))
+            Err(StepError::Failed("the backup is from before a rotation, and would lock varve out".into()))
         } else if current.needs_reboot(&saved) || job.status.notes.contains_key(&format!("boot.{}", host.name)) {
             self.restart(job, host, Restarting::With(&saved)).await
         } else {

@@ -5,7 +5,7 @@ use tonic::Code;
 
 use super::machine::Machine;
 use super::nodes::SETTLE;
-use super::{Cluster, Result, Trouble, patiently};
+use super::{Cluster, Result, StepError, patiently};
 use crate::kube::Patch;
 use crate::machineconfig::generate::{COMPONENTS, image, slot};
 use crate::model::metal::Host;
@@ -22,7 +22,7 @@ impl Cluster<'_> {
         target: &Version,
     ) -> Result<()> {
         if target.minor < running.minor || target.minor > running.minor.next() {
-            return Err(Trouble::Failed(format!("Kubernetes cannot go from {running} to {target}")));
+            return Err(StepError::Failed(format!("Kubernetes cannot go from {running} to {target}")));
         }
         let uses = |machine: &Machine, component: &str| machine.spec.config.contains(&slot(component));
         for (machine, component) in machines.iter().flat_map(|machine| COMPONENTS.map(|component| (machine, component)))
@@ -33,7 +33,7 @@ impl Cluster<'_> {
                     (machine.host(), if component == "kubelet" { Images::System } else { Images::Cri });
                 let pulled = self.reach(&host).await?.pull(&image(component, &target.to_string()), namespace).await;
                 pulled.or_else(|error| {
-                    if error.code == Code::Unimplemented { Ok(()) } else { Err(Trouble::from(error).on(&host)) }
+                    if error.code == Code::Unimplemented { Ok(()) } else { Err(StepError::from(error).on(&host)) }
                 })?;
             }
         }
@@ -67,7 +67,7 @@ impl Cluster<'_> {
 
     async fn check_runs(&self, host: &Host, component: &str, target: &Version) -> Result<()> {
         let workload = self.workload().await?;
-        let node = workload.node(host).await?.ok_or(Trouble::Wait("it has no Node".into()))?;
+        let node = workload.node(host).await?.ok_or(StepError::Wait("it has no Node".into()))?;
         let is_there = match cosi::STATIC_PODS.iter().find(|(name, _)| *name == component) {
             Some((_, kind)) => {
                 let version =
@@ -94,7 +94,7 @@ impl Cluster<'_> {
             }
             None => true,
         };
-        if is_there { Ok(()) } else { Err(Trouble::Wait(format!("its {component} is not ready at {target}"))) }
+        if is_there { Ok(()) } else { Err(StepError::Wait(format!("its {component} is not ready at {target}"))) }
     }
 
     /// Talos creates its manifests once and never updates them, so kube-proxy, CoreDNS, Flannel and add-ons would
@@ -105,7 +105,7 @@ impl Cluster<'_> {
             .hosts
             .iter()
             .find(|host| host.role == Role::ControlPlane)
-            .ok_or(Trouble::Wait("it has no control plane".into()))?;
+            .ok_or(StepError::Wait("it has no control plane".into()))?;
         let workload = self.workload().await?;
         for resource in self.reach(host).await?.resources(cosi::MANIFESTS).await? {
             let name = resource.metadata.unwrap_or_default().id;
@@ -115,7 +115,7 @@ impl Cluster<'_> {
             let objects: Vec<Json> =
                 crate::yaml::parse_credentials(resource.spec.unwrap_or_default().yaml_spec.as_bytes())
                     .and_then(|list| serde_json::from_value(list).ok())
-                    .ok_or_else(|| Trouble::Failed(format!("manifest {name} is not a list of objects")))?;
+                    .ok_or_else(|| StepError::Failed(format!("manifest {name} is not a list of objects")))?;
             for mut object in objects {
                 crate::backend::drop_nulls(&mut object);
                 if object["metadata"].is_object() && object["metadata"]["namespace"].is_null() {
@@ -124,7 +124,7 @@ impl Cluster<'_> {
                 self.may_act()?;
                 let applied = workload.0.patch(Patch::Apply("talos"), &object).await;
                 applied
-                    .map_err(|error| Trouble::Wait(format!("cannot apply manifest {name}: {}", error.withheld())))?;
+                    .map_err(|error| StepError::Wait(format!("cannot apply manifest {name}: {}", error.withheld())))?;
             }
         }
         Ok(())

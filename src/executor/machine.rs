@@ -5,14 +5,14 @@ use serde_json::json;
 
 use super::nodes::BOOT;
 use super::tracked::Tracked;
-use super::{Cluster, Result, Trouble};
+use super::{Cluster, Result, StepError};
 use crate::kube::Patch;
 use crate::machineconfig::{Config, is_installer, is_same_schematic};
 use crate::model::metal::{self, Host, MachineSpec, MachineStatus, NEEDS_REBOOT, NO_DRIFT, Restart};
 use crate::model::secret::Plaintext;
 use crate::model::{Minor, NODE_LABEL, placeholder};
 use crate::talos::machine::apply_request::Mode;
-use crate::talos::{Node, Sight};
+use crate::talos::{Node, NodeState};
 
 /// It writes what it finds on a node into the machine's spec, and drift reports name it.
 const OBSERVER: &str = "talos-node";
@@ -39,13 +39,13 @@ impl Machine {
         self.tracked.status.observed_generation != self.tracked.generation() && self.spec.drift == NO_DRIFT
     }
 
-    fn runs_its_image(&self, sight: &Sight) -> bool {
+    fn runs_its_image(&self, sight: &NodeState) -> bool {
         sight.version == self.spec.version && is_same_schematic(sight.schematic.as_deref(), &self.spec.schematic)
     }
 }
 
-pub(super) fn config_of(sight: &Sight) -> Result<Config> {
-    Config::parse(&String::from_utf8_lossy(sight.config.expose())).map_err(Trouble::Failed)
+pub(super) fn config_of(sight: &NodeState) -> Result<Config> {
+    Config::parse(&String::from_utf8_lossy(sight.config.expose())).map_err(StepError::Failed)
 }
 
 fn listed(paths: &[String]) -> String {
@@ -59,7 +59,7 @@ impl Cluster<'_> {
         let mut machines = Vec::new();
         for tracked in self.load::<MachineStatus>(metal::MACHINE).await?.into_iter().filter(|it| !it.status.removed) {
             let spec = MachineSpec::deserialize(&tracked.object["spec"])
-                .map_err(|error| Trouble::Failed(format!("{}: {error}", tracked.object.id())))?;
+                .map_err(|error| StepError::Failed(format!("{}: {error}", tracked.object.id())))?;
             machines.push(Machine { spec, tracked });
         }
         machines.sort_by_key(|machine| (machine.spec.role, machine.host().name));
@@ -76,11 +76,11 @@ impl Cluster<'_> {
             seals.iter().find(|(name, seal)| status.values.get(*name).is_some_and(|old| old != *seal))
         {
             let name = placeholder::name_in(changed);
-            return Err(Trouble::Failed(format!(
+            return Err(StepError::Failed(format!(
                 "secret `{name}` is not the value in its config; raise its `revision` to roll it out"
             )));
         }
-        let config = bundle.fill(&machine.spec.config, &status.components, &self.it.values).map_err(Trouble::Wait)?;
+        let config = bundle.fill(&machine.spec.config, &status.components, &self.it.values).map_err(StepError::Wait)?;
         status.values = seals;
         Ok(config)
     }
@@ -91,7 +91,7 @@ impl Cluster<'_> {
     }
 
     /// A node that varve did not install is taken on only as it is.
-    pub(super) fn check_first_contact(&self, machine: &mut Machine, sight: &Sight) -> Result<()> {
+    pub(super) fn check_first_contact(&self, machine: &mut Machine, sight: &NodeState) -> Result<()> {
         let mut paths = config_of(sight)?.differences(&self.wanted(machine)?);
         paths.retain(|path| !is_installer(path));
         let why = match () {
@@ -99,7 +99,7 @@ impl Cluster<'_> {
             () if !paths.is_empty() => listed(&paths),
             () => return Ok(()),
         };
-        Err(Trouble::Failed(format!(
+        Err(StepError::Failed(format!(
             "it already runs, and {why}; make the inventory say what runs, as `varve import` does"
         )))
     }
@@ -113,14 +113,14 @@ impl Cluster<'_> {
         })
     }
 
-    async fn upgrade(&self, machine: &mut Machine, node: &Node, sight: &Sight) -> Result<()> {
+    async fn upgrade(&self, machine: &mut Machine, node: &Node, sight: &NodeState) -> Result<()> {
         let (host, image) = (machine.host(), machine.spec.installer.clone());
         let (from, to) = (&sight.version, &machine.spec.version);
         if to.minor > from.minor.next() || from.minor > to.minor.next() {
-            return Err(Trouble::Failed(format!("it runs Talos {from}, and {to} would skip a minor version")));
+            return Err(StepError::Failed(format!("it runs Talos {from}, and {to} would skip a minor version")));
         }
         let goal = format!("image of generation {}", machine.tracked.generation());
-        let fell_back = || Trouble::Failed(format!("it came back with {}, and not with {image}", sight.version));
+        let fell_back = || StepError::Failed(format!("it came back with {}, and not with {image}", sight.version));
         let restart = self.owes_restart(machine, node, &goal).await?.ok_or_else(fell_back)?;
         let installs_first = sight.version.minor >= Minor::v1(13);
         (machine.tracked.status.restart, machine.tracked.status.message) =
@@ -132,7 +132,7 @@ impl Cluster<'_> {
             machine.tracked.status.restart = Some(Restart { installed: true, ..restart.clone() });
             self.save(&mut machine.tracked).await?;
         }
-        let is_only_member = self.vacate(&host, node).await?.is_only_member;
+        let is_only_member = self.prepare_for_restart(&host, node).await?.is_only_member;
         if installs_first {
             node.reboot().await?
         } else {
@@ -156,11 +156,11 @@ impl Cluster<'_> {
         let restart = self
             .owes_restart(machine, node, &goal)
             .await?
-            .ok_or(Trouble::Failed("it rebooted without its new config".into()))?;
+            .ok_or(StepError::Failed("it rebooted without its new config".into()))?;
         (machine.tracked.status.restart, machine.tracked.status.message) =
             (Some(restart.clone()), "rebooting for its new config".into());
         self.save(&mut machine.tracked).await?;
-        self.vacate(&host, node).await?;
+        self.prepare_for_restart(&host, node).await?;
         self.send(node, wanted, Mode::Staged).await?;
         node.reboot().await?;
         self.until_rebooted(&host, &restart.boot_id, BOOT).await
@@ -173,7 +173,7 @@ impl Cluster<'_> {
             let sight = self.reach(&host).await?.sight().await?;
             match &config_of(&sight)?.differences(wanted)[..] {
                 [] => Ok(self.bundle()?.seal(sight.config.expose())),
-                paths => Err(Trouble::Wait(listed(paths))),
+                paths => Err(StepError::Wait(listed(paths))),
             }
         };
         machine.tracked.status.applied = super::patiently(super::nodes::SETTLE, look).await?;
@@ -181,7 +181,7 @@ impl Cluster<'_> {
     }
 
     /// Takes one step toward what the planner released. Says whether it took one.
-    pub(super) async fn advance(&self, machine: &mut Machine, node: &Node, sight: &Sight) -> Result<bool> {
+    pub(super) async fn advance(&self, machine: &mut Machine, node: &Node, sight: &NodeState) -> Result<bool> {
         let (current, wanted) = (config_of(sight)?, self.wanted(machine)?);
         let mut paths = current.differences(&wanted);
         // A node that is taken on may name the same image in another way.
@@ -200,7 +200,7 @@ impl Cluster<'_> {
     }
 
     /// Writes into the spec how the node differs from it, where the planner sees that as drift and may heal it.
-    pub(super) async fn report_drift(&self, machine: &mut Machine, sight: &Sight) -> Result<()> {
+    pub(super) async fn report_drift(&self, machine: &mut Machine, sight: &NodeState) -> Result<()> {
         let seal = self.bundle()?.seal(sight.config.expose());
         let drift = match () {
             () if !machine.runs_its_image(sight) && !machine.tracked.status.rolled_back => {
@@ -244,10 +244,10 @@ impl Cluster<'_> {
             let (sight, wanted) = (node.sight().await?, self.wanted(machine)?);
             let paths = config_of(&sight)?.differences(&wanted);
             if machine.is_behind() {
-                return Err(Trouble::Failed("it has yet to take a change from git".into()));
+                return Err(StepError::Failed("it has yet to take a change from git".into()));
             } else if !paths.is_empty() && self.bundle()?.seal(sight.config.expose()) != machine.tracked.status.applied
             {
-                return Err(Trouble::Failed(format!("it has drifted, and this would undo that: {}", listed(&paths))));
+                return Err(StepError::Failed(format!("it has drifted, and this would undo that: {}", listed(&paths))));
             } else if !paths.is_empty() {
                 self.save(&mut machine.tracked).await?;
                 self.send(&node, &wanted, Mode::NoReboot).await?;

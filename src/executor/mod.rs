@@ -25,7 +25,7 @@ use tonic::Code;
 
 pub use secrets::{bundle_name, read_bundle};
 
-use crate::kube::{Api, ApiError, Tenure};
+use crate::kube::{Api, ApiError, LeaseGuard};
 use crate::machineconfig::bundle::Bundle;
 use crate::model::metal::Host;
 use crate::model::secret::Values;
@@ -65,16 +65,16 @@ pub struct Options {
 }
 
 #[derive(Clone, Debug)]
-enum Trouble {
+enum StepError {
     /// Trying again may help.
     Wait(String),
     /// A person must act.
     Failed(String),
 }
 
-type Result<T, E = Trouble> = std::result::Result<T, E>;
+type Result<T, E = StepError> = std::result::Result<T, E>;
 
-impl Trouble {
+impl StepError {
     fn message(&self) -> &str {
         let (Self::Wait(message) | Self::Failed(message)) = self;
         message
@@ -88,20 +88,20 @@ impl Trouble {
     }
 }
 
-impl From<NodeError> for Trouble {
+impl From<NodeError> for StepError {
     fn from(NodeError { code, message }: NodeError) -> Self {
         let is_final = matches!(code, Code::InvalidArgument | Code::PermissionDenied | Code::Unimplemented);
         if is_final { Self::Failed(message) } else { Self::Wait(message) }
     }
 }
 
-impl From<ApiError> for Trouble {
+impl From<ApiError> for StepError {
     fn from(error: ApiError) -> Self {
         Self::Wait(error.to_string())
     }
 }
 
-impl From<anyhow::Error> for Trouble {
+impl From<anyhow::Error> for StepError {
     fn from(error: anyhow::Error) -> Self {
         Self::Failed(crate::diagnostic::excerpt(&format!("{error:#}"), 400))
     }
@@ -112,7 +112,7 @@ async fn patiently<T>(limit: Duration, mut attempt: impl AsyncFnMut() -> Result<
     let deadline = tokio::time::Instant::now() + limit;
     loop {
         match attempt().await {
-            Err(Trouble::Wait(_)) if tokio::time::Instant::now() < deadline => tokio::time::sleep(POLL).await,
+            Err(StepError::Wait(_)) if tokio::time::Instant::now() < deadline => tokio::time::sleep(POLL).await,
             result => return result,
         }
     }
@@ -130,7 +130,7 @@ enum Next {
 /// One look at one cluster.
 struct Session<'a> {
     api: &'a Api,
-    tenure: &'a Tenure,
+    lease_guard: &'a LeaseGuard,
     options: &'a Options,
     it: &'a Assignment,
     executor: &'a Executor,
@@ -154,12 +154,12 @@ impl<'a> std::ops::Deref for Cluster<'a> {
 impl Session<'_> {
     /// Checked before anything is changed.
     fn may_act(&self) -> Result<()> {
-        if self.tenure.is_held() { Ok(()) } else { Err(Trouble::Wait("the Lease was lost".into())) }
+        if self.lease_guard.is_held() { Ok(()) } else { Err(StepError::Wait("the Lease was lost".into())) }
     }
 
     /// Checked between nodes, by a procedure that does not return after each.
     fn may_start_on_a_node(&self) -> Result<()> {
-        if self.executor.serves(&self.it.name) { self.may_act() } else { Err(Trouble::Wait("it is paused".into())) }
+        if self.executor.serves(&self.it.name) { self.may_act() } else { Err(StepError::Wait("it is paused".into())) }
     }
 
     async fn step(&self) -> Result<Next> {
@@ -211,15 +211,15 @@ impl Executor {
         self.assignments.borrow().contains_key(cluster)
     }
 
-    async fn step(&self, it: &Assignment, tenure: &Tenure) -> Result<Next> {
-        Session { api: &self.api, tenure, options: &self.options, it, executor: self }.step().await
+    async fn step(&self, it: &Assignment, lease_guard: &LeaseGuard) -> Result<Next> {
+        Session { api: &self.api, lease_guard, options: &self.options, it, executor: self }.step().await
     }
 
     /// Does all that can be done now, up to the end of a job's next node.
-    pub async fn run_once(&self, tenure: &Tenure) -> Turn {
+    pub async fn run_once(&self, lease_guard: &LeaseGuard) -> Turn {
         let all = self.assignments.borrow().clone();
         let has_more = async |assignment: &Arc<Assignment>| loop {
-            match self.step(assignment, tenure).await {
+            match self.step(assignment, lease_guard).await {
                 Ok(Next::AtOnce) => {}
                 result => return matches!(result, Ok(Next::NextNode)),
             }
@@ -232,7 +232,7 @@ impl Executor {
     }
 
     /// Keeps at it, and looks at idle clusters every `interval`.
-    pub async fn serve(&self, tenure: &Tenure, interval: Duration) {
+    pub async fn serve(&self, lease_guard: &LeaseGuard, interval: Duration) {
         let (mut assignments, mut serving, mut work) =
             (self.assignments.subscribe(), BTreeSet::new(), FuturesUnordered::new());
         loop {
@@ -241,7 +241,7 @@ impl Executor {
                 names
                     .into_iter()
                     .filter(|name| serving.insert(name.clone()))
-                    .map(|name| self.serve_one(name, tenure, interval)),
+                    .map(|name| self.serve_one(name, lease_guard, interval)),
             );
             tokio::select! {
                 _ = assignments.changed() => {}
@@ -250,12 +250,12 @@ impl Executor {
         }
     }
 
-    async fn serve_one(&self, name: String, tenure: &Tenure, interval: Duration) -> String {
+    async fn serve_one(&self, name: String, lease_guard: &LeaseGuard, interval: Duration) -> String {
         let (mut assignments, mut troubles) = (self.assignments.subscribe(), (String::new(), 0));
         loop {
             let Some(it) = assignments.borrow().get(&name).cloned() else { return name };
-            let result = self.step(&it, tenure).await;
-            let trouble = result.as_ref().err().map_or("", Trouble::message);
+            let result = self.step(&it, lease_guard).await;
+            let trouble = result.as_ref().err().map_or("", StepError::message);
             troubles = (trouble.into(), if troubles.0 == trouble { troubles.1 + 1 } else { 0 });
             // A conflict with the planner, for one, does not come twice.
             if result.is_err() && troubles.1 == 1 {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cluster, Result, Trouble, patiently};
+use super::{Cluster, Result, StepError, patiently};
 use crate::model::metal::Host;
 use crate::model::spec::Role;
 use crate::talos::cosi::machine_status::Stage;
@@ -17,7 +17,7 @@ pub(super) enum Contact {
     Maintenance(Node),
 }
 
-pub(super) struct Vacated {
+pub(super) struct Prepared {
     /// Of etcd.
     pub is_only_member: bool,
     /// Why it still has its pods, if it does.
@@ -56,7 +56,7 @@ impl<'a> Cluster<'a> {
         let (contact, uuid) = match configured.await {
             Ok(found) => found,
             Err(error) => {
-                let unreachable = || Trouble::Wait(format!("cannot reach {}: {error}", host.address));
+                let unreachable = || StepError::Wait(format!("cannot reach {}: {error}", host.address));
                 let node =
                     Node::connect(&host.address, &Credentials::for_maintenance()?).await.map_err(|_| unreachable())?;
                 node.stage().await.ok().filter(|stage| *stage == Stage::Maintenance).ok_or_else(unreachable)?;
@@ -66,7 +66,7 @@ impl<'a> Cluster<'a> {
         };
         match &host.uuid {
             Some(known) if *known != uuid => {
-                Err(Trouble::Failed(format!("another machine answers at {}: {uuid}, not {known}", host.address)))
+                Err(StepError::Failed(format!("another machine answers at {}: {uuid}, not {known}", host.address)))
             }
             _ => Ok((contact, uuid)),
         }
@@ -75,7 +75,7 @@ impl<'a> Cluster<'a> {
     pub(super) async fn reach(&self, host: &Host) -> Result<Node> {
         match self.contact(host).await?.0 {
             Contact::Configured(node) => Ok(node),
-            Contact::Maintenance(_) => Err(Trouble::Wait("it is in maintenance mode".into())),
+            Contact::Maintenance(_) => Err(StepError::Wait("it is in maintenance mode".into())),
         }
     }
 
@@ -90,7 +90,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub(super) async fn check_health(&self, host: &Host, node: &Node) -> Result<()> {
-        self.ailment(host, node).await?.map_or(Ok(()), |why| Err(Trouble::Wait(why)))
+        self.ailment(host, node).await?.map_or(Ok(()), |why| Err(StepError::Wait(why)))
     }
 
     pub(super) async fn until_healthy(&self, host: &Host) -> Result<()> {
@@ -116,7 +116,7 @@ impl<'a> Cluster<'a> {
         }
         lists.dedup();
         let [members] = <[_; 1]>::try_from(lists).map_err(|lists| {
-            Trouble::Wait(
+            StepError::Wait(
                 if lists.is_empty() { "no etcd member is healthy" } else { "etcd's members disagree on who they are" }
                     .into(),
             )
@@ -135,14 +135,14 @@ impl<'a> Cluster<'a> {
         let (all, others) = (quorum.members.len(), quorum.healthy_without(host));
         match all == 1 || others > all / 2 {
             true => Ok(all == 1),
-            false => {
-                Err(Trouble::Wait(format!("etcd cannot spare it: only {others} of its {all} members would be healthy")))
-            }
+            false => Err(StepError::Wait(format!(
+                "etcd would lose quorum: only {others} of its {all} members would be healthy"
+            ))),
         }
     }
 
     /// Makes the node safe to take down.
-    pub(super) async fn vacate(&self, host: &Host, node: &Node) -> Result<Vacated> {
+    pub(super) async fn prepare_for_restart(&self, host: &Host, node: &Node) -> Result<Prepared> {
         self.check_can_spare(host, node).await?;
         let mut undrained = None;
         if self.it.hosts.len() > 1 {
@@ -154,12 +154,12 @@ impl<'a> Cluster<'a> {
             }
         }
         self.may_act()?;
-        Ok(Vacated { is_only_member: self.check_can_spare(host, node).await?, undrained })
+        Ok(Prepared { is_only_member: self.check_can_spare(host, node).await?, undrained })
     }
 
     pub(super) async fn until_rebooted(&self, host: &Host, boot_id: &str, limit: Duration) -> Result<()> {
         let has_rebooted = async || match self.reach(host).await?.boot_id().await? == boot_id {
-            true => Err(Trouble::Wait("it has not rebooted".into())),
+            true => Err(StepError::Wait("it has not rebooted".into())),
             false => Ok(()),
         };
         patiently(limit, has_rebooted).await

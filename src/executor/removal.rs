@@ -2,7 +2,7 @@
 
 use super::jobs::Job;
 use super::nodes::{Contact, SETTLE, is_host, undrained_remark};
-use super::{Cluster, Result, Trouble, patiently};
+use super::{Cluster, Result, StepError, patiently};
 use crate::model::metal::Host;
 use crate::model::spec::Role;
 use crate::model::{Kind, Minor};
@@ -28,7 +28,7 @@ impl Cluster<'_> {
         }
         let is_wiped = async || match self.contact(host).await?.0 {
             Contact::Maintenance(_) => Ok(()),
-            Contact::Configured(_) => Err(Trouble::Wait("it is being wiped".into())),
+            Contact::Configured(_) => Err(StepError::Wait("it is being wiped".into())),
         };
         match patiently(SETTLE, is_wiped).await {
             Err(_) if self.contact(host).await.is_err() => {
@@ -49,7 +49,7 @@ impl Cluster<'_> {
         let (all, others) = (quorum.members.len(), quorum.healthy_without(host));
         let survivor = quorum.healthy.iter().find(|(other, _)| other.name != host.name);
         let Some((_, survivor)) = survivor.filter(|_| quorum.healthy.len() > all / 2 && others > (all - 1) / 2) else {
-            return Err(Trouble::Failed(format!(
+            return Err(StepError::Failed(format!(
                 "etcd needs a healthy majority before and after, and {others} of its other {} members are healthy",
                 all - 1
             )));
@@ -66,7 +66,7 @@ impl Cluster<'_> {
         // Its etcd member and its Node are found by address.
         if let Some(heir) = self.it.hosts.iter().find(|other| other.address == host.address && other.name != host.name)
         {
-            return Err(Trouble::Failed(format!(
+            return Err(StepError::Failed(format!(
                 "{} has its address now; remove its etcd member, Node and MetalMachine by hand",
                 heir.name
             )));
@@ -83,7 +83,7 @@ impl Cluster<'_> {
         };
         if let Some(node) = node.as_ref().filter(|_| !was_reached) {
             if self.control_planes().all(|other| other.name == host.name) {
-                return Err(Trouble::Failed("it is the last control plane; see `reset`".into()));
+                return Err(StepError::Failed("it is the last control plane; see `reset`".into()));
             }
             self.may_act()?;
             match self.ailment(host, node).await? {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::jobs::Job;
 use super::tracked::Tracked;
-use super::{Cluster, Result, Session, Trouble};
+use super::{Cluster, Result, Session, StepError};
 use crate::kube::{Api, ApiError};
 use crate::machineconfig::bundle::{Bundle, ROTATED};
 use crate::model::metal::ClusterStatus;
@@ -41,16 +41,16 @@ impl<'a> Session<'a> {
 
     async fn stored_bundle(&self) -> Result<Option<Bundle>> {
         let read = read_bundle(self.api, &self.it.namespace, &self.it.name).await;
-        read.map_err(|error| error.downcast::<ApiError>().map_or_else(Trouble::from, Trouble::from))
+        read.map_err(|error| error.downcast::<ApiError>().map_or_else(StepError::from, StepError::from))
     }
 
     pub(super) async fn open(&'a self) -> Result<Cluster<'a>> {
         let Some(name) = &self.it.talosconfig else {
-            return self.with(self.stored_bundle().await?.ok_or(Trouble::Wait("it has no secrets yet".into()))?);
+            return self.with(self.stored_bundle().await?.ok_or(StepError::Wait("it has no secrets yet".into()))?);
         };
         let text = secret(self.api, &self.it.namespace, name).await?.and_then(|found| entry(&found, "talosconfig"));
         let text = text.ok_or_else(|| {
-            Trouble::Failed(format!("there is no talosconfig in Secret/{}/{name}", self.it.namespace))
+            StepError::Failed(format!("there is no talosconfig in Secret/{}/{name}", self.it.namespace))
         })?;
         Ok(Cluster { session: self, credentials: Credentials::from_talosconfig(&text)?, bundle: None })
     }
@@ -59,12 +59,14 @@ impl<'a> Session<'a> {
         let name = bundle_name(&self.it.name);
         let bundle = match (self.stored_bundle().await?, &self.it.seed) {
             (Some(stored), Ok(Some(seed))) if stored.get("cluster.id") != seed.get("cluster.id") => {
-                return Err(Trouble::Failed(format!("`talos.secretsBundle` is of another cluster than Secret {name}")));
+                return Err(StepError::Failed(format!(
+                    "`talos.secretsBundle` is of another cluster than Secret {name}"
+                )));
             }
             (Some(stored), _) => stored,
-            (None, Err(why)) => return Err(Trouble::Wait(why.clone())),
+            (None, Err(why)) => return Err(StepError::Wait(why.clone())),
             (None, Ok(None)) if root.status.has_secrets => {
-                return Err(Trouble::Failed(format!(
+                return Err(StepError::Failed(format!(
                     "Secret {name} is gone; restore it, or give its export as `talos.secretsBundle`"
                 )));
             }
@@ -91,7 +93,7 @@ impl<'a> Session<'a> {
 
     async fn store(&self, bundle: &Bundle) -> Result<()> {
         let stored = secret(self.api, &self.it.namespace, &bundle_name(&self.it.name)).await?;
-        let mut body = (*stored.ok_or(Trouble::Failed("its Secret is gone".into()))?).clone();
+        let mut body = (*stored.ok_or(StepError::Failed("its Secret is gone".into()))?).clone();
         body["data"][KEY] = json!(BASE64_STANDARD.encode(bundle.text().expose()));
         self.may_act()?;
         Ok(self.api.replace(&body, "").await.map(drop)?)
@@ -132,6 +134,6 @@ impl<'a> Session<'a> {
 
 impl Cluster<'_> {
     pub(super) fn bundle(&self) -> Result<&Bundle> {
-        self.bundle.as_ref().ok_or(Trouble::Failed("varve does not have this cluster's secrets".into()))
+        self.bundle.as_ref().ok_or(StepError::Failed("varve does not have this cluster's secrets".into()))
     }
 }

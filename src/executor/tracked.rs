@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Result, Session, Trouble};
+use super::{Result, Session, StepError};
 use crate::model::metal::{self, status_of};
 use crate::model::{CLUSTER_LABEL, LiveObject};
 
@@ -25,7 +25,7 @@ impl Session<'_> {
         let own = all
             .into_iter()
             .filter(|object| object.label(CLUSTER_LABEL) == Some(&self.it.name) && !object.is_terminating());
-        own.map(|object| Ok(Tracked { status: status_of(&object).map_err(Trouble::Failed)?, object })).collect()
+        own.map(|object| Ok(Tracked { status: status_of(&object).map_err(StepError::Failed)?, object })).collect()
     }
 
     /// Fails if anyone has changed the object since it was read, so nothing is done on old news.

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::nodes::SETTLE;
-use super::{Cluster, Result, Trouble, patiently};
+use super::{Cluster, Result, StepError, patiently};
 use crate::kube::{Api, Patch};
 use crate::model::metal::Host;
 use crate::model::{Kind, LiveObject, MANAGER};
@@ -15,12 +15,14 @@ pub(super) struct Workload(pub Api);
 
 impl Cluster<'_> {
     pub(super) async fn workload(&self) -> Result<Workload> {
-        let mut trouble = Trouble::Wait("it has no control plane".into());
+        let mut trouble = StepError::Wait("it has no control plane".into());
         for host in self.control_planes() {
             match async { Ok(self.reach(host).await?.kubeconfig().await?) }.await {
                 Ok(kubeconfig) => {
                     let api = Api::of_workload(kubeconfig.expose()).await;
-                    return api.map(Workload).map_err(|error| Trouble::Wait(format!("its Kubernetes API: {error:#}")));
+                    return api
+                        .map(Workload)
+                        .map_err(|error| StepError::Wait(format!("its Kubernetes API: {error:#}")));
                 }
                 Err(other) => trouble = other,
             }
@@ -69,15 +71,15 @@ impl Workload {
                     result => result?,
                 }
             }
-            Ok::<_, Trouble>((protected, pods.first().map(LiveObject::id)))
+            Ok::<_, StepError>((protected, pods.first().map(LiveObject::id)))
         };
         let until_gone = async || match evict_all().await? {
-            (None, Some(going)) => Err(Trouble::Wait(format!("{going} is still on it"))),
+            (None, Some(going)) => Err(StepError::Wait(format!("{going} is still on it"))),
             (protected, _) => Ok(protected),
         };
         patiently(SETTLE, until_gone)
             .await?
-            .map_or(Ok(()), |pod| Err(Trouble::Wait(format!("a disruption budget keeps {pod} on it"))))
+            .map_or(Ok(()), |pod| Err(StepError::Wait(format!("a disruption budget keeps {pod} on it"))))
     }
 
     pub async fn uncordon(&self, host: &Host) -> Result<()> {

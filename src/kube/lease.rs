@@ -17,7 +17,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(3);
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
+pub enum AcquireMode {
     /// Stand by for as long as another holds it.
     Daemon,
     /// Wait for another command or a dead holder, but not for a living daemon.
@@ -36,9 +36,9 @@ pub struct Lease {
 
 /// For work in the background, which must stop when the Lease is lost.
 #[derive(Clone)]
-pub struct Tenure(Arc<Mutex<Held>>);
+pub struct LeaseGuard(Arc<Mutex<Held>>);
 
-impl Tenure {
+impl LeaseGuard {
     pub fn is_held(&self) -> bool {
         Instant::now() < self.0.lock().expect("never held across a panic").until
     }
@@ -69,8 +69,8 @@ fn held_by(lease: &Json, identity: &str) -> Json {
 }
 
 impl Lease {
-    pub async fn acquire(api: &Api, namespace: &str, patience: Patience) -> Result<Self> {
-        let role = if patience == Patience::Daemon { "daemon" } else { "command" };
+    pub async fn acquire(api: &Api, namespace: &str, patience: AcquireMode) -> Result<Self> {
+        let role = if patience == AcquireMode::Daemon { "daemon" } else { "command" };
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "varve".into());
         let identity = format!("{role}/{host}/{}/{:x}", std::process::id(), jiff::Timestamp::now().subsec_nanosecond());
         // Expiry is judged by this process's clock alone: the Lease has not changed for its duration.
@@ -79,7 +79,7 @@ impl Lease {
             let started = Instant::now();
             let found = match api.get(&kind(), namespace, NAME).await {
                 // It could read the Lease before. A server that has just restarted refuses everyone for a moment.
-                Err(error) if last_seen.is_some() && patience == Patience::Daemon => {
+                Err(error) if last_seen.is_some() && patience == AcquireMode::Daemon => {
                     tracing::warn!("cannot read the Lease: {error}");
                     tokio::time::sleep(RENEW_EVERY).await;
                     continue;
@@ -100,7 +100,7 @@ impl Lease {
                             None => tracing::info!("waiting for the Lease, which {} holds", holder(&lease)),
                             Some((spec, _))
                                 if *spec != lease["spec"]
-                                    && patience == Patience::Command
+                                    && patience == AcquireMode::Command
                                     && holder(&lease).starts_with("daemon/") =>
                             {
                                 bail!(HeldByDaemon(holder(&lease).into()))
@@ -136,11 +136,11 @@ impl Lease {
 
     /// Checked before every write.
     pub fn is_held(&self) -> bool {
-        self.tenure().is_held()
+        self.lease_guard().is_held()
     }
 
-    pub fn tenure(&self) -> Tenure {
-        Tenure(self.state.clone())
+    pub fn lease_guard(&self) -> LeaseGuard {
+        LeaseGuard(self.state.clone())
     }
 
     /// Lets the next writer start at once.

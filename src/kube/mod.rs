@@ -15,6 +15,6 @@ pub use connect::Connection;
 pub use crds::{definitions, install};
 pub use examine::ServiceAccount;
 pub use identity::{Permission, Verdict};
-pub use lease::{HeldByDaemon, Lease, Patience, Tenure};
-pub use observer::{News, Observer};
+pub use lease::{AcquireMode, HeldByDaemon, Lease, LeaseGuard};
+pub use observer::{ChangeSet, Observer};
 pub use records::{RecordStore, SYSTEM_NAMESPACE};

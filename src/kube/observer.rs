@@ -27,7 +27,7 @@ pub struct Observer {
 
 /// What others have changed.
 #[derive(Default)]
-pub struct News {
+pub struct ChangeSet {
     pub objects: BTreeSet<ObjectId>,
     /// Anything may have, since a watch broke.
     pub is_partial: bool,
@@ -35,7 +35,7 @@ pub struct News {
 
 struct Watches {
     kinds: Mutex<HashMap<Kind, Watched>>,
-    news: Mutex<News>,
+    news: Mutex<ChangeSet>,
     changed: Arc<Notify>,
 }
 
@@ -69,7 +69,7 @@ impl Observer {
     }
 
     /// Since this was last called.
-    pub fn take_news(&self) -> News {
+    pub fn take_news(&self) -> ChangeSet {
         self.watches.as_ref().map(|watches| std::mem::take(&mut *watches.news())).unwrap_or_default()
     }
 
@@ -216,10 +216,10 @@ impl Watches {
         self.kinds.lock().expect("never held across a panic")
     }
 
-    fn news(&self) -> MutexGuard<'_, News> {
+    fn news(&self) -> MutexGuard<'_, ChangeSet> {
         let mut news = self.news.lock().expect("never held across a panic");
         if news.objects.len() > MAX_NEWS {
-            *news = News { objects: BTreeSet::new(), is_partial: true };
+            *news = ChangeSet { objects: BTreeSet::new(), is_partial: true };
         }
         news
     }

@@ -133,7 +133,7 @@ impl Target {
     }
 
     /// Whether a step may be at work on the cluster.
-    pub fn is_at_work(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.open && self.steps.iter().any(|step| matches!(step.state, Phase::Running | Phase::Unknown))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::board::{Board, Request, closed};
-use super::{Assessment, Change, Hold, Planner, Wait};
-use crate::backend::{self, Rendered, Route, Seen};
+use super::board::{Candidate, Scheduler, closed};
+use super::{Assessment, Blocker, Change, Planner, Wait};
+use crate::backend::{self, Rendered, Seen, UpgradePlan};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::operation::{Action, Step, worst_impact};
@@ -20,7 +20,7 @@ fn same_talos(old: &Facts, new: &Facts) -> bool {
 }
 
 /// How to get from `running` to what is rendered, if git has changed a version since `released`.
-pub(super) fn route(running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Option<Route> {
+pub(super) fn route(running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Option<UpgradePlan> {
     let (new, spec) = (&rendered.release.facts, &rendered.cluster.spec);
     if released.kubernetes == new.kubernetes && same_talos(released, new) {
         return None;
@@ -45,10 +45,10 @@ impl<'a> Assessment<'a> {
     /// Its approval's digest, once that plan has started or has left git.
     pub(super) fn spent_approval(&self) -> Option<String> {
         let approval = self.record?.approval()?;
-        let is_spent = match (&self.plan, &self.hold) {
+        let is_spent = match (&self.plan, &self.blocker) {
             (Some(plan), _) => plan.digest != approval.plan,
             (None, None) => self.change.is_none() || self.wait.is_none(),
-            (None, Some(hold)) => self.change.is_none() && *hold == Hold::Paused,
+            (None, Some(blocker)) => self.change.is_none() && *blocker == Blocker::Paused,
         };
         is_spent.then(|| digest(approval, 16))
     }
@@ -56,7 +56,7 @@ impl<'a> Assessment<'a> {
     /// Git asks for an older Kubernetes than was released. Though that is refused, it means "stop".
     pub(super) fn is_upgrade_withdrawn(&self) -> bool {
         let versions = self.rendered().zip(self.released.as_ref());
-        matches!(self.hold, Some(Hold::Refused(_)))
+        matches!(self.blocker, Some(Blocker::Refused(_)))
             && versions.is_some_and(|(new, old)| new.release.facts.kubernetes.minor < old.facts.kubernetes.minor)
     }
 
@@ -82,13 +82,15 @@ impl<'a> Planner<'a> {
     pub(super) fn admit(
         &self,
         it: &mut Assessment<'a>,
-        board: &mut Board<'a>,
+        board: &mut Scheduler<'a>,
         busy: Option<&str>,
         contested: &BTreeSet<ObjectId>,
         live: &Live,
     ) {
-        let Some(rendered) = it.rendered().filter(|_| it.hold.as_ref().is_none_or(Hold::allows_upkeep)) else { return };
-        if it.hold.is_none() {
+        let Some(rendered) = it.rendered().filter(|_| it.blocker.as_ref().is_none_or(Blocker::allows_healing)) else {
+            return;
+        };
+        if it.blocker.is_none() {
             match self.admit_change(it, rendered, board, busy, live) {
                 Ok(()) => it.releasing = it.change.clone(),
                 Err(wait) => (it.wait, it.releasing) = (Some(wait), ahead_of_the_gates(it, rendered, contested, live)),
@@ -125,17 +127,17 @@ impl<'a> Planner<'a> {
         let routed = it.running_facts(new, live).zip(it.released.as_ref()).and_then(|(from, released)| {
             let (running, doubt) = self.with_attempts(it, &from, rendered);
             let mut route = route(&running, &released.facts, rendered, &self.fleet.settings.config)?;
-            route.doubts.extend(doubt);
+            route.warnings.extend(doubt);
             Some((route, from))
         });
-        let (mut upgrade, doubts) = match routed {
+        let (mut upgrade, warnings) = match routed {
             None => (it.upgrade().cloned(), Vec::new()),
-            Some((Route { mut stages, steps, doubts }, from)) => {
+            Some((UpgradePlan { mut stages, steps, warnings }, from)) => {
                 stages.extend(it.upgrade().into_iter().flat_map(|upgrade| upgrade.stages.clone()));
                 let key =
                     digest(&(it.next_serial(), &steps, it.record.and_then(|it| Some(it.released.as_ref()?.time))), 8);
                 let operation = if steps.is_empty() { String::new() } else { format!("upgrade.{}.{key}", it.name) };
-                (Some(Upgrade { from, stages, steps, operation }), doubts)
+                (Some(Upgrade { from, stages, steps, operation }), warnings)
             }
         };
         // A new pool's kubelets must not get ahead of the control plane either.
@@ -147,21 +149,21 @@ impl<'a> Planner<'a> {
             });
             upgrade.stages.sort_by_key(|scope| *scope != Scope::ControlPlane);
         }
-        (upgrade.filter(|upgrade| !(upgrade.stages.is_empty() && upgrade.steps.is_empty())), doubts)
+        (upgrade.filter(|upgrade| !(upgrade.stages.is_empty() && upgrade.steps.is_empty())), warnings)
     }
 
     fn admit_change(
         &self,
         it: &mut Assessment<'a>,
         rendered: &'a Rendered,
-        board: &mut Board<'a>,
+        board: &mut Scheduler<'a>,
         busy: Option<&str>,
         live: &Live,
     ) -> Result<(), Wait> {
         let (Some(change), Some(old)) = (&it.change, it.record.and_then(|record| record.released.as_ref())) else {
             return Ok(());
         };
-        let (upgrade, doubts) = self.upgrade_for(it, rendered, live);
+        let (upgrade, warnings) = self.upgrade_for(it, rendered, live);
         let is_rerouted = upgrade.as_ref().map(|it| &it.operation) != it.upgrade().map(|it| &it.operation);
         let new_steps = upgrade.as_ref().filter(|_| is_rerouted).map_or(&[][..], |upgrade| &upgrade.steps);
         let impact = Effect::total(&change.effects).0.max(worst_impact(new_steps));
@@ -176,16 +178,16 @@ impl<'a> Planner<'a> {
         let plan = Plan {
             digest: digest(&(it.next_serial(), &before, &after, &change.effects, new_steps), 16),
             summary: format!("change {} objects", change.objects.len()),
-            needs_approval: it.wave.approval || !doubts.is_empty() || !losses.is_empty(),
+            needs_approval: it.wave.approval || !warnings.is_empty() || !losses.is_empty(),
             effects: change.effects.clone(),
             causes: it.causes.clone(),
-            warnings: doubts.iter().chain(&losses).chain(&change.warnings).map(Diagnostic::to_string).collect(),
+            warnings: warnings.iter().chain(&losses).chain(&change.warnings).map(Diagnostic::to_string).collect(),
         };
         // Taking back a rollout that has not finished is a repair, and earlier waves have nothing to prove about it.
         let (is_revert, none) = (it.in_flight().is_some_and(|rollout| rollout.undo == after), BTreeSet::new());
         let approval = it.approval_of(&plan.digest);
-        let unapproved = doubts.first().map(|doubt| Wait::Executor(doubt.to_string()));
-        let request = Request {
+        let unapproved = warnings.first().map(|doubt| Wait::Executor(doubt.to_string()));
+        let request = Candidate {
             maintenance: &rendered.cluster.spec.maintenance,
             impact,
             edits: if is_revert { &none } else { &it.edits },
@@ -201,7 +203,7 @@ impl<'a> Planner<'a> {
     fn new_rollout(
         &self,
         it: &Assessment<'a>,
-        board: &Board<'a>,
+        board: &Scheduler<'a>,
         mut edits: BTreeSet<String>,
         approval: Option<&Approval>,
     ) -> Rollout {
@@ -223,7 +225,7 @@ impl<'a> Planner<'a> {
         &self,
         it: &mut Assessment<'a>,
         rendered: &'a Rendered,
-        board: &mut Board<'a>,
+        board: &mut Scheduler<'a>,
         busy: Option<&str>,
         contested: &BTreeSet<ObjectId>,
         live: &Live,
@@ -257,7 +259,7 @@ impl<'a> Planner<'a> {
         } else {
             let unapproved = plan.needs_approval.then(|| Wait::Approval(it.name.into()));
             let request =
-                Request { maintenance, impact, edits: &BTreeSet::new(), approval, unapproved, needs_slot: true };
+                Candidate { maintenance, impact, edits: &BTreeSet::new(), approval, unapproved, needs_slot: true };
             let wait = board.admit(it.seat(), request).err();
             if wait.is_none() {
                 it.rollout = Some(self.new_rollout(it, board, BTreeSet::new(), approval));

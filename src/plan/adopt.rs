@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::compare::{Finding, LAST_APPLIED, Rules, compare};
-use super::{Action, Assessment, Hold, Planner};
+use super::{Action, Assessment, Blocker, Planner};
 use crate::backend::{self, Rendered};
 use crate::model::spec::Ignore;
 use crate::model::{Effect, Live, LiveObject, Object, ObjectId, Release, digest};
@@ -61,7 +61,7 @@ pub struct Adoption {
 impl Planner<'_> {
     /// Absent unless the cluster is unmanaged.
     pub fn adoption(&self, it: &Assessment<'_>, live: &Live) -> Option<Adoption> {
-        let rendered = it.rendered().filter(|_| matches!(it.hold, Some(Hold::Unmanaged(_))))?;
+        let rendered = it.rendered().filter(|_| matches!(it.blocker, Some(Blocker::Unmanaged(_))))?;
         let (release, policy) = (&rendered.release, it.drift_policy());
         let backend = backend::of(release.facts.backend);
         let mut plan = Adoption {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::compare::{Finding, Rules, compare};
 use super::fields::Owners;
-use super::{Change, Hold, Planner, Wait, cause};
+use super::{Blocker, Change, Planner, Wait, cause};
 use crate::backend::{self, Health, Member, Rendered, Seen};
 use crate::model::record::{ClusterRecord, State};
 use crate::model::rollout::{Plan, Rollout, Wave};
@@ -26,7 +26,7 @@ pub struct Assessment<'a> {
     pub change: Option<Change>,
     /// Some of the last release has not reached the server yet.
     pub is_unfinished: bool,
-    pub hold: Option<Hold>,
+    pub blocker: Option<Blocker>,
     pub findings: Vec<Finding>,
     /// Secrets that could not be read, and so were not compared.
     pub unchecked: Vec<ObjectId>,
@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
             released,
             change: None,
             is_unfinished: false,
-            hold: None,
+            blocker: None,
             findings: Vec::new(),
             unchecked: Vec::new(),
         };
@@ -95,8 +95,11 @@ impl<'a> Planner<'a> {
                 (it.causes, it.edits) = cause::since_release(old, rendered);
             }
         }
-        it.hold = self.obstacle(&it, live);
-        if !matches!(it.hold, Some(Hold::Unobservable(_) | Hold::Orphaned | Hold::Destroying(_) | Hold::Destroyed(_))) {
+        it.blocker = self.obstacle(&it, live);
+        if !matches!(
+            it.blocker,
+            Some(Blocker::Unobservable(_) | Blocker::Orphaned | Blocker::Destroying(_) | Blocker::Destroyed(_))
+        ) {
             it.compare(live, self.now);
             it.due = it.find_due(live);
             it.unseen =
@@ -105,13 +108,13 @@ impl<'a> Planner<'a> {
         let was_upgrading = it.upgrade().is_some();
         self.observe_rollout(&mut it, live);
         if was_upgrading && it.upgrade().is_none() {
-            it.hold = self.obstacle(&it, live);
+            it.blocker = self.obstacle(&it, live);
         }
-        if let Some(Hold::Missing(gone)) = &it.hold {
+        if let Some(Blocker::Missing(gone)) = &it.blocker {
             it.plan = Some(it.recreation(gone));
         }
-        if it.hold.is_none() {
-            it.hold = it.judge_against_live(live).map(|refusal| Hold::Refused(vec![refusal]));
+        if it.blocker.is_none() {
+            it.blocker = it.judge_against_live(live).map(|refusal| Blocker::Refused(vec![refusal]));
         }
         it
     }
@@ -155,8 +158,10 @@ impl<'a> Assessment<'a> {
 
     /// Compares live with the last release, or for a cluster that varve never released, with git.
     fn compare(&mut self, live: &Live, now: jiff::Timestamp) {
-        let in_git =
-            self.rendered().map(|rendered| &rendered.release).filter(|_| matches!(self.hold, Some(Hold::Unmanaged(_))));
+        let in_git = self
+            .rendered()
+            .map(|rendered| &rendered.release)
+            .filter(|_| matches!(self.blocker, Some(Blocker::Unmanaged(_))));
         let Some(release) = self.released.as_ref().or(in_git) else { return };
         let (backend, policy) = (backend::of(release.facts.backend), self.drift_policy());
         let (mut findings, mut unchecked, mut is_unfinished) = (Vec::new(), Vec::new(), false);
@@ -172,7 +177,7 @@ impl<'a> Assessment<'a> {
                 let rules = Rules { backend, ignore: &policy.ignore, applied };
                 for mut finding in compare(object, found, &rules) {
                     let is_version = finding.path.keys() == super::reality::VERSION;
-                    finding.healable &= !(is_version && found.is_some_and(|found| self.is_outrun(object, found)));
+                    finding.healable &= !(is_version && found.is_some_and(|found| self.is_ahead_of_git(object, found)));
                     findings.push(self.with_source(object, finding));
                 }
             }
@@ -226,16 +231,16 @@ impl<'a> Assessment<'a> {
     }
 
     pub fn state(&self) -> State {
-        match &self.hold {
-            Some(Hold::Unobservable(_)) => State::Unknown,
-            Some(Hold::Orphaned) => State::Orphaned,
-            Some(Hold::Destroying(_)) => State::Pending,
-            Some(Hold::Destroyed(_)) => State::Destroyed,
-            Some(Hold::Missing(_)) => State::Missing,
-            Some(Hold::Unmanaged(_)) => State::Unmanaged,
+        match &self.blocker {
+            Some(Blocker::Unobservable(_)) => State::Unknown,
+            Some(Blocker::Orphaned) => State::Orphaned,
+            Some(Blocker::Destroying(_)) => State::Pending,
+            Some(Blocker::Destroyed(_)) => State::Destroyed,
+            Some(Blocker::Missing(_)) => State::Missing,
+            Some(Blocker::Unmanaged(_)) => State::Unmanaged,
             _ if !self.findings.is_empty() => State::Drifted,
-            Some(Hold::Invalid(_) | Hold::SecretUnavailable { .. }) => State::Unknown,
-            Some(Hold::Terminating(_) | Hold::SecretChanged { .. }) => State::Pending,
+            Some(Blocker::Invalid(_) | Blocker::SecretUnavailable { .. }) => State::Unknown,
+            Some(Blocker::Terminating(_) | Blocker::SecretChanged { .. }) => State::Pending,
             _ if self.change.is_some() || self.is_unfinished || self.wait.is_some() => State::Pending,
             _ if self.unseen.is_some() => State::Unknown,
             _ => State::InSync,

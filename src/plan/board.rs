@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::wait::{Standing, Wait};
+use super::wait::{Wait, WaveStatus};
 use crate::model::maintenance::Maintenance;
 use crate::model::rollout::{Approval, Gate, Policy};
 use crate::model::{Attributes, Impact};
 
 /// A cluster, as the gates see it.
 #[derive(Clone, Copy)]
-pub struct Seat<'a> {
+pub struct ClusterRef<'a> {
     pub name: &'a str,
     pub attributes: &'a Attributes,
 }
 
 /// Work that asks to start.
-pub struct Request<'a> {
+pub struct Candidate<'a> {
     pub maintenance: &'a Maintenance,
     pub impact: Impact,
     /// The edits for which it follows earlier waves.
@@ -30,13 +30,13 @@ pub struct Request<'a> {
     pub needs_slot: bool,
 }
 
-pub struct Board<'a> {
+pub struct Scheduler<'a> {
     policy: &'a Policy,
     now: Timestamp,
     /// By wave and name, and whether it has failed.
     holders: BTreeMap<usize, BTreeMap<&'a str, (&'a Attributes, bool)>>,
     /// For each edit and wave, the cluster that is most in the way.
-    ahead: HashMap<String, BTreeMap<usize, (Standing, &'a str)>>,
+    ahead: HashMap<String, BTreeMap<usize, (WaveStatus, &'a str)>>,
     /// Clusters that do not render, each with its wave and the files that it is known to read.
     broken: Vec<(usize, &'a str, &'a [Arc<str>])>,
 }
@@ -51,21 +51,21 @@ pub fn closed(maintenance: &Maintenance, impact: Impact, approval: Option<&Appro
     opens.as_ref().is_none_or(|opens| opens.timestamp() > now).then_some(Wait::Window(opens))
 }
 
-impl<'a> Board<'a> {
+impl<'a> Scheduler<'a> {
     pub fn new(policy: &'a Policy, now: Timestamp) -> Self {
         Self { policy, now, holders: BTreeMap::new(), ahead: HashMap::new(), broken: Vec::new() }
     }
 
-    fn rank(&self, seat: Seat<'_>) -> usize {
+    fn rank(&self, seat: ClusterRef<'_>) -> usize {
         self.policy.wave_of(seat.attributes).0
     }
 
-    pub fn holds_slot(&mut self, seat: Seat<'a>, has_failed: bool) {
+    pub fn holds_slot(&mut self, seat: ClusterRef<'a>, has_failed: bool) {
         let holders = self.holders.entry(self.rank(seat)).or_default();
         holders.entry(seat.name).or_insert((seat.attributes, false)).1 |= has_failed;
     }
 
-    pub fn stands(&mut self, seat: Seat<'a>, edits: &BTreeSet<String>, standing: Standing) {
+    pub fn stands(&mut self, seat: ClusterRef<'a>, edits: &BTreeSet<String>, standing: WaveStatus) {
         let (rank, entry) = (self.rank(seat), (standing, seat.name));
         for edit in edits {
             let worst = self.ahead.entry(edit.clone()).or_default().entry(rank).or_insert_with(|| entry.clone());
@@ -76,13 +76,13 @@ impl<'a> Board<'a> {
     }
 
     /// Where a cluster stands that finished its work, and has been healthy since then or is not.
-    pub fn after_finishing(&self, seat: Seat<'_>, healthy_since: Option<Timestamp>) -> Option<Standing> {
-        let Some(since) = healthy_since else { return Some(Standing::Rolling) };
+    pub fn after_finishing(&self, seat: ClusterRef<'_>, healthy_since: Option<Timestamp>) -> Option<WaveStatus> {
+        let Some(since) = healthy_since else { return Some(WaveStatus::Rolling) };
         let soak = self.policy.wave_of(seat.attributes).1.soak;
-        (!soak.0.is_zero() && soak.after(since) > self.now).then(|| Standing::Soaking(soak.after(since)))
+        (!soak.0.is_zero() && soak.after(since) > self.now).then(|| WaveStatus::Soaking(soak.after(since)))
     }
 
-    pub fn is_broken(&mut self, seat: Seat<'a>, reads: &'a [Arc<str>]) {
+    pub fn is_broken(&mut self, seat: ClusterRef<'a>, reads: &'a [Arc<str>]) {
         self.broken.push((self.rank(seat), seat.name, reads));
     }
 
@@ -97,13 +97,13 @@ impl<'a> Board<'a> {
             self.broken.iter().filter(|(wave, _, known)| *wave < rank && files().any(|file| reads(known, file)));
         let all = ahead.map(|(wave, (standing, name))| (standing.clone(), *wave, *name));
         let (standing, wave, cluster) = all
-            .chain(broken.map(|(wave, name, _)| (Standing::Broken, *wave, *name)))
-            .filter(|(standing, ..)| soaks || !matches!(standing, Standing::Soaking(_)))
+            .chain(broken.map(|(wave, name, _)| (WaveStatus::Broken, *wave, *name)))
+            .filter(|(standing, ..)| soaks || !matches!(standing, WaveStatus::Soaking(_)))
             .max()?;
         Some(Wait::Wave { wave: self.policy.waves[wave].name.clone(), cluster: cluster.into(), standing })
     }
 
-    fn no_slot(&self, seat: Seat<'_>) -> Option<Wait> {
+    fn no_slot(&self, seat: ClusterRef<'_>) -> Option<Wait> {
         let (rank, wave) = self.policy.wave_of(seat.attributes);
         let holders = self.holders.get(&rank).filter(|holders| !holders.contains_key(seat.name))?;
         let limits = wave.max_per.iter().map(|(key, limit)| (Some(key), *limit)).chain([(None, wave.max_parallel())]);
@@ -117,7 +117,7 @@ impl<'a> Board<'a> {
     }
 
     /// Gives the request a slot, or the first reason why not.
-    pub fn admit(&mut self, seat: Seat<'a>, request: Request<'_>) -> Result<(), Wait> {
+    pub fn admit(&mut self, seat: ClusterRef<'a>, request: Candidate<'_>) -> Result<(), Wait> {
         let applies = |gate: Gate| !request.approval.is_some_and(|approval| approval.waive.contains(&gate));
         let time = closed(request.maintenance, request.impact, request.approval, self.now);
         let queues = request.needs_slot && applies(Gate::Wave);

@@ -3,6 +3,7 @@
 mod admit;
 mod adopt;
 mod assess;
+mod blocker;
 mod board;
 mod cause;
 mod change;
@@ -10,7 +11,6 @@ mod compare;
 #[cfg(test)]
 mod compatibility;
 mod fields;
-mod hold;
 mod obstacle;
 mod operations;
 mod outcome;
@@ -34,10 +34,10 @@ mod wait;
 
 pub use adopt::{Adoption, takeover};
 pub use assess::Assessment;
+pub use blocker::Blocker;
 pub use change::{Action, Change, ObjectChange};
 pub use compare::{Finding, differences, was_stated};
-pub use hold::Hold;
-pub use operations::{Ledgered, OperationPlan, Resolved, review_operations};
+pub use operations::{OperationPlan, OperationsPlan, Resolved, review_operations};
 pub use outcome::{Failure, Outcome};
 pub use planner::Planner;
 pub use preview::{ClusterPreview, Comparison, OperationPreview, Preview, Timing, Verdict};
@@ -45,6 +45,6 @@ pub use prune::Pruning;
 pub use review::{SAVED_CRDS, rendered_kinds, review};
 pub use status::{HEALTHY, KEPT, NOTICE, SYNCED, restate};
 pub use steps::{Steps, Write};
-pub use survey::{LeftOut, Survey, root_kinds};
+pub use survey::{DriftReport, LeftOut, root_kinds};
 pub use usage::{Usage, places_on_line, usage};
 pub use wait::Wait;

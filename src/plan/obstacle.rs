@@ -2,7 +2,7 @@
 
 use super::fields::Owners;
 use super::operations::root_uid;
-use super::{Assessment, Hold, Planner, refusal};
+use super::{Assessment, Blocker, Planner, refusal};
 use crate::backend::{self, Rendered, Running};
 use crate::diagnostic::Diagnostic;
 use crate::model::operation::Action;
@@ -16,7 +16,7 @@ impl Assessment<'_> {
         let uid = self.record.and_then(|record| record.owned(gone)?.uid.as_ref());
         Plan {
             digest: digest(&(gone, uid, self.released.as_ref().map(|release| &release.objects)), 16),
-            summary: format!("create {gone} anew, as last released; nothing of the old cluster's data comes back"),
+            summary: format!("create {gone} again, as last released; nothing of the old cluster's data comes back"),
             needs_approval: true,
             ..Plan::default()
         }
@@ -24,7 +24,7 @@ impl Assessment<'_> {
 }
 
 impl Planner<'_> {
-    fn destruction(&self, it: &Assessment<'_>) -> Option<Hold> {
+    fn destruction(&self, it: &Assessment<'_>) -> Option<Blocker> {
         let record = it.record?;
         let mut acted = self.acted.get(it.name).into_iter().flatten();
         let by_operation = acted.find_map(|(id, operation, target)| {
@@ -32,23 +32,23 @@ impl Planner<'_> {
                 operation.steps.iter().zip(&target.steps).find(|(step, _)| step.action == Action::Destroy)?;
             match run.state {
                 _ if root_uid(record) != Some(&target.root) => None,
-                Phase::Succeeded => Some(Hold::Destroyed(id.to_string())),
-                _ => (target.open && run.started.is_some()).then(|| Hold::Destroying(id.to_string())),
+                Phase::Succeeded => Some(Blocker::Destroyed(id.to_string())),
+                _ => (target.open && run.started.is_some()).then(|| Blocker::Destroying(id.to_string())),
             }
         });
-        record.destroyed.clone().map(Hold::Destroyed).or(by_operation)
+        record.destroyed.clone().map(Blocker::Destroyed).or(by_operation)
     }
 
     /// The checks, in the order in which they outrank each other.
-    pub(super) fn obstacle(&self, it: &Assessment<'_>, live: &Live) -> Option<Hold> {
+    pub(super) fn obstacle(&self, it: &Assessment<'_>, live: &Live) -> Option<Blocker> {
         if let Some(Err(why)) = self.records.get(it.name) {
-            return Some(Hold::Unobservable(why.clone()));
+            return Some(Blocker::Unobservable(why.clone()));
         }
-        if let Some(hold) = self.destruction(it) {
-            return Some(hold);
+        if let Some(blocker) = self.destruction(it) {
+            return Some(blocker);
         }
         if it.member.is_none() && !it.record.is_some_and(|record| self.fleet.may_hide(&record.file)) {
-            return Some(Hold::Orphaned);
+            return Some(Blocker::Orphaned);
         }
         let released = || it.released.iter().flat_map(|release| &release.objects);
         let desired = || it.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
@@ -59,36 +59,36 @@ impl Planner<'_> {
             })
         };
         if let Some(why) = created().chain(desired()).find_map(|object| unobservable(object, live, &definitions)) {
-            return Some(Hold::Unobservable(why));
+            return Some(Blocker::Unobservable(why));
         }
         let mut anchors = created().filter(|object| object.is_anchor());
         if let Some(gone) = anchors.find(|anchor| live.find(anchor).is_none_or(LiveObject::is_terminating)) {
-            return Some(Hold::Missing(gone.id().clone()));
+            return Some(Blocker::Missing(gone.id().clone()));
         }
         let Some(rendered) = it.rendered() else {
             let error =
                 it.member.and_then(|member| member.entry.diagnostics.iter().find(|diagnostic| diagnostic.is_error()));
             let unreadable = || format!("its file, {}, cannot be read", it.record.map_or("", |record| &record.file));
-            return Some(Hold::Invalid(error.map_or_else(unreadable, Diagnostic::to_string)));
+            return Some(Blocker::Invalid(error.map_or_else(unreadable, Diagnostic::to_string)));
         };
         let refusals = if it.change.is_some() { self.refusals(it, rendered, live) } else { Vec::new() };
         let mut in_force = if refusals.is_empty() { desired().collect::<Vec<_>>() } else { released().collect() };
         in_force.sort_by_key(|object| !object.id().is_anchor());
         let existing = || in_force.iter().filter_map(|object| Some((object.id(), live.find(object)?)));
         if let Some((id, _)) = existing().find(|(id, found)| !id.is_namespace() && !self.is_ours(it, id, found)) {
-            Some(Hold::Unmanaged(id.clone()))
+            Some(Blocker::Unmanaged(id.clone()))
         } else if rendered.cluster.spec.paused {
-            Some(Hold::Paused)
+            Some(Blocker::Paused)
         } else if it
             .released
             .as_ref()
             .is_some_and(|release| backend::of(release.facts.backend).is_paused(release, live))
         {
-            Some(Hold::PausedByBackend)
+            Some(Blocker::PausedByBackend)
         } else if !refusals.is_empty() {
-            Some(Hold::Refused(refusals))
+            Some(Blocker::Refused(refusals))
         } else {
-            existing().find(|(_, found)| found.is_terminating()).map(|(id, _)| Hold::Terminating(id.clone()))
+            existing().find(|(_, found)| found.is_terminating()).map(|(id, _)| Blocker::Terminating(id.clone()))
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Action, Assessment, Change, Finding, Hold, Pruning, Wait};
+use super::{Action, Assessment, Blocker, Change, Finding, Pruning, Wait};
 use crate::model::record::{ClusterRecord, State};
 use crate::model::rollout::Wave;
 use crate::model::{ObjectId, management};
@@ -22,7 +22,7 @@ pub struct Outcome {
     pub state: State,
     pub reason: &'static str,
     pub message: String,
-    pub hold: Option<Hold>,
+    pub blocker: Option<Blocker>,
     pub wait: Option<Wait>,
     /// Why its rollout is stuck.
     pub stuck: Option<String>,
@@ -45,13 +45,13 @@ impl Outcome {
             state: it.state(),
             reason,
             message,
-            hold: it.hold.clone(),
+            blocker: it.blocker.clone(),
             wait: it.wait.clone(),
             stuck: it.in_flight().and_then(|rollout| rollout.failure.clone()),
             is_behind: it.change.is_some()
                 || it.is_unfinished
                 || (it.wait.is_some() && it.findings.is_empty())
-                || it.hold.as_ref().is_some_and(Hold::needs_a_person),
+                || it.blocker.as_ref().is_some_and(Blocker::needs_a_person),
             findings: it.findings.clone(),
             unchecked: it.unchecked.clone(),
             kept: it.kept(),
@@ -63,14 +63,14 @@ impl Outcome {
 
     /// Nobody expects it to follow git.
     pub fn is_apart(&self) -> bool {
-        matches!(self.hold, Some(Hold::Orphaned | Hold::Paused | Hold::Destroyed(_)))
+        matches!(self.blocker, Some(Blocker::Orphaned | Blocker::Paused | Blocker::Destroyed(_)))
     }
 
     /// It has nothing to do, holds no slot and is in no one's way, so the others are planned the same without it.
-    pub fn is_still(&self, record: Option<&ClusterRecord>, wave: &Wave, now: Timestamp) -> bool {
-        let is_content = match (&self.hold, self.state) {
-            (None | Some(Hold::Paused), State::InSync) => true,
-            (Some(Hold::Unmanaged(_)), _) => {
+    pub fn is_idle(&self, record: Option<&ClusterRecord>, wave: &Wave, now: Timestamp) -> bool {
+        let is_content = match (&self.blocker, self.state) {
+            (None | Some(Blocker::Paused), State::InSync) => true,
+            (Some(Blocker::Unmanaged(_)), _) => {
                 record.is_none_or(|it| it.requests.adopt.is_none() && it.released.is_none())
             }
             _ => false,
@@ -105,7 +105,7 @@ impl Outcome {
             let writer = finding.manager.as_deref().unwrap_or("another writer");
             self.reason = "Contested";
             self.message = format!(
-                "{writer} keeps changing {} {}, so healing it rests for up to ten minutes",
+                "{writer} keeps changing {} {}, so healing is suspended for up to ten minutes",
                 finding.object, finding.path
             );
         }

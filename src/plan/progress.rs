@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Assessment, Hold, Planner, Pruning, SYNCED, Wait};
+use super::{Assessment, Blocker, Planner, Pruning, SYNCED, Wait};
 use crate::backend::{self, Health, Rendered};
 use crate::diagnostic::Diagnostic;
 use crate::model::operation::Action;
@@ -175,13 +175,13 @@ impl<'a> Planner<'a> {
         let (steps, health) = (self.unfinished_steps(it), it.health(live));
         let synced = it.record.and_then(|record| condition(&record.conditions, SYNCED));
         let rejection = synced.filter(|synced| synced.reason == "ApplyFailed" && it.is_unfinished);
-        let is_seen = !matches!(it.hold, Some(Hold::Unobservable(_)));
+        let is_seen = !matches!(it.blocker, Some(Blocker::Unobservable(_)));
         let is_written = is_seen && !it.is_unfinished && it.due.is_empty() && steps.is_none();
         let is_done = is_written && health == Some(Health::Healthy);
         let unconfirmed = it.still_unconfirmed(live);
         let Some(rollout) = &mut it.rollout else { return };
         rollout.unconfirmed = unconfirmed;
-        if is_done || matches!(it.hold, Some(Hold::Destroyed(_))) {
+        if is_done || matches!(it.blocker, Some(Blocker::Destroyed(_))) {
             rollout.finished.get_or_insert(self.now);
             rollout.healthy_since.get_or_insert(self.now);
             (rollout.upgrade, rollout.failure) = (None, None);

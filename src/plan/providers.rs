@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::{Assessment, Hold, Planner, Wait};
+use super::{Assessment, Blocker, Planner, Wait};
 use crate::backend::Rendered;
 use crate::backend::management::{KINDS, listed_kinds, providers, readiness, serves, unclaimed_kind};
 use crate::diagnostic::Diagnostic;
@@ -12,8 +12,8 @@ use crate::model::{Live, Object, ObjectId, Release};
 /// The providers that are not yet running as they are about to be released, each with why.
 pub(super) fn unready(all: &[Assessment<'_>], live: &Live) -> Vec<(Object, String)> {
     let Ok(it) = all.binary_search_by_key(&NAME, |it| it.name).map(|index| &all[index]) else { return Vec::new() };
-    let coming = it.change.as_ref().filter(|_| it.is_selected && it.hold.is_none()).map(|change| &change.release);
-    let release = coming.or(it.released.as_ref()).filter(|_| it.hold != Some(Hold::Orphaned));
+    let coming = it.change.as_ref().filter(|_| it.is_selected && it.blocker.is_none()).map(|change| &change.release);
+    let release = coming.or(it.released.as_ref()).filter(|_| it.blocker != Some(Blocker::Orphaned));
     let why = |provider: &Object| Some((provider.clone(), readiness(provider, live).reason()?.to_owned()));
     release.into_iter().flat_map(providers).filter_map(why).collect()
 }
@@ -28,8 +28,11 @@ impl Assessment<'_> {
         };
         let held: Vec<ObjectId> = objects().map(|object| object.id().clone()).collect();
         // The provider brings the CRDs that a new cluster lacks.
-        if self.released.is_none() && self.rendered().is_some() && matches!(self.hold, Some(Hold::Unobservable(_))) {
-            self.hold = None;
+        if self.released.is_none()
+            && self.rendered().is_some()
+            && matches!(self.blocker, Some(Blocker::Unobservable(_)))
+        {
+            self.blocker = None;
         }
         let has_work =
             self.change.is_some() || self.is_unfinished || self.findings.iter().any(|finding| finding.healable);

@@ -1,6 +1,6 @@
 //! Which objects that a record lists, and no release wants, may be deleted now.
 
-use super::{Hold, Planner};
+use super::{Blocker, Planner};
 use crate::backend::{self, Health};
 use crate::model::record::{ClusterRecord, Owned};
 use crate::model::{Kind, Listing, Live, ObjectId, Release, refers_to};
@@ -37,7 +37,7 @@ impl Planner<'_> {
         let sees_all = Pruning::kinds(record)
             .iter()
             .all(|kind| matches!(live.0.get(kind), Some(Listing::Listed { .. } | Listing::NotInstalled)));
-        if !sees_all || it.is_unfinished || !it.hold.as_ref().is_none_or(Hold::allows_upkeep) {
+        if !sees_all || it.is_unfinished || !it.blocker.as_ref().is_none_or(Blocker::allows_healing) {
             return pruning;
         }
         for owned in Pruning::candidates(record) {

@@ -34,7 +34,7 @@ impl Assessment<'_> {
     }
 
     /// Whether someone else has raised the object to a version from which there is no way back to varve's.
-    pub(super) fn is_outrun(&self, object: &Object, found: &LiveObject) -> bool {
+    pub(super) fn is_ahead_of_git(&self, object: &Object, found: &LiveObject) -> bool {
         let version = |manifest: &Json| Version::of(&manifest["spec"]["version"]);
         let Some((from, to)) = version(found).zip(version(object.manifest())) else { return false };
         self.released.as_ref().is_some_and(|it| backend::of(it.facts.backend).cannot_go_back(object.id(), &from, &to))
@@ -45,7 +45,7 @@ impl Assessment<'_> {
     pub(super) fn body(&self, object: &Object, release: &Release, live: &Live) -> Json {
         let mut body = object.manifest().clone();
         let Some(found) = live.find(object) else { return body };
-        if self.is_outrun(object, found) {
+        if self.is_ahead_of_git(object, found) {
             copy_from_live(&mut body, found, &Path::of(&VERSION));
         }
         let (policy, old) = (self.drift_policy(), self.last_released(object).unwrap_or(object));

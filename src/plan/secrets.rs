@@ -1,6 +1,6 @@
 //! What secrets' present values mean for a cluster's plan.
 
-use super::{Assessment, Hold};
+use super::{Assessment, Blocker};
 use crate::model::secret::Values;
 use crate::model::{Listing, Live, Object, placeholder};
 
@@ -9,10 +9,10 @@ impl Assessment<'_> {
     pub fn needs_values(&self) -> bool {
         let is_requested = self.record.is_some_and(|record| record.requests.adopt.is_some());
         self.is_selected
-            && self.hold.as_ref().is_none_or(|hold| match hold {
-                Hold::Unmanaged(_) => is_requested,
-                Hold::Missing(gone) => self.approval_of(&self.recreation(gone).digest).is_some(),
-                hold => hold.allows_upkeep(),
+            && self.blocker.as_ref().is_none_or(|blocker| match blocker {
+                Blocker::Unmanaged(_) => is_requested,
+                Blocker::Missing(gone) => self.approval_of(&self.recreation(gone).digest).is_some(),
+                blocker => blocker.allows_healing(),
             })
     }
 
@@ -29,7 +29,7 @@ impl Assessment<'_> {
 
     /// A value in machine configuration changes only with its revision. Without that, the next rotation or
     /// new pool would carry it along unannounced.
-    fn changed_without_revision(&self, live: &Live, values: &Values) -> Option<Hold> {
+    fn changed_without_revision(&self, live: &Live, values: &Values) -> Option<Blocker> {
         let rendered = self.rendered().filter(|_| !values.is_empty())?;
         let released = self.released.iter().flat_map(|release| &release.objects);
         let released = released.filter(|object| self.has_secrets_as_written(object));
@@ -42,24 +42,24 @@ impl Assessment<'_> {
         let stale =
             objects.find_map(|object| placeholder::first_stale(object.manifest(), live.find(object)?, values))?;
         let name = placeholder::name_in(&stale);
-        Some(Hold::SecretChanged { name: name.into(), at: rendered.secrets.get(name)?.at.clone() })
+        Some(Blocker::SecretChanged { name: name.into(), at: rendered.secrets.get(name)?.at.clone() })
     }
 
     /// Before scheduling, so that a cluster which cannot be written takes no slot.
     pub fn check_secrets(&mut self, live: &Live, values: &Values) {
         if self.needs_values() {
-            self.hold = self
+            self.blocker = self
                 .unreadable_secrets(live)
                 .or_else(|| self.changed_without_revision(live, values))
-                .or(self.hold.take());
+                .or(self.blocker.take());
         }
     }
 
     /// A report can do without Secrets, but a write could land on someone else's.
-    fn unreadable_secrets(&self, live: &Live) -> Option<Hold> {
+    fn unreadable_secrets(&self, live: &Live) -> Option<Blocker> {
         let secret = self.rendered()?.release.objects.iter().find(|object| object.id().is_secret())?;
         if let Listing::Unreadable(why) = live.0.get(&secret.kind())? {
-            Some(Hold::Unobservable(why.clone()))
+            Some(Blocker::Unobservable(why.clone()))
         } else {
             None
         }

@@ -30,8 +30,8 @@ pub fn restate(record: &mut ClusterRecord, state: State, reason: &str, message: 
 impl Assessment<'_> {
     /// A reason in one word, and a sentence.
     pub fn why(&self) -> (&'static str, String) {
-        match (&self.hold, self.findings.first()) {
-            (Some(hold), _) => (hold.reason(), hold.to_string()),
+        match (&self.blocker, self.findings.first()) {
+            (Some(blocker), _) => (blocker.reason(), blocker.to_string()),
             (None, _) if self.wait.is_some() && (self.findings.is_empty() || self.change.is_some()) => {
                 self.wait.as_ref().map(|wait| (wait.reason(), wait.to_string())).unwrap_or_default()
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value as Json;
 
 use super::fields::Owners;
-use super::{Action, Assessment, Hold, Planner};
+use super::{Action, Assessment, Blocker, Planner};
 use crate::model::config::FORMAT;
 use crate::model::record::{ClusterRecord, Owned, Released};
 use crate::model::run::Phase;
@@ -53,13 +53,13 @@ impl Planner<'_> {
             self.adoption(it, live).filter(|plan| plan.digest == *digest && plan.refusals.is_empty())
         });
         if requested.is_some() {
-            (it.hold, it.releasing) = (None, it.change.clone());
+            (it.blocker, it.releasing) = (None, it.change.clone());
         }
         record.spent_approval = it.spent_approval().or(record.spent_approval);
         recreate_if_approved(it, &mut record, live);
         self.note_operations(it, &mut record);
         (record.wave, record.rollout, record.plan) = (it.wave.name.clone(), it.rollout.clone(), it.plan.clone());
-        let Some(rendered) = it.rendered().filter(|_| it.hold.as_ref().is_none_or(Hold::allows_upkeep)) else {
+        let Some(rendered) = it.rendered().filter(|_| it.blocker.as_ref().is_none_or(Blocker::allows_healing)) else {
             return Steps { record, is_release: false, writes: Vec::new(), looked_up: Values::new() };
         };
         let change = it.releasing.as_ref();
@@ -80,7 +80,7 @@ impl Planner<'_> {
             }
             (None, Some(old), Some(release)) => {
                 old.release = release.clone();
-                if it.hold.is_none() && is_whole {
+                if it.blocker.is_none() && is_whole {
                     (old.spec, old.templates) = (rendered.plain_spec(), rendered.templates.clone());
                 }
             }
@@ -116,7 +116,7 @@ impl Planner<'_> {
         let backups =
             runs.filter(|(step, run)| step.action == operation::Action::EtcdBackup && run.state == Phase::Succeeded);
         record.backed_up = backups.map(|(_, run)| run.started).fold(record.backed_up, Option::max);
-        if let Some(Hold::Destroyed(id)) = &it.hold {
+        if let Some(Blocker::Destroyed(id)) = &it.blocker {
             (record.destroyed, record.owned) = (Some(id.clone()), Vec::new());
         }
     }
@@ -195,7 +195,7 @@ impl Planner<'_> {
         };
         let mut body = it.body(object, it.released.as_ref().or(it.rendered().map(|it| &it.release))?, live);
         // Sending even the live value would make it varve's, and so no longer drift.
-        if existing.is_some_and(|found| it.is_outrun(object, found)) {
+        if existing.is_some_and(|found| it.is_ahead_of_git(object, found)) {
             body["spec"].as_object_mut()?.remove("version");
         }
         let owns_replicas = existing.is_some_and(|found| Owners::of(found).at(&["spec", "replicas"]).include_varve());
@@ -217,7 +217,7 @@ fn recreate_if_approved(it: &mut Assessment<'_>, record: &mut ClusterRecord, liv
     let is_approved = it.plan.as_ref().is_some_and(|plan| it.approval_of(&plan.digest).is_some());
     let mut anchors = record.owned.iter().filter(|owned| owned.id.is_anchor());
     let is_going = anchors.any(|owned| live.get(&owned.kind(), &owned.id).is_some_and(LiveObject::is_terminating));
-    if matches!(it.hold, Some(Hold::Missing(_))) && is_approved && !is_going {
+    if matches!(it.blocker, Some(Blocker::Missing(_))) && is_approved && !is_going {
         for owned in record.owned.iter_mut().filter(|owned| live.get(&owned.kind(), &owned.id).is_none()) {
             (owned.uid, owned.applied) = (None, None);
         }

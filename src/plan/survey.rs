@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 
 use rayon::prelude::*;
 
-use super::{Hold, Outcome, Planner, Wait};
+use super::{Blocker, Outcome, Planner, Wait};
 use crate::backend;
 use crate::model::record::State;
 use crate::model::rollout::WaveProgress;
 use crate::model::spec::BackendKind;
 use crate::model::{Kind, Listing, Live, ObjectId, Selector};
 
-pub struct Survey {
+pub struct DriftReport {
     pub clusters: Vec<Outcome>,
     /// What could not be checked, other than for one cluster.
     pub gaps: Vec<String>,
@@ -33,11 +33,12 @@ pub fn root_kinds() -> impl Iterator<Item = Kind> {
 }
 
 impl Planner<'_> {
-    pub fn survey(&self, live: &Live, selector: &Selector, left_out: &LeftOut) -> Survey {
+    pub fn survey(&self, live: &Live, selector: &Selector, left_out: &LeftOut) -> DriftReport {
         let mut all = self.assess_all(selector, live);
         let waves = self.schedule(&mut all, live, &BTreeSet::new()).waves;
-        let real =
-            all.par_iter().filter(|it| it.is_selected && (it.hold != Some(Hold::Orphaned) || it.released.is_some()));
+        let real = all
+            .par_iter()
+            .filter(|it| it.is_selected && (it.blocker != Some(Blocker::Orphaned) || it.released.is_some()));
         let is_surely_selected = |it: &super::Assessment<'_>| {
             it.member.is_some_and(|member| selector.matches(&member.entry.attributes))
                 || it.record.is_some_and(|record| selector.matches(&record.attributes))
@@ -45,7 +46,8 @@ impl Planner<'_> {
         let outcomes: Vec<Option<Outcome>> =
             real.map(|it| (selector.is_empty() || is_surely_selected(it)).then(|| Outcome::of(it))).collect();
         let unread = outcomes.iter().filter(|outcome| outcome.is_none()).count() + self.fleet.unreadable.len();
-        let mut survey = Survey { clusters: outcomes.into_iter().flatten().collect(), gaps: Vec::new(), unread, waves };
+        let mut survey =
+            DriftReport { clusters: outcomes.into_iter().flatten().collect(), gaps: Vec::new(), unread, waves };
         if selector.is_empty() {
             self.add_strangers(live, left_out, &mut survey);
         } else {
@@ -55,7 +57,7 @@ impl Planner<'_> {
     }
 
     /// Live clusters that neither git nor a record knows.
-    fn add_strangers(&self, live: &Live, left_out: &LeftOut, survey: &mut Survey) {
+    fn add_strangers(&self, live: &Live, left_out: &LeftOut, survey: &mut DriftReport) {
         let rendered = self.fleet.members.iter().filter_map(|member| member.rendered.as_deref());
         let known: BTreeSet<&ObjectId> = rendered
             .filter_map(|rendered| Some(backend::root(&rendered.release)?.id()))
@@ -91,9 +93,9 @@ impl Planner<'_> {
         let others =
             self.fleet.members.iter().map(|member| member.name()).chain(self.records.keys().map(String::as_str));
         let others: BTreeSet<&str> = others.filter(|name| !shown.contains(*name)).collect();
-        for cluster in clusters.iter_mut().filter(|cluster| cluster.hold.is_some() || cluster.wait.is_some()) {
+        for cluster in clusters.iter_mut().filter(|cluster| cluster.blocker.is_some() || cluster.wait.is_some()) {
             // An operation's id may say anything about anyone.
-            if let (None, Some(Wait::Operation(id))) = (&cluster.hold, &cluster.wait) {
+            if let (None, Some(Wait::Operation(id))) = (&cluster.blocker, &cluster.wait) {
                 cluster.message = cluster.message.replace(&format!("operation {id}"), "an operation");
             }
             let words = cluster.message.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && c != '-');

@@ -10,7 +10,7 @@ use crate::model::time::friendly;
 
 /// Where a cluster of an earlier wave is with an edit, from least to most in the way.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum WaveStatus {
     Soaking(Timestamp),
     Waiting,
     Rolling,
@@ -31,7 +31,7 @@ pub enum Wait {
     Wave {
         wave: String,
         cluster: String,
-        standing: Standing,
+        standing: WaveStatus,
     },
     /// With what to name in `varve approve`.
     Approval(String),
@@ -57,7 +57,7 @@ impl Wait {
         match self {
             Self::Operation(_) | Self::Rollout => "Busy",
             Self::Freeze { .. } => "Frozen",
-            Self::Wave { standing: Standing::Soaking(_), .. } => "WaitingForSoak",
+            Self::Wave { standing: WaveStatus::Soaking(_), .. } => "WaitingForSoak",
             Self::Wave { .. } => "WaitingForWave",
             Self::Approval(_) => "WaitingForApproval",
             Self::Executor(_) => "ExecutorUnfit",
@@ -72,7 +72,7 @@ impl Wait {
     /// When it ends with nothing else happening.
     pub fn until(&self) -> Option<Timestamp> {
         match self {
-            Self::Freeze { until, .. } | Self::Wave { standing: Standing::Soaking(until), .. } => Some(*until),
+            Self::Freeze { until, .. } | Self::Wave { standing: WaveStatus::Soaking(until), .. } => Some(*until),
             Self::Window(opens) => opens.as_ref().map(ZonedDateTime::timestamp),
             _ => None,
         }
@@ -87,11 +87,11 @@ impl fmt::Display for Wait {
             Self::Rollout => f.write_str("waiting for the cluster's own change to finish"),
             Self::Freeze { name, until } => write!(f, "waiting for freeze `{name}` to end, {}", utc(until)),
             Self::Wave { wave, cluster, standing } => match standing {
-                Standing::Soaking(until) => write!(f, "waiting for wave {wave} to soak, until {}", utc(until)),
-                Standing::Waiting => write!(f, "waiting for wave {wave}, where {cluster} has not started"),
-                Standing::Rolling => write!(f, "waiting for wave {wave}, where {cluster} is not healthy yet"),
-                Standing::Broken => write!(f, "held by wave {wave}, where {cluster} cannot take the change"),
-                Standing::Failed => write!(f, "held by wave {wave}, where {cluster} failed"),
+                WaveStatus::Soaking(until) => write!(f, "waiting for wave {wave} to soak, until {}", utc(until)),
+                WaveStatus::Waiting => write!(f, "waiting for wave {wave}, where {cluster} has not started"),
+                WaveStatus::Rolling => write!(f, "waiting for wave {wave}, where {cluster} is not healthy yet"),
+                WaveStatus::Broken => write!(f, "held by wave {wave}, where {cluster} cannot take the change"),
+                WaveStatus::Failed => write!(f, "held by wave {wave}, where {cluster} failed"),
             },
             Self::Approval(name) => write!(f, "waiting for `varve approve {name}`"),
             Self::Executor(why) | Self::Upgrade(why) => f.write_str(why),

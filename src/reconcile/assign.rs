@@ -6,7 +6,7 @@ use crate::executor::Assignment;
 use crate::model::secret::Values;
 use crate::model::spec::BackendKind;
 use crate::model::{CLUSTER_LABEL, Live, digest, metal};
-use crate::plan::{Assessment, Hold};
+use crate::plan::{Assessment, Blocker};
 
 impl Reconciler {
     pub(super) async fn assignment(&self, it: &Assessment<'_>, values: &Values, live: &Live) -> Option<Assignment> {
@@ -22,8 +22,13 @@ impl Reconciler {
             spec.backups.iter().flat_map(|it| [&it.etcd, &it.machine_configs]).flatten().any(|it| it.every.is_some());
         let is_left_alone = spec.paused
             || matches!(
-                it.hold,
-                Some(Hold::PausedByBackend | Hold::Unobservable(_) | Hold::Destroyed(_) | Hold::Destroying(_))
+                it.blocker,
+                Some(
+                    Blocker::PausedByBackend
+                        | Blocker::Unobservable(_)
+                        | Blocker::Destroyed(_)
+                        | Blocker::Destroying(_)
+                )
             );
         if is_left_alone || !(spec.backend == BackendKind::Talos || is_scheduled || has_jobs) {
             return None;
@@ -34,7 +39,7 @@ impl Reconciler {
         let is_whole = release.objects.iter().all(|object| {
             object.id().kind != metal::MACHINE || live.find(object).is_some() || it.deferred.contains(object.id())
         });
-        let is_current = is_whole && it.hold.as_ref().is_none_or(Hold::allows_upkeep);
+        let is_current = is_whole && it.blocker.as_ref().is_none_or(Blocker::allows_healing);
         // A cluster that has never come up has nothing to back up.
         let mut backups = spec.backups.clone();
         if !has_jobs && backend.health(release, live) != Health::Healthy {

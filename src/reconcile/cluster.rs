@@ -11,7 +11,7 @@ use crate::model::format::is_dns_label;
 use crate::model::record::{ClusterRecord, State, condition};
 use crate::model::secret::Values;
 use crate::model::{Effect, Live, ObjectId, metal};
-use crate::plan::{Action, Assessment, Failure, Hold, Outcome, Planner, SYNCED, Steps, Write};
+use crate::plan::{Action, Assessment, Blocker, Failure, Outcome, Planner, SYNCED, Steps, Write};
 
 pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure {
     Failure { message: format!("{what}: {error}"), is_refusal: error.is_verdict() }
@@ -55,7 +55,7 @@ impl Reconciler {
         mode: Mode<'_>,
     ) -> Option<Done> {
         let (name, stored) = (it.name, it.record);
-        if it.hold == Some(Hold::Orphaned) && it.released.is_none() {
+        if it.blocker == Some(Blocker::Orphaned) && it.released.is_none() {
             if matches!(mode, Mode::Write(lease) if lease.is_held()) {
                 self.records.delete_cluster(name).await.unwrap_or_else(|error| {
                     tracing::warn!(
@@ -112,11 +112,11 @@ impl Reconciler {
         }
 
         let is_looked_after =
-            it.hold.as_ref().is_none_or(Hold::allows_upkeep) && it.unready_provider.is_none() && !is_outdated;
-        let mut ran_errand = false;
+            it.blocker.as_ref().is_none_or(Blocker::allows_healing) && it.unready_provider.is_none() && !is_outdated;
+        let mut ran_setup_task = false;
         if is_looked_after && outcome.failure.is_none() {
-            match self.run_errand(name, &mut record, &mut after, lease).await {
-                Ok(ran) => ran_errand = ran,
+            match self.run_setup_task(name, &mut record, &mut after, lease).await {
+                Ok(ran) => ran_setup_task = ran,
                 Err(failure) => outcome.failure = Some(failure),
             }
         }
@@ -131,7 +131,7 @@ impl Reconciler {
             is_reset || (is_release && (!may_prune || old.rollout != record.rollout))
         });
         let has_more =
-            has_more || is_outdated || ran_errand || outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
+            has_more || is_outdated || ran_setup_task || outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
         let it = again.as_ref().unwrap_or(&it);
         outcome.update(it, contested);
         it.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
@@ -217,7 +217,7 @@ impl Reconciler {
             outcome.writes.push((write.action, id.clone()));
         }
         let retired = crate::plan::Pruning::candidates(&steps.record)
-            .filter(|_| outcome.hold.as_ref().is_none_or(Hold::allows_upkeep));
+            .filter(|_| outcome.blocker.as_ref().is_none_or(Blocker::allows_healing));
         outcome.writes.extend(retired.map(|owned| (Action::Delete, owned.id.clone())).collect::<Vec<_>>());
     }
 

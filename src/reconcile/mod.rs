@@ -3,13 +3,13 @@
 mod assign;
 mod backoff;
 mod cluster;
-mod errands;
 mod fleet;
+mod idle;
+mod incremental;
 mod operations;
 mod prune;
-mod rest;
 mod send;
-mod tend;
+mod setup;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -27,12 +27,14 @@ use crate::model::rollout::WaveProgress;
 use crate::model::run::Phase;
 use crate::model::secret::Values;
 use crate::model::{Live, Selector};
-use crate::plan::{Adoption, Assessment, Hold, LeftOut, Outcome, Planner, Preview, Pruning, Survey, root_kinds};
+use crate::plan::{
+    Adoption, Assessment, Blocker, DriftReport, LeftOut, Outcome, Planner, Preview, Pruning, root_kinds,
+};
 use crate::secret::{self, Sources};
 use backoff::Backoff;
 pub use fleet::Progress;
+pub use incremental::{IncrementalReconciler, Tended};
 pub use operations::OperationOutcome;
-pub use tend::{Tended, Tender};
 
 const CONCURRENT_CLUSTERS: usize = 16;
 const MAX_FOLLOW_UPS: usize = 100;
@@ -82,7 +84,7 @@ pub struct Reconciler {
     selector: Selector,
     secrets: Sources,
     backoff: Backoff,
-    visits: errands::Visits,
+    visits: setup::Visits,
     pub executor: Executor,
     /// How many of the current pass's clusters are done, and of how many.
     pub progress: watch::Sender<(usize, usize)>,
@@ -120,7 +122,7 @@ impl Reconciler {
     }
 
     /// Only gets and lists.
-    pub async fn survey(&self, fleet: &Fleet) -> Result<Survey, ApiError> {
+    pub async fn survey(&self, fleet: &Fleet) -> Result<DriftReport, ApiError> {
         self.survey_with(fleet, self.visible_records().await?).await
     }
 
@@ -139,7 +141,7 @@ impl Reconciler {
         Ok(Ok(Stored { records, operations, ..Stored::default() }))
     }
 
-    pub async fn survey_with(&self, fleet: &Fleet, stored: Result<Stored, ApiError>) -> Result<Survey, ApiError> {
+    pub async fn survey_with(&self, fleet: &Fleet, stored: Result<Stored, ApiError>) -> Result<DriftReport, ApiError> {
         // There may be records, so nothing can be said about who manages what.
         let stored = stored.unwrap_or_else(|error| {
             let records = fleet.members.iter().map(|member| (member.name().to_owned(), Err(error.to_string())));
@@ -148,7 +150,7 @@ impl Reconciler {
         self.survey_of(fleet, &stored, &LeftOut::default()).await
     }
 
-    async fn survey_of(&self, fleet: &Fleet, stored: &Stored, left_out: &LeftOut) -> Result<Survey, ApiError> {
+    async fn survey_of(&self, fleet: &Fleet, stored: &Stored, left_out: &LeftOut) -> Result<DriftReport, ApiError> {
         let planner = Planner::new(fleet, stored, now());
         let mut kinds = planner.kinds(&self.selector);
         kinds.extend(root_kinds().filter(|_| self.selector.is_empty()));
@@ -186,7 +188,7 @@ impl Reconciler {
     async fn values(&self, it: &mut Assessment<'_>, live: &Live) -> Values {
         let Some(rendered) = it.rendered().filter(|_| it.needs_values()) else { return Values::new() };
         let values = self.secrets.values(&rendered.secrets).await.unwrap_or_else(|error| {
-            it.hold = Some(Hold::SecretUnavailable { why: error.why, is_outage: error.is_outage });
+            it.blocker = Some(Blocker::SecretUnavailable { why: error.why, is_outage: error.is_outage });
             Values::new()
         });
         it.check_secrets(live, &values);
@@ -277,7 +279,7 @@ impl Reconciler {
                 break;
             } else {
                 // The executor's work may end a stage or a step, and so let more start.
-                match self.executor.run_once(&lease.tenure()).await {
+                match self.executor.run_once(&lease.lease_guard()).await {
                     Turn::NoClusters => break,
                     turn => is_executors_turn = turn == Turn::HasMore,
                 }

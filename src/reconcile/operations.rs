@@ -5,12 +5,12 @@ use tokio::sync::Semaphore;
 
 use super::cluster::failure;
 use super::{CONCURRENT_CLUSTERS, Reconciler, now, require};
-use crate::backend::Act;
+use crate::backend::Request;
 use crate::kube::{ApiError, Lease, Patch};
 use crate::model::config::FORMAT;
 use crate::model::record::{FleetRecord, Stored};
 use crate::model::run::{OperationRecord, Phase};
-use crate::plan::{Failure, Ledgered, OperationPlan};
+use crate::plan::{Failure, OperationPlan, OperationsPlan};
 
 const MANAGER: &str = "varve-operation";
 
@@ -25,7 +25,7 @@ pub struct OperationOutcome {
 impl Reconciler {
     pub(super) async fn operate(
         &self,
-        planned: &Ledgered,
+        planned: &OperationsPlan,
         stored: &Stored,
         lease: &Lease,
     ) -> Result<Vec<OperationOutcome>, ApiError> {
@@ -113,17 +113,17 @@ impl Reconciler {
         outcome
     }
 
-    async fn act(&self, act: &Act, turns: &Semaphore, lease: &Lease) -> Result<(), ApiError> {
+    async fn act(&self, act: &Request, turns: &Semaphore, lease: &Lease) -> Result<(), ApiError> {
         let _turn = turns.acquire().await;
         require(lease)?;
         match act {
-            Act::Create(object) => self.observer.note(&self.api.create(object).await?),
-            Act::Merge(patch) => match self.api.patch(Patch::Merge(MANAGER), patch).await {
+            Request::Create(object) => self.observer.note(&self.api.create(object).await?),
+            Request::Merge(patch) => match self.api.patch(Patch::Merge(MANAGER), patch).await {
                 // What its absence means is for the next pass to say.
                 Err(error) if error.is(404) => {}
                 result => self.observer.note(&result?),
             },
-            Act::Delete(owned) => {
+            Request::Delete(owned) => {
                 self.api.delete(&owned.kind(), &owned.id, owned.uid.as_deref().unwrap_or_default()).await?
             }
         }

@@ -19,7 +19,7 @@ pub type Operated<'a> = (&'a str, &'a OperationRecord, Option<&'a Failure>);
 pub fn text(outcomes: &[Outcome], operations: &[Operated<'_>], dry_run: bool) -> String {
     let mut out = String::new();
     for outcome in outcomes {
-        let is_waiting = outcome.hold.is_some()
+        let is_waiting = outcome.blocker.is_some()
             || outcome.wait.is_some()
             || (outcome.state != State::InSync && outcome.writes.is_empty());
         if outcome.writes.is_empty()

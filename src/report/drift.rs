@@ -6,7 +6,7 @@ use super::Format;
 use super::document::{self, Block, Inline, Line, Tone, code, escape, names, text as words};
 use super::text::{brief, count, say, short_commit};
 use crate::model::record::State;
-use crate::plan::{Finding, Outcome, Survey};
+use crate::plan::{DriftReport, Finding, Outcome};
 
 struct Report<'a> {
     commit: &'a str,
@@ -25,7 +25,11 @@ fn fails(cluster: &Outcome) -> bool {
 pub const FORMATS: [Format; 4] = [Format::Markdown, Format::Json, Format::Junit, Format::Html];
 
 /// The report, what belongs on standard error, and the exit code.
-pub fn conclude(commit: &str, Survey { clusters, gaps, unread, .. }: &Survey, format: Format) -> (String, String, u8) {
+pub fn conclude(
+    commit: &str,
+    DriftReport { clusters, gaps, unread, .. }: &DriftReport,
+    format: Format,
+) -> (String, String, u8) {
     let remark = (*unread > 0).then(|| {
         let files = count(*unread, "inventory file");
         format!("error: {files} could not be read, and may belong in this report; see `varve validate`\n")
@@ -86,7 +90,7 @@ impl Report<'_> {
         blocks.extend(self.gaps.iter().map(|gap| Block::Note(vec![words("not checked: "), code(gap)])));
         let is_quiet = |cluster: &&Outcome| {
             cluster.state == State::InSync
-                && cluster.hold.is_none()
+                && cluster.blocker.is_none()
                 && cluster.unchecked.is_empty()
                 && cluster.kept.is_empty()
         };
@@ -106,7 +110,7 @@ impl Report<'_> {
                 (
                     "",
                     Some(cluster.message.clone())
-                        .filter(|_| cluster.hold.is_some() || cluster.wait.is_some() || cluster.findings.is_empty()),
+                        .filter(|_| cluster.blocker.is_some() || cluster.wait.is_some() || cluster.findings.is_empty()),
                 ),
                 ("unchecked: ", Some(cluster.unchecked.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))),
                 ("kept, though no longer in the inventory: ", Some(cluster.kept.join(", "))),

@@ -82,7 +82,7 @@ fn bytes(response: Response<tonic::Streaming<Data>>) -> impl Stream<Item = Resul
 }
 
 /// A configured node, as it is now.
-pub struct Sight {
+pub struct NodeState {
     pub version: Version,
     /// Only images from the Image Factory have one.
     pub schematic: Option<String>,
@@ -145,10 +145,10 @@ impl Node {
         Ok(Self::content::<cosi::SystemInformation>(self.resource(cosi::SYSTEM, "systeminformation").await?)?.uuid)
     }
 
-    pub async fn sight(&self) -> Result<Sight> {
+    pub async fn sight(&self) -> Result<NodeState> {
         let reply = within(QUICK, self.machine().version(Empty {})).await?.into_inner();
         let tag = only(reply.messages, |answer| &answer.metadata)?.version.unwrap_or_default().tag;
-        let mut sight = Sight {
+        let mut sight = NodeState {
             version: tag
                 .parse()
                 .map_err(|_| failure(Code::Unknown, format!("it runs `{tag}`, which is not a release")))?,

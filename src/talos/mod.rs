@@ -5,7 +5,7 @@ pub mod pki;
 pub mod storage;
 mod tls;
 
-pub use client::{Node, NodeError, PORT, Sight};
+pub use client::{Node, NodeError, NodeState, PORT};
 pub use tls::{Credentials, provider};
 
 pub mod machine {

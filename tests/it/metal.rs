@@ -203,7 +203,7 @@ fn an_upgrade_stops_for_etcd_a_budget_a_lost_extension_and_a_bad_installer() {
     assert_eq!(metal.apply().cluster("stop")["reason"], "WaitingForApproval");
     metal.set("c3", "fault", "etcd");
     metal.varve(&["approve", "stop"]).ok().says("runs zfs, which the schematic does not list");
-    metal.until_node_says("c1", "etcd cannot spare it");
+    metal.until_node_says("c1", "etcd would lose quorum");
 
     metal.set("c1", "fault", "installer");
     metal.set("c3", "fault", "");
@@ -251,7 +251,7 @@ fn a_config_goes_no_further_than_a_node_that_it_may_have_harmed() {
     assert_eq!(sent(&metal), [1, 0, 0]);
     metal.site.env.pop();
     metal.set("c3", "fault", "etcd");
-    metal.until_node_says("c2", "etcd cannot spare it");
+    metal.until_node_says("c2", "etcd would lose quorum");
     metal.set("c3", "fault", "");
     metal.settle();
     assert_eq!(sent(&metal), [1; 3]);

@@ -125,7 +125,7 @@ fn a_failure_stops_the_steps_and_an_unknown_outcome_stops_for_a_person() {
 
     fault(&site, "fails-0", "stall");
     site.varve(&["op", "retry", "x"]).ok();
-    eventually("it is at work", || site.operation("x").to_string().contains("Seam is at work"));
+    eventually("it is at work", || site.operation("x").to_string().contains("Seam is running"));
     site.server.delete("NodeOperation", namespace, &site.server.names("NodeOperation", namespace)[0]);
     until(&site, "x", "unknown");
     assert!(site.server.list("NodeOperation", namespace).is_empty());

@@ -259,7 +259,7 @@ fn a_missing_cluster_is_made_anew_once_for_each_approval() {
     site.server.delete("Cluster", "anew-0", "anew-0");
     site.apply().exits(1);
     site.varve(&["approve", "--wave", "early"]).exits(1);
-    site.varve(&["approve", "anew-0"]).ok().says("create Cluster/anew-0/anew-0 anew");
+    site.varve(&["approve", "anew-0"]).ok().says("create Cluster/anew-0/anew-0 again");
     assert_eq!(reasons(&site), ["InSync"]);
     site.server.delete("Cluster", "anew-0", "anew-0");
     assert_eq!(reasons(&site), ["Missing"]);

@@ -119,13 +119,13 @@ pub fn effect(old: &Release, new: &Release) -> Option<Effect> {
 }
 
 /// A chart that the provider would uninstall and install again.
-pub struct Move<'a> {
+pub struct ChartMove<'a> {
     chart: &'a Object,
     /// The setting that differs, inside its add-on.
     setting: &'static [&'static str],
 }
 
-impl<'a> Move<'a> {
+impl<'a> ChartMove<'a> {
     fn between(before: &Json, chart: &'a Object) -> Option<Self> {
         const IDENTITY: [(&str, &[&str]); 4] = [
             ("repoURL", &["chart", "repository"]),
@@ -153,12 +153,12 @@ fn charts(release: &Release) -> impl Iterator<Item = &Object> {
     release.objects.iter().filter(|object| object.id().kind == CHART && object.declared_as().is_some())
 }
 
-pub fn moved_since<'a>(old: &Release, new: &'a Release) -> Vec<Move<'a>> {
+pub fn moved_since<'a>(old: &Release, new: &'a Release) -> Vec<ChartMove<'a>> {
     let before = |chart: &Object| old.all_objects().find(|object| object.id() == chart.id()).cloned();
-    charts(new).filter_map(|chart| Move::between(before(chart)?.manifest(), chart)).collect()
+    charts(new).filter_map(|chart| ChartMove::between(before(chart)?.manifest(), chart)).collect()
 }
 
-pub fn moved_from_live<'a>(live: &Live, new: &'a Release) -> Vec<Move<'a>> {
+pub fn moved_from_live<'a>(live: &Live, new: &'a Release) -> Vec<ChartMove<'a>> {
     let moved = |chart: &'a Object| {
         let mut found = Json::clone(live.find(chart)?);
         // The live URL has a secret's value where this one has its placeholder.
@@ -166,7 +166,7 @@ pub fn moved_from_live<'a>(live: &Live, new: &'a Release) -> Vec<Move<'a>> {
         if repository.as_str().is_some_and(holds_secrets) {
             found["spec"]["repoURL"] = repository.clone();
         }
-        Move::between(&found, chart)
+        ChartMove::between(&found, chart)
     };
     charts(new).filter_map(moved).collect()
 }

@@ -21,7 +21,10 @@ mod tests;
 
 use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
 use super::manifest::Draft;
-use super::{Backend, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task, native};
+use super::{
+    Backend, Health, Job, Mismatch, Reading, Rendered, Running, Seen, StepOutcome, Task, Unsupported, UpgradePlan,
+    native,
+};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
 use crate::model::config::Config;
@@ -157,7 +160,7 @@ impl Transition for Capi {
         upgrade::scaled_up(old, new)
     }
 
-    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, _: &Config) -> Route {
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, _: &Config) -> UpgradePlan {
         upgrade::route(running, released, rendered)
     }
 }
@@ -211,7 +214,7 @@ impl Observe for Capi {
 }
 
 impl Operate for Capi {
-    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported> {
         if native::suits_any(step.action) { native::accept(step, spec) } else { operate::accept(step, spec) }
     }
 
@@ -219,7 +222,7 @@ impl Operate for Capi {
         vec![core_kind(release, "Machine"), metal::kind(metal::JOB)]
     }
 
-    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
         if native::suits_any(task.step.action) { native::drive(task, run) } else { operate::drive(task, run) }
     }
 

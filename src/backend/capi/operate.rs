@@ -5,7 +5,7 @@ use serde_json::json;
 use super::health::{control_plane_is_steady, etcd_trouble, pool_is_steady};
 use super::machines::{self, CONTROL_PLANE_LABEL, DEPLOYMENT_LABEL};
 use super::{CONTROL_PLANE, DEPLOYMENT, OLD_CORE_API, core_kind};
-use crate::backend::{self, Act, Move, Objection, Task};
+use crate::backend::{self, Request, StepOutcome, Task, Unsupported};
 use crate::model::metal::Host;
 use crate::model::operation::{Action, Step};
 use crate::model::record::Owned;
@@ -13,30 +13,30 @@ use crate::model::run::{Phase, StepRun};
 use crate::model::spec::{Role, Spec};
 use crate::model::{Live, LiveObject, POOL_LABEL, Release, Scope, time_in};
 
-pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported> {
     let control_planes = spec.control_plane.as_ref().and_then(|control_plane| control_plane.replicas);
     match (step.action, step.with.pool.as_deref()) {
         (Action::RemoveNode, _) if step.with.wipe_disks.is_some() => {
-            Objection::because("on capi, the provider decides what happens to disks", "leave out `wipeDisks`")
+            Unsupported::because("on capi, the provider decides what happens to disks", "leave out `wipeDisks`")
         }
-        (Action::ReplaceMachines, None | Some("controlPlane")) if control_planes < Some(3) => Objection::because(
+        (Action::ReplaceMachines, None | Some("controlPlane")) if control_planes < Some(3) => Unsupported::because(
             "a control plane of fewer than three machines cannot lose one",
             "name a `pool`, or raise `controlPlane.replicas` first",
         ),
         (Action::ReplaceMachines, Some(pool))
             if pool != "controlPlane" && spec.pools.get(pool).is_none_or(|it| it.remove) =>
         {
-            Objection::because(format!("there is no pool `{pool}`"), "select only clusters that have it")
+            Unsupported::because(format!("there is no pool `{pool}`"), "select only clusters that have it")
         }
         (Action::RemoveNode | Action::ReplaceMachines | Action::Destroy, _) => Ok(step.with.named_nodes()),
-        (action, _) => Objection::because(
+        (action, _) => Unsupported::because(
             format!("the capi back end cannot do `{action}`"),
             "its machines are replaced, not reconfigured; see `replace-machines`",
         ),
     }
 }
 
-pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
+pub fn drive(task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
     let machine = core_kind(task.release, "Machine");
     if task.step.action == Action::Destroy {
         return backend::destroy::destroy(task);
@@ -77,29 +77,29 @@ fn can_lose(machine: &LiveObject, machines: &[&LiveObject]) -> bool {
     machine.label(CONTROL_PLANE_LABEL).is_none() || members().filter(is_sound).count() > members().count() / 2
 }
 
-fn remove_node(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]) -> Move {
+fn remove_node(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]) -> StepOutcome {
     let name = task.step.with.node.as_deref().unwrap_or_default();
     let is_it = |machine: &&&LiveObject| match run.notes.get("machine") {
         Some(uid) => machine.uid() == uid,
         None => machine.id().name == name || machine["status"]["nodeRef"]["name"] == name,
     };
     match machines.iter().find(is_it) {
-        None if run.notes.is_empty() => Move::Failed(format!("the cluster has no Machine or node `{name}`")),
-        None => Move::Done(format!("the Machine of {name} is gone")),
+        None if run.notes.is_empty() => StepOutcome::Failed(format!("the cluster has no Machine or node `{name}`")),
+        None => StepOutcome::Done(format!("the Machine of {name} is gone")),
         Some(machine) => {
             run.notes.insert("machine".into(), machine.uid().into());
             if machine.is_terminating() {
-                Move::Settling(format!("{} is being deleted", machine.id()))
+                StepOutcome::Settling(format!("{} is being deleted", machine.id()))
             } else if !can_lose(machine, machines) {
-                Move::Failed(format!("without {name}, etcd would not have a healthy majority"))
+                StepOutcome::Failed(format!("without {name}, etcd would not have a healthy majority"))
             } else if may_be_needed_by_etcd(task, machine) {
-                Move::Blocked(format!(
+                StepOutcome::Blocked(format!(
                     "etcd or another service of the control plane is unhealthy, and may need {name}; \
                      if `talosctl etcd status` shows that this is the broken member, delete {} by hand",
                     machine.id()
                 ))
             } else {
-                Move::Start(Act::Delete(Owned::of(machine)))
+                StepOutcome::Start(Request::Delete(Owned::of(machine)))
             }
         }
     }
@@ -113,7 +113,7 @@ fn may_be_needed_by_etcd(task: &Task<'_>, machine: &LiveObject) -> bool {
     is_unhealthy && machine.label(CONTROL_PLANE_LABEL).is_some() && machines::is_ready(machine)
 }
 
-fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]) -> Move {
+fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]) -> StepOutcome {
     let since = run.started.unwrap_or(task.now);
     let created = |machine: &LiveObject| time_in(&machine["metadata"]["creationTimestamp"]);
     let is_asked = |scope: Scope| match task.step.with.pool.as_deref() {
@@ -123,11 +123,11 @@ fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]
     let mut holders = task.release.objects.iter().filter(|object| is_asked(object.scope())).collect::<Vec<_>>();
     holders.retain(|object| matches!(object.id().kind.as_str(), CONTROL_PLANE | DEPLOYMENT));
     if holders.is_empty() {
-        return Move::Failed("no such pool has been released".into());
+        return StepOutcome::Failed("no such pool has been released".into());
     }
     for object in holders {
         let id = object.id();
-        let Some(holder) = task.live.find(object) else { return Move::Failed(format!("{id} does not exist")) };
+        let Some(holder) = task.live.find(object) else { return StepOutcome::Failed(format!("{id} does not exist")) };
         let is_its = |machine: &LiveObject| match id.kind.as_str() {
             CONTROL_PLANE => machine.label(CONTROL_PLANE_LABEL).is_some(),
             _ => machine.label(DEPLOYMENT_LABEL) == Some(&id.name),
@@ -147,7 +147,7 @@ fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]
                     json!({"rollout": {"after": since}})
                 };
                 let patch = json!({"apiVersion": version, "kind": DEPLOYMENT, "metadata": metadata, "spec": spec});
-                return Move::Start(Act::Merge(patch));
+                return StepOutcome::Start(Request::Merge(patch));
             }
             // The Talos control-plane provider has no rollout to ask for, but replaces a machine that is deleted.
             Some(next)
@@ -156,14 +156,19 @@ fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]
                     && holder["spec"]["replicas"] == members
                     && can_lose(next, machines) =>
             {
-                return Move::Start(Act::Delete(Owned::of(next)));
+                return StepOutcome::Start(Request::Delete(Owned::of(next)));
             }
             None if is_steady => {}
             _ if run.state == Phase::Pending => {
-                return Move::Blocked(format!("{id} is not healthy enough to lose a machine"));
+                return StepOutcome::Blocked(format!("{id} is not healthy enough to lose a machine"));
             }
-            _ => return Move::Settling(format!("{id} has {} old machines left, and is not yet healthy", old.len())),
+            _ => {
+                return StepOutcome::Settling(format!(
+                    "{id} has {} old machines left, and is not yet healthy",
+                    old.len()
+                ));
+            }
         }
     }
-    Move::Done("every machine is new".into())
+    StepOutcome::Done("every machine is new".into())
 }

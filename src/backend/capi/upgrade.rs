@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::impact::size;
-use crate::backend::{Rendered, Route};
+use crate::backend::{Rendered, UpgradePlan};
 use crate::model::spec::Autoscale;
 use crate::model::{Facts, Release, Scope, Size};
 
 /// The control plane, then each pool. A new machine brings both versions at once, so no machine ever runs a
 /// pair other than the old or the new one.
-pub fn route(running: &Facts, released: &Facts, rendered: &Rendered) -> Route {
+pub fn route(running: &Facts, released: &Facts, rendered: &Rendered) -> UpgradePlan {
     let new = &rendered.release.facts;
     let moves = |scope: &&Scope| {
         [running, released].iter().any(|old| {
@@ -17,7 +17,7 @@ pub fn route(running: &Facts, released: &Facts, rendered: &Rendered) -> Route {
                 || old.groups.get(scope).is_some_and(|it| it.talos != new.groups[scope].talos)
         })
     };
-    Route { stages: new.groups.keys().filter(moves).cloned().collect(), ..Route::default() }
+    UpgradePlan { stages: new.groups.keys().filter(moves).cloned().collect(), ..UpgradePlan::default() }
 }
 
 pub fn scaled_up(old: &Release, new: &Release) -> Release {

@@ -6,7 +6,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value as Json, json};
 
 use super::control_plane;
-use crate::backend::{Errand, Mismatch, Rendered, Seen, Work};
+use crate::backend::{Mismatch, Rendered, Seen, SetupTask, Work};
 use crate::diagnostic::Diagnostic;
 use crate::model::placeholder::{self, AS_FOUND};
 use crate::model::secret::{Plaintext, Values};
@@ -173,13 +173,13 @@ fn new_secrets(random: &dyn Fn(usize) -> String) -> Json {
     GENERATED_KEYS.into_iter().zip(values).map(|(key, value)| (key, BASE64_STANDARD.encode(value))).collect()
 }
 
-pub fn errand(seen: &Seen<'_>) -> Option<Errand> {
+pub fn setup_task(seen: &Seen<'_>) -> Option<SetupTask> {
     let (secret, revision) = generated(seen.release)?;
     let (found, mut marks) = (seen.live.find(secret)?, vec![(SECRETS_MARK, revision.to_owned())]);
     if found["data"].is_null() {
         return lost_secrets(seen)
             .is_none()
-            .then(|| Errand { marks, work: Work::Generate(found.clone(), new_secrets) });
+            .then(|| SetupTask { marks, work: Work::Generate(found.clone(), new_secrets) });
     }
     let hosted = seen.live.find(control_plane(seen.release)?).filter(|it| it["status"]["ready"] == true)?;
     let name = format!("{}-admin-kubeconfig", hosted.id().name);
@@ -189,7 +189,7 @@ pub fn errand(seen: &Seen<'_>) -> Option<Errand> {
         ["super-admin.svc", "admin.conf"].iter().filter_map(|key| decoded(access, key)).map(Plaintext::new);
     let token = look_up("bootstrap-token", seen.release, seen.live).ok()?;
     marks.push((TENANT_MARK, tenant_mark(seen)?));
-    Some(Errand {
+    Some(SetupTask {
         marks,
         work: Work::Furnish { kubeconfigs: kubeconfigs.collect(), objects: tenant_objects(token.split_once('.')?) },
     })

@@ -11,7 +11,10 @@ use super::capi::{self, Capi, HOSTED_CONTROL_PLANE};
 use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
 use super::manifest::Draft;
 use super::status_times;
-use super::{Backend, Errand, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task};
+use super::{
+    Backend, Health, Job, Mismatch, Reading, Rendered, Running, Seen, SetupTask, StepOutcome, Task, Unsupported,
+    UpgradePlan,
+};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
 use crate::model::config::Config;
@@ -136,7 +139,7 @@ impl Transition for Kamaji {
         Capi.scaled_up(old, new)
     }
 
-    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route {
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
         Capi.route(running, released, rendered, config)
     }
 }
@@ -182,7 +185,7 @@ impl Observe for Kamaji {
 }
 
 impl Operate for Kamaji {
-    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported> {
         operate::accept(step, spec)
     }
 
@@ -190,7 +193,7 @@ impl Operate for Kamaji {
         vec![capi::core_kind(release, "Machine"), capi::core_kind(release, capi::DEPLOYMENT)]
     }
 
-    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
         operate::drive(task, run)
     }
 
@@ -212,8 +215,8 @@ impl Setup for Kamaji {
         joining::awaited(seen)
     }
 
-    fn errand(&self, seen: &Seen<'_>) -> Option<Errand> {
-        joining::errand(seen)
+    fn setup_task(&self, seen: &Seen<'_>) -> Option<SetupTask> {
+        joining::setup_task(seen)
     }
 }
 

@@ -8,7 +8,10 @@ pub use usage::{KINDS, listed_kinds, refuse_removals, serves, unclaimed_kind};
 
 use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
 use super::manifest::Draft;
-use super::{Backend, Errand, Health, Job, Mismatch, Move, Objection, Rendered, Route, Running, Seen, Task, root};
+use super::{
+    Backend, Health, Job, Mismatch, Rendered, Running, Seen, SetupTask, StepOutcome, Task, Unsupported, UpgradePlan,
+    root,
+};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
 use crate::model::config::Config;
@@ -178,8 +181,8 @@ impl Transition for Management {
         old.clone()
     }
 
-    fn route(&self, _: &Facts, _: &Facts, _: &Rendered, _: &Config) -> Route {
-        Route::default()
+    fn route(&self, _: &Facts, _: &Facts, _: &Rendered, _: &Config) -> UpgradePlan {
+        UpgradePlan::default()
     }
 }
 
@@ -228,16 +231,16 @@ impl Observe for Management {
 }
 
 impl Operate for Management {
-    fn accept(&self, _: &Step, _: &Spec) -> Result<Vec<String>, Objection> {
-        Objection::because("the providers take no operations", "edit management.yaml instead")
+    fn accept(&self, _: &Step, _: &Spec) -> Result<Vec<String>, Unsupported> {
+        Unsupported::because("the providers take no operations", "edit management.yaml instead")
     }
 
     fn kinds_for(&self, _: &Release, _: Action) -> Vec<Kind> {
         Vec::new()
     }
 
-    fn drive(&self, _: &Task<'_>, _: &mut StepRun) -> Move {
-        Move::Failed("the providers take no operations".into())
+    fn drive(&self, _: &Task<'_>, _: &mut StepRun) -> StepOutcome {
+        StepOutcome::Failed("the providers take no operations".into())
     }
 
     fn hosts(&self, _: &Spec, _: &Release, _: &Live) -> Option<Vec<Host>> {
@@ -263,7 +266,7 @@ impl Setup for Management {
         Some((others.map(|provider| provider.id().clone()).collect(), format!("the core provider: {why}")))
     }
 
-    fn errand(&self, _: &Seen<'_>) -> Option<Errand> {
+    fn setup_task(&self, _: &Seen<'_>) -> Option<SetupTask> {
         None
     }
 }

@@ -14,7 +14,8 @@ use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Se
 use super::manifest::Draft;
 use super::status_times;
 use super::{
-    Backend, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task, live_root, native,
+    Backend, Health, Job, Mismatch, Reading, Rendered, Running, Seen, StepOutcome, Task, Unsupported, UpgradePlan,
+    live_root, native,
 };
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
@@ -157,7 +158,7 @@ impl Transition for Seam {
         old.clone()
     }
 
-    fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> Route {
+    fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
         upgrade::route(running, rendered, config)
     }
 }
@@ -227,11 +228,11 @@ impl Observe for Seam {
 }
 
 impl Operate for Seam {
-    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported> {
         if runs_natively(step.action, spec) {
             native::accept(step, spec)
         } else if delegated::settings(spec).is_some() {
-            Objection::because(
+            Unsupported::because(
                 format!("with `seam.capi`, Seam reports `{}` as done without doing it", step.action),
                 "select only other clusters",
             )
@@ -244,7 +245,7 @@ impl Operate for Seam {
         [operate::kinds(action), vec![metal::kind(metal::JOB)]].concat()
     }
 
-    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
         // A step stays with the executor that it started with.
         let started_natively = run.object.as_ref().map(|object| object.id.kind == metal::JOB);
         match started_natively.unwrap_or_else(|| runs_natively(task.step.action, task.spec)) {

@@ -5,7 +5,7 @@ use serde_json::json;
 pub use super::request::accept;
 use super::request::{form, has_retries, spec_for, upgrade_type};
 use crate::backend::oneshot::Found;
-use crate::backend::{self, Move, Task};
+use crate::backend::{self, StepOutcome, Task};
 use crate::model::operation::Action;
 use crate::model::run::StepRun;
 use crate::model::{Kind, LiveObject, Version};
@@ -18,8 +18,8 @@ pub fn kinds(action: Action) -> Vec<Kind> {
     form(action).map(|(kind, ..)| kind).into_iter().chain([own_kind("RunnerConfig")]).collect()
 }
 
-pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
-    let Some((kind, ..)) = form(task.step.action) else { return Move::Failed("Seam cannot do this".into()) };
+pub fn drive(task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
+    let Some((kind, ..)) = form(task.step.action) else { return StepOutcome::Failed("Seam cannot do this".into()) };
     match task.find_object(&kind, run) {
         Found::NeverCreated => start(task, run, &kind, &task.object_name()),
         Found::Exists(object) => {
@@ -31,7 +31,7 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
     }
 }
 
-fn start(task: &Task<'_>, run: &StepRun, kind: &Kind, name: &str) -> Move {
+fn start(task: &Task<'_>, run: &StepRun, kind: &Kind, name: &str) -> StepOutcome {
     let (namespace, cluster) = (&task.release.facts.namespace, &task.spec.name);
     let mut spec = spec_for(task.step, &run.nodes, task.spec, run.started.unwrap_or(task.now));
     let is_rival = |other: &&LiveObject| {
@@ -39,12 +39,12 @@ fn start(task: &Task<'_>, run: &StepRun, kind: &Kind, name: &str) -> Move {
             && (other.id().name.as_str() < name || !other.condition_is("Ready", "True"))
     };
     if let Some(rival) = task.live.in_namespace(kind, namespace).find(is_rival) {
-        return Move::Blocked(format!(
+        return StepOutcome::Blocked(format!(
             "Seam's executor would mix this up with {}, which must finish or be deleted",
             rival.id()
         ));
     } else if let Some(why) = executor_lacks(task) {
-        return Move::Blocked(why);
+        return StepOutcome::Blocked(why);
     }
     spec["clusterRef"] =
         json!({"name": cluster, "namespace": backend::root(task.release).map(|root| &root.id().namespace)});
@@ -72,7 +72,7 @@ fn executor_lacks(task: &Task<'_>) -> Option<String> {
     Some(format!("the executor image {image} does not match Talos {target}; change `runnerImage` in {place}"))
 }
 
-fn outcome(object: &LiveObject, may_quote_secrets: bool) -> Move {
+fn outcome(object: &LiveObject, may_quote_secrets: bool) -> StepOutcome {
     let message = |name: &str| {
         let field = |key: &str| object.condition(name).and_then(|it| it[key].as_str()).unwrap_or_default();
         if may_quote_secrets {
@@ -86,33 +86,33 @@ fn outcome(object: &LiveObject, may_quote_secrets: bool) -> Move {
     let place = object["spec"]["s3Destination"]["key"].as_str().filter(|_| object["kind"] == "EtcdMaintenance");
     // `Degraded` stays set after a success.
     if object.condition_is("Ready", "True") {
-        return Move::Done(place.map_or_else(|| message("Ready"), |key| format!("saved snapshot {key}")));
+        return StepOutcome::Done(place.map_or_else(|| message("Ready"), |key| format!("saved snapshot {key}")));
     } else if object.condition_is("Degraded", "True") && !will_retry {
-        return Move::Failed(message("Degraded"));
+        return StepOutcome::Failed(message("Degraded"));
     }
     let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
     let trouble = conditions
         .filter(|it| it["status"] == "True")
         .filter_map(|it| it["type"].as_str())
         .find(|name| *name != "LineageSynced");
-    Move::Working(match trouble {
+    StepOutcome::Working(match trouble {
         Some(name) => format!("{}: {name}: {}", object.id(), message(name)),
-        None => format!("Seam is at work on {}", object.id()),
+        None => format!("Seam is running {}", object.id()),
     })
 }
 
 /// The object is gone, and its outcome was never seen.
-fn reconstruct(task: &Task<'_>, name: &str) -> Move {
+fn reconstruct(task: &Task<'_>, name: &str) -> StepOutcome {
     let logs = task.live.in_namespace(&super::history::kind(), &task.release.facts.namespace);
     let entries = logs.filter_map(|log| log["spec"]["operations"].as_object()).flatten();
     let results: Vec<_> = entries.filter(|(job, _)| job.starts_with(name)).map(|(_, entry)| &entry["status"]).collect();
     let running = backend::of(task.spec.backend).running(task.release, task.live).talos;
     if results.iter().any(|status| **status == "Succeeded") {
-        Move::Done("Seam's ClusterLog says that it succeeded".into())
+        StepOutcome::Done("Seam's ClusterLog says that it succeeded".into())
     } else if running.is_some() && running == task.step.with.talos && task.step.with.kubernetes.is_none() {
-        Move::Done("the cluster runs that version".into())
+        StepOutcome::Done("the cluster runs that version".into())
     } else if results.iter().any(|status| **status == "Failed") {
-        Move::Failed("Seam's ClusterLog says that it failed".into())
+        StepOutcome::Failed("Seam's ClusterLog says that it failed".into())
     } else {
         task.outcome_unknown()
     }

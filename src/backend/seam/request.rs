@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::PLATFORM_API;
-use crate::backend::Objection;
+use crate::backend::Unsupported;
 use crate::model::Kind;
 use crate::model::backups::{self, ETCD, SEAM_CREDENTIALS};
 use crate::model::operation::{Action, Step};
@@ -50,30 +50,30 @@ pub fn upgrade_type(step: &Step) -> (&'static str, &'static str) {
     }
 }
 
-pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported> {
     let action = step.action;
     match action {
         Action::Destroy => {
             let why = "Seam cannot `destroy` a cluster: deleting its TalosCluster spares the nodes, and loses their credentials";
-            return Objection::because(why, "wipe it with `reset`, then let go of it with `varve forget`");
+            return Unsupported::because(why, "wipe it with `reset`, then let go of it with `varve forget`");
         }
         Action::ReplaceMachines => {
-            return Objection::because("Seam does not create machines", "select only capi clusters");
+            return Unsupported::because("Seam does not create machines", "select only capi clusters");
         }
         Action::Harden if spec.hardening.is_none() => {
-            return Objection::because("`harden` needs a profile", "set `hardening` for the cluster");
+            return Unsupported::because("`harden` needs a profile", "set `hardening` for the cluster");
         }
         Action::EtcdBackup | Action::EtcdRestore | Action::ConfigBackup | Action::ConfigRestore
             if spec.backups.as_ref().is_none_or(|backups| backups.s3.is_none()) =>
         {
-            return Objection::because(format!("`{action}` needs a bucket"), "set `backups.s3` for the cluster");
+            return Unsupported::because(format!("`{action}` needs a bucket"), "set `backups.s3` for the cluster");
         }
         _ => {}
     }
     if matches!(action, Action::EtcdBackup | Action::ConfigBackup)
         && spec.backups.as_ref().is_some_and(|it| !it.recipients.is_empty())
     {
-        return Objection::because(
+        return Unsupported::because(
             "Seam's executor would upload this unencrypted",
             "set `seam.executor.native`, or remove `backups.recipients`",
         );
@@ -92,15 +92,15 @@ pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
     let misses =
         needs_nodes.then_some((Ability::TargetNodes, "acts on the talosconfig's default nodes, whichever are named"));
     if let Some((ability, why)) = shortfall.into_iter().chain(misses).find(|(ability, _)| !honours(spec, *ability)) {
-        return Objection::because(format!("for `{action}`, Seam's published executor {why}"), declare(ability));
+        return Unsupported::because(format!("for `{action}`, Seam's published executor {why}"), declare(ability));
     }
     let named = step.with.named_nodes();
     if let Some(unknown) = named.iter().find(|name| !spec.nodes.is_empty() && !spec.nodes.contains_key(*name)) {
-        return Objection::because(format!("there is no node `{unknown}`"), "name one of the cluster's `nodes`");
+        return Unsupported::because(format!("there is no node `{unknown}`"), "name one of the cluster's `nodes`");
     }
     match if named.is_empty() && needs_nodes { spec.nodes_in(step.with.pool.as_deref()) } else { named } {
         // To Seam, an empty list means every node.
-        nodes if nodes.is_empty() && needs_nodes => Objection::because(
+        nodes if nodes.is_empty() && needs_nodes => Unsupported::because(
             format!("`{action}` finds no node to act on"),
             "list the cluster's `nodes`, or name some in `with`",
         ),

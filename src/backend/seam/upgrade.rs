@@ -1,26 +1,26 @@
 //! The steps of a Seam upgrade, and what the published executor gets wrong in them.
 
 use super::request::{declare, honours};
-use crate::backend::{Rendered, Route};
+use crate::backend::{Rendered, UpgradePlan};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::operation::{Action, Step, With};
 use crate::model::spec::Ability;
 use crate::model::{Facts, Minor};
 
-pub fn route(running: &Facts, rendered: &Rendered, config: &Config) -> Route {
+pub fn route(running: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
     let spec = &rendered.cluster.spec;
-    let Some(old) = running.groups.values().find(|group| !group.kept) else { return Route::default() };
+    let Some(old) = running.groups.values().find(|group| !group.kept) else { return UpgradePlan::default() };
     let talos = Some(spec.talos.version.clone()).filter(|new| *new != old.talos);
     let kubernetes = Some(spec.kubernetes.version.clone()).filter(|new| *new != running.kubernetes);
-    let mut route = Route::default();
+    let mut route = UpgradePlan::default();
     let mut doubt = |ability: Ability, key: &str, why: &str| {
         let warning = Diagnostic::warning(
             rendered.cluster.tree.nearest(&[key, "version"]).at(),
             format!("Seam's published executor {why}, so this upgrade does not start by itself"),
         );
         let help = format!("{}; or accept it with `varve approve`", declare(ability));
-        route.doubts.extend((!honours(spec, ability)).then(|| warning.help(help)));
+        route.warnings.extend((!honours(spec, ability)).then(|| warning.help(help)));
     };
     let is_custom = spec
         .machine_scopes()

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use crate::backend::{self, Rendered, Route};
+use crate::backend::{self, Rendered, UpgradePlan};
 use crate::diagnostic::Diagnostic;
 use crate::machineconfig::Config;
 use crate::model::metal::{self, MachineStatus, NEEDS_REBOOT, NO_DRIFT, status_of};
@@ -44,7 +44,12 @@ pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
 }
 
 /// Node by node, control planes first. Kubernetes follows, unless the new Talos does not support the old one.
-pub fn route(running: &Facts, released: &Facts, rendered: &Rendered, config: &crate::model::config::Config) -> Route {
+pub fn route(
+    running: &Facts,
+    released: &Facts,
+    rendered: &Rendered,
+    config: &crate::model::config::Config,
+) -> UpgradePlan {
     let (new, olds) = (&rendered.release.facts, [running, released]);
     let nodes = rendered.cluster.spec.nodes_in(None).into_iter().map(Scope::Node);
     let moves = |scope: &Scope| {
@@ -56,7 +61,7 @@ pub fn route(running: &Facts, released: &Facts, rendered: &Rendered, config: &cr
             new.groups.values().all(|group| config.unsupported(group.talos.minor, running.kubernetes.minor).is_none());
         stages.insert(if fits { stages.len() } else { 0 }, Scope::Cluster);
     }
-    Route { stages, ..Route::default() }
+    UpgradePlan { stages, ..UpgradePlan::default() }
 }
 
 pub fn lost_extensions(rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {

@@ -6,7 +6,10 @@ mod render;
 use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
 use super::manifest::Draft;
 use super::status_times;
-use super::{Backend, Health, Job, Mismatch, Move, Objection, Rendered, Route, Running, Seen, Task, live_root, native};
+use super::{
+    Backend, Health, Job, Mismatch, Rendered, Running, Seen, StepOutcome, Task, Unsupported, UpgradePlan, live_root,
+    native,
+};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
 use crate::model::config::Config;
@@ -127,7 +130,7 @@ impl Transition for Talos {
         old.clone()
     }
 
-    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Route {
+    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
         change::route(running, released, rendered, config)
     }
 }
@@ -207,13 +210,13 @@ impl Observe for Talos {
 }
 
 impl Operate for Talos {
-    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Objection> {
+    fn accept(&self, step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported> {
         match step.action {
-            Action::ScaleUp | Action::Patch | Action::ReplaceMachines => Objection::because(
+            Action::ScaleUp | Action::Patch | Action::ReplaceMachines => Unsupported::because(
                 format!("the talos back end has no `{}`", step.action),
                 "edit `nodes` or `talos.patches` instead",
             ),
-            Action::Destroy | Action::RotateCredentials => Objection::because(
+            Action::Destroy | Action::RotateCredentials => Unsupported::because(
                 format!("the talos back end has no `{}`", step.action),
                 "it has `reset` and `rotate-pki`",
             ),
@@ -225,7 +228,7 @@ impl Operate for Talos {
         vec![metal::kind(metal::JOB)]
     }
 
-    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
         native::drive(task, run)
     }
 

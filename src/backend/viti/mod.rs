@@ -10,7 +10,9 @@ pub use status::gigabytes;
 
 use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
 use super::manifest::Draft;
-use super::{Backend, Health, Job, Mismatch, Move, Objection, Reading, Rendered, Route, Running, Seen, Task};
+use super::{
+    Backend, Health, Job, Mismatch, Reading, Rendered, Running, Seen, StepOutcome, Task, Unsupported, UpgradePlan,
+};
 use super::{destroy, live_root};
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Cluster;
@@ -136,7 +138,7 @@ impl Transition for Viti {
         topology::scaled_up(old, new)
     }
 
-    fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> Route {
+    fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
         upgrade::route(running, rendered, config)
     }
 }
@@ -181,10 +183,10 @@ impl Observe for Viti {
 }
 
 impl Operate for Viti {
-    fn accept(&self, step: &Step, _: &Spec) -> Result<Vec<String>, Objection> {
+    fn accept(&self, step: &Step, _: &Spec) -> Result<Vec<String>, Unsupported> {
         match step.action {
             Action::Destroy => Ok(Vec::new()),
-            action => Objection::because(
+            action => Unsupported::because(
                 format!("the viti back end cannot do `{action}`"),
                 "it has `destroy`; to scale or upgrade, edit the cluster's settings",
             ),
@@ -195,7 +197,7 @@ impl Operate for Viti {
         Vec::new()
     }
 
-    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> Move {
+    fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
         if task.step.action == Action::Destroy { destroy::destroy(task) } else { upgrade::drive(task, run) }
     }
 

@@ -6,7 +6,7 @@
 use serde_json::{Value as Json, json};
 
 use super::{annotation, current};
-use crate::backend::{Act, Move, Rendered, Route, Running, Task, live_root};
+use crate::backend::{Rendered, Request, Running, StepOutcome, Task, UpgradePlan, live_root};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::operation::{Action, Step, With};
@@ -21,7 +21,7 @@ fn talos_of(facts: &Facts) -> Option<&Version> {
 }
 
 /// One component at a time: Talos first, unless the new one does not support the running Kubernetes.
-pub fn route(running: &Facts, rendered: &Rendered, config: &Config) -> Route {
+pub fn route(running: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
     let spec = &rendered.cluster.spec;
     let talos = Some(spec.talos.version.clone()).filter(|new| Some(new) != talos_of(running));
     let kubernetes = Some(spec.kubernetes.version.clone()).filter(|new| *new != running.kubernetes);
@@ -30,7 +30,7 @@ pub fn route(running: &Facts, rendered: &Rendered, config: &Config) -> Route {
         order.reverse();
     }
     let steps = order.into_iter().filter(|with| *with != With::default());
-    Route { steps: steps.map(|with| Step { action: Action::Upgrade, with }).collect(), ..Route::default() }
+    UpgradePlan { steps: steps.map(|with| Step { action: Action::Upgrade, with }).collect(), ..UpgradePlan::default() }
 }
 
 pub fn downgrades(old: &Facts, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
@@ -51,18 +51,18 @@ pub fn downgrades(old: &Facts, rendered: &Rendered, running: &Running) -> Vec<Di
 }
 
 /// Succeeds only on the object as it was seen.
-fn annotate(cluster: &LiveObject, annotations: Json) -> Act {
+fn annotate(cluster: &LiveObject, annotations: Json) -> Request {
     let (id, version) = (cluster.id(), &cluster["metadata"]["resourceVersion"]);
     let metadata =
         json!({"name": id.name, "namespace": id.namespace, "resourceVersion": version, "annotations": annotations});
-    Act::Merge(json!({"apiVersion": cluster["apiVersion"], "kind": id.kind, "metadata": metadata}))
+    Request::Merge(json!({"apiVersion": cluster["apiVersion"], "kind": id.kind, "metadata": metadata}))
 }
 
-pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
+pub fn drive(task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
     let (component, target, spelt) = match (&task.step.with.talos, &task.step.with.kubernetes) {
         (Some(talos), _) => ("talos", talos, talos.to_string()),
         (_, Some(kubernetes)) => ("kubernetes", kubernetes, kubernetes.without_v()),
-        _ => return Move::Failed("Viti cannot do this".into()),
+        _ => return StepOutcome::Failed("Viti cannot do this".into()),
     };
     let Some(cluster) = live_root(task.release, task.live) else {
         return task.cannot_see(&crate::backend::of(task.spec.backend).root_kind(), run);
@@ -70,28 +70,29 @@ pub fn drive(task: &Task<'_>, run: &mut StepRun) -> Move {
     let own = |name: &str| annotation(cluster, &format!("{component}-{name}"));
     let key = |name: &str| format!("upgrade.vitistack.io/{component}-{name}");
     let (is_asked, said) =
-        (cluster.annotation(MARK) == Some(&task.key), own("message").unwrap_or("Viti is at work").to_owned());
+        (cluster.annotation(MARK) == Some(&task.key), own("message").unwrap_or("Viti is upgrading it").to_owned());
     if own("target").is_none() && current(cluster, component).as_ref() == Some(target) {
-        return Move::Done(format!("the cluster runs {target}"));
+        return StepOutcome::Done(format!("the cluster runs {target}"));
     } else if !is_asked {
         let busy = COMPONENTS.into_iter().find(|other| annotation(cluster, &format!("{other}-target")).is_some());
         return match (busy, cluster["status"]["phase"].as_str()) {
-            (Some(other), _) => Move::Blocked(format!(
+            (Some(other), _) => StepOutcome::Blocked(format!(
                 "someone has set upgrade.vitistack.io/{other}-target, which must finish or be removed"
             )),
             // An earlier outcome must not be taken for this one's.
-            (None, Some("Ready" | "UpgradeFailed")) => {
-                Move::Start(annotate(cluster, json!({key("target"): spelt, key("status"): null, MARK: task.key})))
-            }
-            (None, phase) => Move::Blocked(format!("Viti reports {}, not Ready", phase.unwrap_or("Pending"))),
+            (None, Some("Ready" | "UpgradeFailed")) => StepOutcome::Start(annotate(
+                cluster,
+                json!({key("target"): spelt, key("status"): null, MARK: task.key}),
+            )),
+            (None, phase) => StepOutcome::Blocked(format!("Viti reports {}, not Ready", phase.unwrap_or("Pending"))),
         };
     }
     match (own("target"), own("status")) {
         // Left in place, the operator would try again for ever.
-        (Some(_), Some("failed")) => Move::Continue(annotate(cluster, json!({key("target"): null}))),
-        (Some(_), _) => Move::Working(said),
-        (None, Some("failed")) => Move::Failed(said),
-        (None, Some("in-progress")) => Move::Working(said),
-        (None, _) => Move::Unknown(format!("its target is gone, and Viti does not report {target}")),
+        (Some(_), Some("failed")) => StepOutcome::Continue(annotate(cluster, json!({key("target"): null}))),
+        (Some(_), _) => StepOutcome::Working(said),
+        (None, Some("failed")) => StepOutcome::Failed(said),
+        (None, Some("in-progress")) => StepOutcome::Working(said),
+        (None, _) => StepOutcome::Unknown(format!("its target is gone, and Viti does not report {target}")),
     }
 }

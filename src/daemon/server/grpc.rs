@@ -12,7 +12,7 @@ use super::State;
 use crate::api::v1::fleet_service_server::{FleetService, FleetServiceServer};
 use crate::api::{View, convert, v1};
 use crate::backend::Fleet;
-use crate::daemon::inventory::Trouble;
+use crate::daemon::inventory::StepError;
 use crate::kube::RecordStore;
 use crate::model::Selector;
 
@@ -143,7 +143,7 @@ impl FleetService for Service {
             (None, Some(catalog)) => {
                 Ok(Response::new(v1::SyncResponse { commit: catalog.snapshot.revision.id().into() }))
             }
-            (Some(Trouble::Unread(error)), _) => Err(Status::unavailable(format!("{error:#}"))),
+            (Some(StepError::Unread(error)), _) => Err(Status::unavailable(format!("{error:#}"))),
             _ => Err(Status::failed_precondition("the newest commit has no usable varve.yaml")),
         }
     }

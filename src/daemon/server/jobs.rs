@@ -9,8 +9,8 @@ use tonic::Status;
 use super::State;
 use super::grpc::selector;
 use crate::api::{convert, v1};
-use crate::backend::{Catalog, Fleet};
-use crate::daemon::inventory::Trouble;
+use crate::backend::{ClusterIndex, Fleet};
+use crate::daemon::inventory::StepError;
 use crate::model::Selector;
 use crate::plan::Comparison;
 use crate::reconcile::Reconciler;
@@ -52,7 +52,7 @@ impl State {
         work.await.map_err(|_| Status::internal("the job failed"))?
     }
 
-    fn catalog(&self) -> Result<Arc<Catalog>, Status> {
+    fn catalog(&self) -> Result<Arc<ClusterIndex>, Status> {
         self.latest.borrow().catalog.clone().ok_or_else(|| unavailable("the daemon has no usable inventory yet"))
     }
 
@@ -64,8 +64,8 @@ impl State {
         let (format, asked) = (format(&request.format, &report::drift::FORMATS)?, selector(&request.select)?);
         // A report on an earlier commit would pass for one on git as it is.
         match self.latest.borrow().trouble.as_deref() {
-            Some(Trouble::Unread(error)) => return Err(unavailable(error)),
-            Some(Trouble::Unusable(revision, _)) => {
+            Some(StepError::Unread(error)) => return Err(unavailable(error)),
+            Some(StepError::Unusable(revision, _)) => {
                 return Err(unavailable(format_args!("the inventory at {} is unusable", revision.id())));
             }
             None => {}

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::check::{by_id, check_clusters, duplicate, has_expired, meant, nodes_on};
-use super::{Ledgered, OperationPlan};
+use super::{OperationPlan, OperationsPlan};
 use crate::backend;
 use crate::diagnostic::Diagnostic;
 use crate::inventory::operations::OperationFile;
@@ -57,8 +57,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Every operation that is not over, new ones included.
-    pub(in crate::plan) fn accept_operations(&self, all: &[Assessment<'a>]) -> Ledgered {
-        let mut out = Ledgered { ledger: self.stored.ledger, ..Ledgered::default() };
+    pub(in crate::plan) fn accept_operations(&self, all: &[Assessment<'a>]) -> OperationsPlan {
+        let mut out = OperationsPlan { ledger: self.stored.ledger, ..OperationsPlan::default() };
         let mut records = Vec::new();
         for (id, record) in &self.stored.operations {
             let current = record.as_deref().ok().filter(|record| record.is_current());
@@ -185,7 +185,7 @@ impl<'a> Planner<'a> {
     }
 
     /// A record goes only once the stored ledger makes its operation count as expired.
-    fn retire(&self, out: &mut Ledgered, all: &[Assessment<'a>]) {
+    fn retire(&self, out: &mut OperationsPlan, all: &[Assessment<'a>]) {
         let is_history = |(id, record): &(&String, &OperationRecord)| {
             let is_named =
                 |name: &String| find(all, name).and_then(Assessment::upgrade).is_some_and(|it| it.operation == **id);

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 
 use super::accept::{Source, find, root_uid};
-use super::{Ledgered, OperationPlan};
-use crate::backend::{self, Act, Health, Move, Task};
+use super::{OperationPlan, OperationsPlan};
+use crate::backend::{self, Health, Request, StepOutcome, Task};
 use crate::diagnostic::excerpt;
 use crate::model::operation::{Action, Step, worst_impact};
 use crate::model::run::{Decision, OperationRecord, Phase, StepRun, Target, Verdict};
@@ -14,11 +14,11 @@ use crate::plan::{Assessment, Planner};
 const MAX_DECISIONS: usize = 10;
 
 /// A move that the gates must allow first, and the step as it stands if they do.
-pub struct Wish {
+pub struct ProposedStep {
     pub id: String,
     pub cluster: String,
     pub(super) run: StepRun,
-    pub(super) next: Move,
+    pub(super) next: StepOutcome,
 }
 
 /// A target that goes on after a failure is pending again, since other work may have started on its cluster.
@@ -56,7 +56,7 @@ fn decide(target: &mut Target, decision: &Decision, now: Timestamp) {
 }
 
 /// Deletes the objects of finished steps: Seam retries a failed one for ever, and its executor mixes them up.
-fn tidy(target: &mut Target, live: &Live) -> Vec<Act> {
+fn tidy(target: &mut Target, live: &Live) -> Vec<Request> {
     let mut acts = Vec::new();
     for run in target.steps.iter_mut().filter(|run| run.finished.is_some()) {
         let Some(owned) = &run.object else { continue };
@@ -64,7 +64,7 @@ fn tidy(target: &mut Target, live: &Live) -> Vec<Act> {
             Some(found) if found.is_terminating() => {}
             Some(_) => {
                 run.claims += 1;
-                acts.push(Act::Delete(owned.clone()));
+                acts.push(Request::Delete(owned.clone()));
             }
             None if matches!(live.0.get(&owned.kind()), None | Some(Listing::Unreadable(_))) => {}
             None => run.object = None,
@@ -74,19 +74,23 @@ fn tidy(target: &mut Target, live: &Live) -> Vec<Act> {
 }
 
 /// Records a move on the target's current step, and returns what to do about it.
-pub(super) fn make(target: &mut Target, mut run: StepRun, next: Move, now: Timestamp) -> Option<Act> {
+pub(super) fn make(target: &mut Target, mut run: StepRun, next: StepOutcome, now: Timestamp) -> Option<Request> {
     let index = target.current()?;
     run.started.get_or_insert(now);
-    target.begun |= !matches!(next, Move::Start(_));
-    run.settling = matches!(next, Move::Settling(_));
+    target.begun |= !matches!(next, StepOutcome::Start(_));
+    run.settling = matches!(next, StepOutcome::Settling(_));
     let (state, message, act) = match next {
-        Move::Start(act) => (Phase::Running, "starting".into(), Some(act)),
-        Move::Continue(act) => (Phase::Running, run.message.clone(), Some(act)),
-        Move::Working(why) | Move::Settling(why) | Move::Blocked(why) => (Phase::Running, why, None),
-        Move::Done(how) => (Phase::Succeeded, how, None),
-        Move::Cancelled(how) => (Phase::Cancelled, how, None),
-        Move::Failed(why) => (Phase::Failed, why, None),
-        Move::Unknown(why) => (Phase::Unknown, format!("{why}; say what happened with `varve op resolve`"), None),
+        StepOutcome::Start(act) => (Phase::Running, "starting".into(), Some(act)),
+        StepOutcome::Continue(act) => (Phase::Running, run.message.clone(), Some(act)),
+        StepOutcome::Working(why) | StepOutcome::Settling(why) | StepOutcome::Blocked(why) => {
+            (Phase::Running, why, None)
+        }
+        StepOutcome::Done(how) => (Phase::Succeeded, how, None),
+        StepOutcome::Cancelled(how) => (Phase::Cancelled, how, None),
+        StepOutcome::Failed(why) => (Phase::Failed, why, None),
+        StepOutcome::Unknown(why) => {
+            (Phase::Unknown, format!("{why}; say what happened with `varve op resolve`"), None)
+        }
     };
     (run.state, run.message) = (state, excerpt(&message, 300));
     run.claims += u32::from(act.is_some());
@@ -106,7 +110,7 @@ impl OperationRecord {
             return;
         };
         if let Some(index) = target.current() {
-            make(target, target.steps[index].clone(), Move::Failed(why), now);
+            make(target, target.steps[index].clone(), StepOutcome::Failed(why), now);
             self.state = self.state.min(Phase::Failed);
         }
     }
@@ -115,11 +119,11 @@ impl OperationRecord {
 impl<'a> Planner<'a> {
     pub(in crate::plan) fn observe_operations(
         &self,
-        out: &mut Ledgered,
+        out: &mut OperationsPlan,
         all: &[Assessment<'a>],
         live: &Live,
-    ) -> Vec<Wish> {
-        let mut wishes = Vec::new();
+    ) -> Vec<ProposedStep> {
+        let mut proposals = Vec::new();
         for (id, OperationPlan { record, acts }) in &mut out.plans {
             let mut targets = std::mem::take(&mut record.targets);
             let (source, is_awaited) =
@@ -138,16 +142,16 @@ impl<'a> Planner<'a> {
                 }
                 if matches!(target.state, Phase::Pending | Phase::Running) {
                     let stop = self.reason_to_stop(id, record, target, it, &source);
-                    let (act, wish) = self.observe_target(id, record, target, it, stop, live);
+                    let (act, proposal) = self.observe_target(id, record, target, it, stop, live);
                     acts.extend(act.map(|act| (name.clone(), act)));
-                    wishes.extend(wish);
+                    proposals.extend(proposal);
                 }
                 self.close(id, record, target, it, is_awaited, live);
             }
             record.targets = targets;
         }
         out.note_who_is_at_work();
-        wishes
+        proposals
     }
 
     /// Why it must not start another step.
@@ -186,7 +190,7 @@ impl<'a> Planner<'a> {
         run: &mut StepRun,
         it: &Assessment<'_>,
         live: &Live,
-    ) -> Option<Move> {
+    ) -> Option<StepOutcome> {
         let (record, release, spec) = (it.record?, it.released.as_ref()?, it.spec()?);
         let is_shared = |object: &ObjectId| {
             let mut others = self.fleet.members.iter().filter(|other| other.name() != it.name);
@@ -221,7 +225,7 @@ impl<'a> Planner<'a> {
         it: Option<&Assessment<'_>>,
         stop: Option<(Phase, String)>,
         live: &Live,
-    ) -> (Option<Act>, Option<Wish>) {
+    ) -> (Option<Request>, Option<ProposedStep>) {
         let Some(index) = target.current() else {
             (target.state, target.message) = (Phase::Succeeded, String::new());
             return (None, None);
@@ -229,13 +233,13 @@ impl<'a> Planner<'a> {
         let mut run = target.steps[index].clone();
         let driven = it.and_then(|it| self.drive(id, &record.steps[index], target, &mut run, it, live));
         let next = match driven {
-            None if run.state == Phase::Running => Move::Unknown("the cluster's record is gone".into()),
-            None => Move::Blocked("varve does not manage this cluster".into()),
+            None if run.state == Phase::Running => StepOutcome::Unknown("the cluster's record is gone".into()),
+            None => StepOutcome::Blocked("varve does not manage this cluster".into()),
             Some(next) => next,
         };
         let is_under_way = run.state == Phase::Running || run.object.is_some();
-        let is_given_up = target.stopping && matches!(next, Move::Settling(_));
-        if is_under_way && !is_given_up && !matches!(next, Move::Start(_) | Move::Blocked(_)) {
+        let is_given_up = target.stopping && matches!(next, StepOutcome::Settling(_));
+        if is_under_way && !is_given_up && !matches!(next, StepOutcome::Start(_) | StepOutcome::Blocked(_)) {
             return (make(target, run, next, self.now), None);
         }
         // Nothing is at work, whatever an earlier pass set out to do.
@@ -247,7 +251,7 @@ impl<'a> Planner<'a> {
             (target.state, target.message, target.open, target.plan) = (state, message, false, None);
             return (None, None);
         }
-        (None, it.map(|it| Wish { id: id.into(), cluster: it.name.into(), run, next }))
+        (None, it.map(|it| ProposedStep { id: id.into(), cluster: it.name.into(), run, next }))
     }
 
     /// Frees the slot of a target that has succeeded, once its cluster is healthy.

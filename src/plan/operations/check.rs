@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use crate::backend::{self, Fleet, Member, Objection};
+use crate::backend::{self, Fleet, Member, Unsupported};
 use crate::diagnostic::{Diagnostic, Problems};
 use crate::inventory::operations::{OperationFile, step_nodes};
 use crate::model::operation::Operation;
@@ -37,7 +37,7 @@ pub(super) fn nodes_on(operation: &Operation, tree: &Node, spec: &Spec) -> Resul
     let accepted = steps.iter().zip(step_nodes(tree)).map(|(step, written)| {
         backend
             .accept(step, spec)
-            .map_err(|Objection(why, help)| Diagnostic::error(written.nearest(&["action"]).at(), why).help(help))
+            .map_err(|Unsupported(why, help)| Diagnostic::error(written.nearest(&["action"]).at(), why).help(help))
     });
     accepted.collect()
 }

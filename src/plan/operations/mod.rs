@@ -11,7 +11,7 @@ pub(super) use accept::root_uid;
 pub use check::{Resolved, review_operations};
 pub(super) use check::{has_expired, meant};
 
-use crate::backend::Act;
+use crate::backend::Request;
 use crate::diagnostic::Diagnostic;
 use crate::model::Impact;
 use crate::model::operation::{describe, worst_impact};
@@ -22,12 +22,12 @@ pub struct OperationPlan {
     /// Stored before any of the acts is made.
     pub record: OperationRecord,
     /// Each for a cluster.
-    pub acts: Vec<(String, Act)>,
+    pub acts: Vec<(String, Request)>,
 }
 
 /// What one pass makes of operations.
 #[derive(Default)]
-pub struct Ledgered {
+pub struct OperationsPlan {
     /// By id. In the end, only those with something to store.
     pub plans: BTreeMap<String, OperationPlan>,
     /// Stored once all of `plans` are.
@@ -40,8 +40,8 @@ pub struct Ledgered {
     at_work: HashMap<String, String>,
 }
 
-impl Ledgered {
-    pub(super) fn at_work_on(&self, cluster: &str) -> Option<&str> {
+impl OperationsPlan {
+    pub(super) fn running_on(&self, cluster: &str) -> Option<&str> {
         self.at_work.get(cluster).map(String::as_str)
     }
 
@@ -49,7 +49,7 @@ impl Ledgered {
         for (id, OperationPlan { record, .. }) in &self.plans {
             // Between an upgrade's steps, a revert can still cancel the rest.
             let targets = record.targets.iter().filter(|(_, target)| {
-                target.is_at_work() || (target.state == Phase::Running && target.begun && !record.is_upgrade())
+                target.is_running() || (target.state == Phase::Running && target.begun && !record.is_upgrade())
             });
             let targets =
                 targets.filter(|(_, target)| !target.is_settling() && worst_impact(&record.steps) > Impact::None);

@@ -4,16 +4,16 @@ use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
-use super::Ledgered;
+use super::OperationsPlan;
 use super::accept::{Source, find};
-use super::advance::{Wish, make};
-use crate::backend::{self, Move};
+use super::advance::{ProposedStep, make};
+use crate::backend::{self, StepOutcome};
 use crate::model::operation::{Action, worst_impact};
 use crate::model::run::{OperationRecord, Phase, Target};
 use crate::model::{Impact, Live, digest};
-use crate::plan::board::{Board, Request, closed};
-use crate::plan::wait::Standing;
-use crate::plan::{Assessment, Hold, Planner, Wait};
+use crate::plan::board::{Candidate, Scheduler, closed};
+use crate::plan::wait::WaveStatus;
+use crate::plan::{Assessment, Blocker, Planner, Wait};
 
 /// Clusters that an operation is on are changed by the same edit.
 fn as_edit(id: &str) -> BTreeSet<String> {
@@ -26,7 +26,12 @@ enum Stop {
 }
 
 impl<'a> Planner<'a> {
-    pub(in crate::plan) fn seat_operations(&self, out: &Ledgered, all: &[Assessment<'a>], board: &mut Board<'a>) {
+    pub(in crate::plan) fn seat_operations(
+        &self,
+        out: &OperationsPlan,
+        all: &[Assessment<'a>],
+        board: &mut Scheduler<'a>,
+    ) {
         let records = out.plans.iter().map(|(id, plan)| (id, &plan.record));
         for (id, record) in records.filter(|(_, it)| !it.is_upgrade() && worst_impact(&it.steps) > Impact::None) {
             for (it, target) in record.targets.iter().filter_map(|(name, target)| Some((find(all, name)?, target))) {
@@ -35,8 +40,8 @@ impl<'a> Planner<'a> {
                     board.holds_slot(it.seat(), has_failed);
                 }
                 let standing = match target.state {
-                    _ if target.open => Some(if has_failed { Standing::Failed } else { Standing::Rolling }),
-                    Phase::Pending => Some(Standing::Waiting),
+                    _ if target.open => Some(if has_failed { WaveStatus::Failed } else { WaveStatus::Rolling }),
+                    Phase::Pending => Some(WaveStatus::Waiting),
                     Phase::Succeeded => board.after_finishing(it.seat(), target.healthy_since),
                     _ => None,
                 };
@@ -51,24 +56,24 @@ impl<'a> Planner<'a> {
     /// Returns the times at which some that wait may go on.
     pub(in crate::plan) fn start_operations(
         &self,
-        out: &mut Ledgered,
-        mut wishes: Vec<Wish>,
+        out: &mut OperationsPlan,
+        mut proposals: Vec<ProposedStep>,
         all: &[Assessment<'a>],
-        board: &mut Board<'a>,
+        board: &mut Scheduler<'a>,
         live: &Live,
     ) -> Vec<Timestamp> {
         let mut open = HashMap::<String, Vec<(String, Phase, bool)>>::new();
         for (id, plan) in &out.plans {
             for (name, target) in plan.record.targets.iter().filter(|(_, target)| target.open) {
-                let is_idle = plan.record.is_upgrade() && target.state == Phase::Running && !target.is_at_work();
+                let is_idle = plan.record.is_upgrade() && target.state == Phase::Running && !target.is_running();
                 open.entry(name.clone())
                     .or_default()
                     .extend((!is_idle).then(|| (id.clone(), target.state, target.is_settling())));
             }
         }
-        wishes.sort_by_key(|wish| out.plans[&wish.id].record.accepted);
+        proposals.sort_by_key(|proposal| out.plans[&proposal.id].record.accepted);
         let mut times = Vec::new();
-        for Wish { id, cluster, run, next } in wishes {
+        for ProposedStep { id, cluster, run, next } in proposals {
             let (Some(plan), Some(it)) = (out.plans.get_mut(&id), find(all, &cluster)) else { continue };
             let Some(mut target) = plan.record.targets.remove(&cluster) else { continue };
             let record = &plan.record;
@@ -80,8 +85,8 @@ impl<'a> Planner<'a> {
                     _ => !record.has(Action::is_last_resort) && worst_impact(&record.steps) > Impact::None,
                 });
             let unready = match &next {
-                Move::Blocked(why) => Some(why),
-                Move::Failed(why) if !target.open => Some(why),
+                StepOutcome::Blocked(why) => Some(why),
+                StepOutcome::Failed(why) if !target.open => Some(why),
                 _ => None,
             };
             let stop = (self.cluster_forbids(&id, record, &target, it, live))
@@ -114,22 +119,22 @@ impl<'a> Planner<'a> {
         let is_destructive = record.has(Action::is_destructive);
         let is_paused = it.spec().is_some_and(|spec| spec.paused)
             || it.released.as_ref().is_some_and(|release| backend::of(release.facts.backend).is_paused(release, live));
-        let hold = it.hold.as_ref().filter(|hold| match hold {
-            Hold::Refused(_) | Hold::Destroying(_) => false,
-            Hold::Unobservable(_) | Hold::Destroyed(_) => true,
+        let blocker = it.blocker.as_ref().filter(|blocker| match blocker {
+            Blocker::Refused(_) | Blocker::Destroying(_) => false,
+            Blocker::Unobservable(_) | Blocker::Destroyed(_) => true,
             _ => is_paused || !is_destructive,
         });
         let step = &record.steps[target.current()?];
         let is_changing = it.in_flight().is_some() && worst_impact(&record.steps) > Impact::None;
         match () {
-            () if hold.is_some() => {
-                Some(Stop::Other(if is_paused { "the cluster is paused".into() } else { hold?.to_string() }))
+            () if blocker.is_some() => {
+                Some(Stop::Other(if is_paused { "the cluster is paused".into() } else { blocker?.to_string() }))
             }
             () if it.unready_provider.is_some() => {
                 it.unready_provider.clone().map(|why| Stop::Gate(Wait::Provider(why)))
             }
             () if record.is_upgrade() => {
-                let is_superseded = (it.change.is_some() && it.hold.is_none()) || it.is_upgrade_withdrawn();
+                let is_superseded = (it.change.is_some() && it.blocker.is_none()) || it.is_upgrade_withdrawn();
                 let is_unwritten = it.is_unfinished && step.action != Action::EtcdBackup;
                 (is_superseded || is_unwritten).then_some(Stop::Gate(Wait::Rollout))
             }
@@ -152,7 +157,7 @@ impl<'a> Planner<'a> {
         target: &mut Target,
         it: &Assessment<'a>,
         stop: Option<Stop>,
-        board: &mut Board<'a>,
+        board: &mut Scheduler<'a>,
     ) -> Option<Stop> {
         let plan = digest(&(id, &record.digest, it.name, &target.root, target.turn), 16);
         let approval = record.requests.approvals.get(it.name).filter(|approval| approval.plan == plan);
@@ -170,7 +175,7 @@ impl<'a> Planner<'a> {
         }
         let impact = worst_impact(&record.steps);
         let needs_approval = record.has(Action::is_destructive) || (it.wave.approval && impact > Impact::None);
-        let request = Request {
+        let request = Candidate {
             maintenance: &spec.maintenance,
             impact,
             edits: &as_edit(id),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Preview;
 use super::baseline::{Commit, wants_history};
-use crate::backend::{Card, Catalog, Fleet};
+use crate::backend::{ClusterIndex, Fleet, IndexEntry};
 use crate::diagnostic::Problems;
 use crate::inventory::{Files, operations};
 use crate::model::{Selector, management};
@@ -39,16 +39,16 @@ impl Comparison {
 
     /// Leaves out the clusters that cannot show in the preview of the whole fleet. Absent where that is not sure:
     /// CRDs, operations and providers may find fault with any cluster, and a new cluster may be any old one renamed.
-    pub fn narrow(base: &Catalog, snapshot: &Snapshot, now: Timestamp) -> Option<Self> {
+    pub fn narrow(base: &ClusterIndex, snapshot: &Snapshot, now: Timestamp) -> Option<Self> {
         let can_run =
             |snapshot: &Snapshot| operations::load(&Files::new(snapshot)).iter().any(|it| !has_expired(it, now));
         if snapshot.exists(SAVED_CRDS) || can_run(&base.snapshot) || can_run(snapshot) {
             return None;
         }
         let head = base.following_closely(snapshot)?;
-        let names = |catalog: &Catalog| catalog.all().iter().map(|card| card.name.clone()).collect::<HashSet<_>>();
-        let untouched: HashSet<*const Card> = base.standalone.iter().map(Arc::as_ptr).collect();
-        let is_touched = |card: &Arc<Card>| !untouched.contains(&Arc::as_ptr(card));
+        let names = |catalog: &ClusterIndex| catalog.all().iter().map(|card| card.name.clone()).collect::<HashSet<_>>();
+        let untouched: HashSet<*const IndexEntry> = base.standalone.iter().map(Arc::as_ptr).collect();
+        let is_touched = |card: &Arc<IndexEntry>| !untouched.contains(&Arc::as_ptr(card));
         if head.all().iter().any(|card| card.name == management::NAME && is_touched(card)) {
             return None;
         }
@@ -63,8 +63,8 @@ impl Comparison {
         &self.history[0].snapshot
     }
 
-    pub fn base_catalog(&self) -> Option<Catalog> {
-        self.history[0].fleet.as_ref().map(|fleet| Catalog::of(fleet, self.base()))
+    pub fn base_catalog(&self) -> Option<ClusterIndex> {
+        self.history[0].fleet.as_ref().map(|fleet| ClusterIndex::of(fleet, self.base()))
     }
 
     /// Absent if the selector matches no cluster.

@@ -4,7 +4,7 @@ use super::growth::after_early_growth;
 use super::{ClusterPreview, Preview, Verdict};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::model::Live;
-use crate::plan::{Assessment, Hold, Planner};
+use crate::plan::{Assessment, Blocker, Planner};
 
 impl Preview<'_> {
     /// `planner` has the head. `is_current` says that the base is the commit that the daemon follows.
@@ -43,15 +43,15 @@ fn correct(cluster: &mut ClusterPreview<'_>, it: &Assessment<'_>, at: &Span) -> 
         ));
         cluster.set_effects(effects);
     }
-    match &it.hold {
-        Some(Hold::Refused(why)) => {
+    match &it.blocker {
+        Some(Blocker::Refused(why)) => {
             let new: Vec<_> = why.iter().filter(|refusal| !cluster.refusals.contains(refusal)).cloned().collect();
             cluster.refusals.extend(new.clone());
             found.extend(new);
         }
         // Git says this already.
-        Some(Hold::Paused) => {}
-        Some(hold) => found.push(Diagnostic::warning(at, format!("the change would not be applied now: {hold}"))),
+        Some(Blocker::Paused) => {}
+        Some(blocker) => found.push(Diagnostic::warning(at, format!("the change would not be applied now: {blocker}"))),
         None if it.findings.is_empty() => {}
         None => found.push(Diagnostic::warning(at, format!("this cluster has drifted: {}", it.why().1))),
     }

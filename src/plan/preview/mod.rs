@@ -225,13 +225,13 @@ fn cluster<'a>(
             refusal::probable_rename(new, orphans.map(|(name, known)| (*name, &known.release.facts)))
         };
         // An earlier orphan may be gone by now, so nothing about it is certain enough to be an error.
-        let mut doubts = Vec::from_iter(rename(true));
+        let mut uncertain = Vec::from_iter(rename(true));
         if old.is_some() {
             let message = "this cluster left the inventory recently; if it still runs, it changes as shown";
             warnings.push(Diagnostic::warning(&member.entry.name_at, message));
-            doubts.append(&mut refusals);
+            uncertain.append(&mut refusals);
         }
-        warnings.extend(doubts.into_iter().map(|doubt| Diagnostic { severity: Severity::Warning, ..doubt }));
+        warnings.extend(uncertain.into_iter().map(|doubt| Diagnostic { severity: Severity::Warning, ..doubt }));
         refusals.extend(rename(false));
         if matches!(baseline, Baseline::Unknown) {
             let message = "no recent commit of the base renders this cluster, so it is shown as new; if it runs, its impact is unknown";

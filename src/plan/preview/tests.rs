@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::{Commit, Comparison, Preview, Verdict};
-use crate::backend::{Catalog, Fleet};
+use crate::backend::{ClusterIndex, Fleet};
 use crate::inventory::fixture::snapshot;
 use crate::model::Selector;
 use crate::source::Snapshot;
@@ -351,9 +351,9 @@ fn incremental_results_equal_full_ones() {
         let mut after = before;
         edits.iter().for_each(|(cluster, file, choice)| after[*cluster][*file] = *choice);
         let (base, head) = (wide_fleet(&before), wide_fleet(&after));
-        let earlier = Catalog::following(None, &base).unwrap();
+        let earlier = ClusterIndex::following(None, &base).unwrap();
         let (updated, fresh) =
-            (Catalog::following(Some(&earlier), &head).unwrap(), Catalog::following(None, &head).unwrap());
+            (ClusterIndex::following(Some(&earlier), &head).unwrap(), ClusterIndex::following(None, &head).unwrap());
         prop_assert_eq!(updated.all(), fresh.all());
 
         let whole = Fleet::render(&head).unwrap();

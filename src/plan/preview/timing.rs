@@ -71,13 +71,13 @@ impl<'a> Preview<'a> {
             cluster.timing = Timing::of(member, head, cluster.impact().0, now);
             let uninstalls = cluster.impact().0 == Impact::Remove && loses_something(old, new);
             if let Some(timing) = &mut cluster.timing {
-                timing.needs_approval |= !route.doubts.is_empty() || uninstalls;
+                timing.needs_approval |= !route.warnings.is_empty() || uninstalls;
                 timing.may_wait = timing.has_gates(new, head, fleet_size);
             }
             if let Some(change) = cluster.change.as_ref().filter(|_| cluster.may_wait()) {
                 cluster.set_effects(after_early_growth(&change.effects, &old.release, &change.release));
             }
-            route.doubts.into_iter().for_each(|doubt| self.problems.add_for(cluster.name, doubt));
+            route.warnings.into_iter().for_each(|doubt| self.problems.add_for(cluster.name, doubt));
         }
         // One that the base refused was never accepted, so repairing it starts it.
         let accepted = base

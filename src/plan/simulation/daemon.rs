@@ -8,11 +8,11 @@ use serde_json::{Value as Json, json};
 use super::controllers::has_ended;
 use super::people;
 use super::world::{World, clusters, is_backup};
-use crate::backend::{self, Act, Seen, Work};
+use crate::backend::{self, Request, Seen, Work};
 use crate::model::record::{ClusterRecord, State};
 use crate::model::secret::Values;
 use crate::model::{Live, Selector, placeholder};
-use crate::plan::{Assessment, Ledgered, Outcome, Planner, Steps, Write};
+use crate::plan::{Assessment, OperationsPlan, Outcome, Planner, Steps, Write};
 
 #[derive(PartialEq)]
 pub enum Pass {
@@ -101,7 +101,7 @@ fn carry_out(world: &mut World) -> Sent<Pass> {
     Ok(if is_idle && world.log.len() == events_before && has_settled { Pass::Idle } else { Pass::Busy })
 }
 
-fn operate(world: &mut World, operations: &Ledgered) -> Sent {
+fn operate(world: &mut World, operations: &OperationsPlan) -> Sent {
     for (id, plan) in &operations.plans {
         let targets = plan.record.targets.iter().map(|(name, target)| format!("{name} {}", target.state));
         send(world, format!("record {id}: {}", targets.collect::<Vec<_>>().join(", ")), |world| {
@@ -117,14 +117,14 @@ fn operate(world: &mut World, operations: &Ledgered) -> Sent {
     Ok(())
 }
 
-fn act(world: &mut World, cluster: &str, request: &Act) {
+fn act(world: &mut World, cluster: &str, request: &Request) {
     match request {
-        Act::Delete(owned) => {
+        Request::Delete(owned) => {
             if let Some(found) = world.server.live.get(&owned.kind(), &owned.id).cloned() {
                 world.server.delete(&found);
             }
         }
-        Act::Merge(patch) => {
+        Request::Merge(patch) => {
             let version = &patch["metadata"]["resourceVersion"];
             if world
                 .server
@@ -134,7 +134,7 @@ fn act(world: &mut World, cluster: &str, request: &Act) {
                 world.server.edit(patch, patch);
             }
         }
-        Act::Create(job) => {
+        Request::Create(job) => {
             let operation = job["metadata"]["annotations"]["varve.dev/operation"].as_str().unwrap();
             let step =
                 [&job["kind"], &job["spec"]["action"], &job["spec"]["upgradeType"]].map(Json::to_string).concat();
@@ -177,7 +177,7 @@ fn write_cluster(world: &mut World, planner: &Planner<'_>, assessment: &Assessme
     if matches!(result, Err(Fault::Killed)) {
         return result;
     }
-    if assessment.hold.is_none() {
+    if assessment.blocker.is_none() {
         run_setup_task(world, &mut record);
     }
     let (written, after) = (record.clone(), world.server.live.clone());
@@ -211,7 +211,9 @@ fn apply(world: &mut World, cluster: &str, write: &Write, looked_up: &Values, re
 fn run_setup_task(world: &mut World, record: &mut ClusterRecord) {
     let Some(release) = record.release() else { return };
     let seen = Seen { release, live: &world.server.live, record: Some(record), now: world.now };
-    let Some(task) = backend::of(release.facts.backend).setup().and_then(|setup| setup.errand(&seen)) else { return };
+    let Some(task) = backend::of(release.facts.backend).setup().and_then(|setup| setup.setup_task(&seen)) else {
+        return;
+    };
     if let Work::Generate(secret, make) = &task.work {
         world.server.edit(secret, &json!({"data": make(&|length| "x".repeat(length))}));
     }
@@ -253,7 +255,12 @@ fn assert_is_unused(world: &World, cluster: &str, object: &str) {
 }
 
 /// What a daemon relies on when it leaves idle clusters out of a pass.
-fn assert_same_without_idle_clusters(planner: &Planner<'_>, all: &[Assessment<'_>], planned: &Ledgered, live: &Live) {
+fn assert_same_without_idle_clusters(
+    planner: &Planner<'_>,
+    all: &[Assessment<'_>],
+    planned: &OperationsPlan,
+    live: &Live,
+) {
     let stored = &planner.stored.operations;
     if planned.plans.keys().any(|id| !stored.contains_key(id)) {
         return;
@@ -262,7 +269,7 @@ fn assert_same_without_idle_clusters(planner: &Planner<'_>, all: &[Assessment<'_
     let is_idle = |cluster: &&Assessment<'_>| {
         cluster.record.is_some_and(|record| record.rollout == cluster.rollout)
             && !current().any(|operation| operation.targets.contains_key(cluster.name))
-            && Outcome::of(cluster).is_still(cluster.record, cluster.wave, planner.now)
+            && Outcome::of(cluster).is_idle(cluster.record, cluster.wave, planner.now)
     };
     let awake: Vec<_> = all.iter().filter(|cluster| !is_idle(cluster)).collect();
     let mut again: Vec<_> = awake.iter().map(|cluster| planner.assess(cluster.name, cluster.record, live)).collect();

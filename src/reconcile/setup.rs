@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::cluster::cannot_record;
 use super::{Reconciler, now, require};
-use crate::backend::{self, Errand, Seen, Work};
+use crate::backend::{self, Seen, SetupTask, Work};
 use crate::kube::{Api, Lease, Patch};
 use crate::model::record::ClusterRecord;
 use crate::model::secret::Plaintext;
@@ -35,7 +35,7 @@ struct Visit {
 
 impl Reconciler {
     /// Says whether it did something that may let objects be written.
-    pub(super) async fn run_errand(
+    pub(super) async fn run_setup_task(
         &self,
         name: &str,
         record: &mut ClusterRecord,
@@ -43,8 +43,8 @@ impl Reconciler {
         lease: &Lease,
     ) -> Result<bool, Failure> {
         let seen = record.release().map(|release| Seen { release, live, record: Some(record), now: now() });
-        let Some(Errand { marks, work }) =
-            seen.and_then(|seen| backend::of(seen.release.facts.backend).setup()?.errand(&seen))
+        let Some(SetupTask { marks, work }) =
+            seen.and_then(|seen| backend::of(seen.release.facts.backend).setup()?.setup_task(&seen))
         else {
             return Ok(false);
         };

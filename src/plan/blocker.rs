@@ -6,7 +6,7 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::model::ObjectId;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Hold {
+pub enum Blocker {
     /// A file that it reads is broken.
     Invalid(String),
     /// Its record, or a kind that it uses, cannot be read.
@@ -33,7 +33,7 @@ pub enum Hold {
     },
 }
 
-impl Hold {
+impl Blocker {
     /// The `reason` of the `Synced` condition.
     pub fn reason(&self) -> &'static str {
         match self {
@@ -54,7 +54,7 @@ impl Hold {
     }
 
     /// Whether the last release is still looked after.
-    pub fn allows_upkeep(&self) -> bool {
+    pub fn allows_healing(&self) -> bool {
         matches!(self, Self::Refused(_))
     }
 
@@ -72,7 +72,7 @@ impl Hold {
     }
 }
 
-impl fmt::Display for Hold {
+impl fmt::Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::SecretChanged { name, at } => write!(
@@ -83,7 +83,7 @@ impl fmt::Display for Hold {
             Self::Orphaned => f.write_str("it is no longer in the inventory, and is left running"),
             Self::Destroying(id) => write!(f, "operation {id} is destroying it"),
             Self::Destroyed(id) => write!(f, "operation {id} destroyed it; remove its file, then `varve forget` it"),
-            Self::Missing(id) => write!(f, "{id} was deleted; restore it, or have it made anew with `varve approve`"),
+            Self::Missing(id) => write!(f, "{id} was deleted; restore it, or have it made again with `varve approve`"),
             Self::Unmanaged(id) => write!(f, "{id} exists, and varve did not create it; `varve adopt` takes it on"),
             Self::Paused => f.write_str("the inventory pauses it"),
             Self::PausedByBackend => f.write_str("it is paused in its back end"),

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::backend::{self, Card, Catalog, Rendered};
-use crate::kube::News;
+use crate::backend::{self, ClusterIndex, IndexEntry, Rendered};
+use crate::kube::ChangeSet;
 use crate::model::record::{ClusterRecord, State};
 use crate::model::rollout::{Policy, WaveProgress};
 use crate::model::secret::Locator;
@@ -18,7 +18,7 @@ const LONGEST_BEAT: Duration = Duration::from_secs(30);
 const BATCHES: u32 = 10;
 
 struct Rest {
-    card: Arc<Card>,
+    card: Arc<IndexEntry>,
     outcome: Arc<Outcome>,
     /// Its objects, and the places where its back end looks for others.
     keys: Vec<u64>,
@@ -33,7 +33,7 @@ pub struct Resting {
 
 /// A cluster as a pass that wrote nothing to it has left it.
 pub struct Candidate<'a> {
-    pub card: &'a Arc<Card>,
+    pub card: &'a Arc<IndexEntry>,
     pub rendered: &'a Rendered,
     pub record: Option<&'a ClusterRecord>,
     pub outcome: &'a Outcome,
@@ -96,8 +96,8 @@ impl Resting {
     }
 
     /// Wakes those that git, live objects, their records or time may have changed.
-    pub fn wake_changed(&mut self, catalog: &Catalog, objects: &News, records: &News, now: Instant) {
-        let cards: HashSet<*const Card> = catalog.standalone.iter().map(Arc::as_ptr).collect();
+    pub fn wake_changed(&mut self, catalog: &ClusterIndex, objects: &ChangeSet, records: &ChangeSet, now: Instant) {
+        let cards: HashSet<*const IndexEntry> = catalog.standalone.iter().map(Arc::as_ptr).collect();
         let keys_of = |id @ ObjectId { group, kind, namespace, .. }: &ObjectId| {
             [id.key(), place(group, kind, namespace), place(group, kind, ""), place("", "", namespace)]
         };

@@ -30,7 +30,7 @@ pub struct Receivers {
     pub statuses: Option<StatusTarget>,
 }
 
-pub struct Teller {
+pub struct Notifier {
     queues: Vec<mpsc::Sender<Event>>,
     statuses: Option<statuses::Statuses>,
     senders: JoinSet<()>,
@@ -39,7 +39,7 @@ pub struct Teller {
     metrics: Metrics,
 }
 
-impl Teller {
+impl Notifier {
     pub fn start(receivers: Receivers, source: &str, metrics: &Metrics) -> Result<Self> {
         let (mut queues, mut senders) = (Vec::new(), JoinSet::new());
         for (style, url_file) in [(Style::Generic, receivers.generic), (Style::Slack, receivers.slack)] {

@@ -11,7 +11,7 @@ use crate::daemon::metrics::Metrics;
 use crate::daemon::retry_delay;
 use crate::forge::{CommitState, Failure, Forge, Project};
 use crate::model::record::FleetRecord;
-use crate::plan::{Hold, Outcome};
+use crate::plan::{Blocker, Outcome};
 use crate::reconcile::Pass;
 use crate::report::{count, short_commit};
 use crate::source::read_credential;
@@ -48,11 +48,12 @@ fn judge(fleet: &FleetRecord, pass: Option<&Pass>) -> (CommitState, String) {
     let is_stuck = |it: &&Outcome| {
         it.stuck.is_some()
             || it.failure.as_ref().is_some_and(|failure| failure.is_refusal)
-            || matches!(it.hold, Some(Hold::Refused(_) | Hold::SecretChanged { .. }))
+            || matches!(it.blocker, Some(Blocker::Refused(_) | Blocker::SecretChanged { .. }))
     };
     let stuck: Vec<&Outcome> = pass.into_iter().flat_map(Pass::outcomes).filter(is_stuck).collect();
     // A cluster that awaits adoption was never going to follow this commit.
-    let is_awaited = |it: &Outcome| it.is_behind && !it.is_apart() && !matches!(it.hold, Some(Hold::Unmanaged(_)));
+    let is_awaited =
+        |it: &Outcome| it.is_behind && !it.is_apart() && !matches!(it.blocker, Some(Blocker::Unmanaged(_)));
     let has_arrived = pass.is_some_and(|pass| !pass.outcomes().any(is_awaited));
     match (fleet.errors.first(), stuck.first()) {
         (Some(error), _) => (CommitState::Failed, error.clone()),

@@ -4,16 +4,16 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::rest::{Candidate, Resting};
+use super::idle::{Candidate, Resting};
 use super::{Mode, Pass, Reconciler, now};
-use crate::backend::{Card, Catalog, Fleet};
+use crate::backend::{ClusterIndex, Fleet, IndexEntry};
 use crate::kube::{ApiError, Lease};
 use crate::model::management;
 use crate::model::record::Stored;
 use crate::plan::Pruning;
 use crate::source::Snapshot;
 
-pub struct Tender<'a> {
+pub struct IncrementalReconciler<'a> {
     reconciler: &'a Reconciler,
     interval: Duration,
     resting: Resting,
@@ -36,7 +36,7 @@ struct Guests {
     sharers: HashSet<String>,
 }
 
-impl<'a> Tender<'a> {
+impl<'a> IncrementalReconciler<'a> {
     pub fn new(reconciler: &'a Reconciler, interval: Duration) -> Self {
         Self { reconciler, interval, resting: Resting::default(), last: None }
     }
@@ -55,7 +55,7 @@ impl<'a> Tender<'a> {
     }
 
     /// The records of the clusters that are awake.
-    async fn gather(&mut self, catalog: &Catalog) -> Result<(Stored, Guests), ApiError> {
+    async fn gather(&mut self, catalog: &ClusterIndex) -> Result<(Stored, Guests), ApiError> {
         let store = &self.reconciler.records;
         let (ledger, operations) = (store.fleet().await?.unwrap_or_default().ledger, store.operations().await?);
         let current = operations.values().flatten().filter(|record| record.is_current());
@@ -63,7 +63,7 @@ impl<'a> Tender<'a> {
         targets.iter().for_each(|name| self.resting.wake(name));
 
         let records = store.clusters_where(|name| !self.resting.contains(name)).await?;
-        let is_awake = |card: &&Arc<Card>| {
+        let is_awake = |card: &&Arc<IndexEntry>| {
             records.contains_key(&card.name)
                 || (!self.resting.contains(&card.name) && self.reconciler.selector.matches(&card.attributes))
         };
@@ -83,7 +83,7 @@ impl<'a> Tender<'a> {
     }
 
     /// Without a Lease, it only looks.
-    pub async fn pass(&mut self, catalog: &Catalog, lease: Option<&Lease>) -> Result<Tended, ApiError> {
+    pub async fn pass(&mut self, catalog: &ClusterIndex, lease: Option<&Lease>) -> Result<Tended, ApiError> {
         let reconciler = self.reconciler;
         // News is taken before anything is read, so whatever this pass misses wakes its cluster for the next.
         let news = [&reconciler.observer, &reconciler.records.observer].map(|observer| observer.take_news());
@@ -132,7 +132,7 @@ impl<'a> Tender<'a> {
     }
 
     /// For an identity that may not read the records.
-    async fn survey_blind(&mut self, catalog: &Catalog) -> Result<Tended, ApiError> {
+    async fn survey_blind(&mut self, catalog: &ClusterIndex) -> Result<Tended, ApiError> {
         self.wake_all();
         let fleet = self.render(catalog.snapshot.clone())?;
         let fleet = self.last.insert((catalog.snapshot.clone(), fleet.into())).1.clone();
@@ -141,8 +141,9 @@ impl<'a> Tender<'a> {
     }
 
     /// Says whether any cluster now rests, or has changed and so may next time.
-    fn let_rest(&mut self, catalog: &Catalog, fleet: &Fleet, pass: &Pass, guests: &Guests) -> bool {
-        let cards: HashMap<&str, &Arc<Card>> = catalog.standalone.iter().map(|card| (&*card.name, card)).collect();
+    fn let_rest(&mut self, catalog: &ClusterIndex, fleet: &Fleet, pass: &Pass, guests: &Guests) -> bool {
+        let cards: HashMap<&str, &Arc<IndexEntry>> =
+            catalog.standalone.iter().map(|card| (&*card.name, card)).collect();
         let mut is_settling = false;
         for outcome in pass.clusters.iter().filter(|outcome| !guests.targets.contains(&outcome.name)) {
             let rendered = fleet.get(&outcome.name).and_then(|member| member.rendered.as_deref());
@@ -153,7 +154,7 @@ impl<'a> Tender<'a> {
             let candidate = Candidate { card, rendered, record, outcome, has_executor };
             if before.map(std::ptr::from_ref) != record.map(std::ptr::from_ref) {
                 is_settling = true;
-            } else if outcome.is_still(record, wave, now()) {
+            } else if outcome.is_idle(record, wave, now()) {
                 self.resting.add(&candidate, self.interval, Instant::now());
                 is_settling |= !guests.sharers.contains(&outcome.name);
             }
