@@ -129,6 +129,39 @@ pub struct Rollout {
     pub unconfirmed: BTreeSet<ObjectId>,
 }
 
+/// Where a rollout is, as later waves see it. It holds its slot until it first leaves `Rolling` for `Soaking` or `Done`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RolloutState {
+    /// It is being written, or its cluster is not healthy, be that yet or again.
+    Rolling,
+    Failed,
+    Soaking {
+        until: Timestamp,
+    },
+    Done,
+}
+
+impl RolloutState {
+    /// Of work that has not failed, on a cluster that has been healthy since then, or is not.
+    pub fn after(healthy_since: Option<Timestamp>, wave: &Wave, now: Timestamp) -> Self {
+        match healthy_since.map(|since| wave.soak.after(since)) {
+            None => Self::Rolling,
+            Some(until) if until > now && !wave.soak.0.is_zero() => Self::Soaking { until },
+            Some(_) => Self::Done,
+        }
+    }
+}
+
+impl Rollout {
+    pub fn is_in_flight(&self) -> bool {
+        self.finished.is_none()
+    }
+
+    pub fn state(&self, wave: &Wave, now: Timestamp) -> RolloutState {
+        if self.failure.is_some() { RolloutState::Failed } else { RolloutState::after(self.healthy_since, wave, now) }
+    }
+}
+
 /// A change of versions, until it has finished.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Upgrade {

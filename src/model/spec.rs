@@ -149,6 +149,11 @@ impl BackendKind {
         matches!(self, Self::Seam | Self::Talos)
     }
 
+    /// Whether its named nodes all run the cluster's Talos version.
+    pub fn has_one_talos_version(self) -> bool {
+        self == Self::Seam
+    }
+
     pub fn required_namespace(self, cluster: &str) -> Option<String> {
         (self == Self::Seam).then(|| format!("seam-tenant-{cluster}"))
     }

@@ -59,17 +59,17 @@ fn nothing_is_written_or_repeated_and_every_waiting_plan_keeps_its_digest() {
     for kind in planner.kinds(&everything).into_iter().filter(|kind| kind.kind != "RunnerConfig") {
         live.0.entry(kind).or_insert(Listing::Listed { namespaced: true, objects: Arc::default() });
     }
-    let mut all = planner.assess_all(&everything, &live);
-    let operations = planner.schedule(&mut all, &live, &BTreeSet::new()).operations;
+    let plan = planner.plan(planner.assess_all(&everything, &live), &live, &BTreeSet::new());
 
     // Only an operation whose record would change is planned, and each of these has found its job.
     assert_eq!(stored.operations.len(), 2);
-    assert_eq!(operations.plans.keys().collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(plan.operations.plans.keys().collect::<Vec<_>>(), [""; 0]);
 
     let mut waiting = Vec::new();
-    for cluster in &mut all {
+    for planned in &plan.clusters {
+        let cluster = &planned.assessment;
         let before = cluster.record.unwrap();
-        let steps = planner.steps(cluster, &live, &BTreeSet::new(), &Values::new());
+        let steps = planner.steps(planned, &live, &BTreeSet::new(), &Values::new());
         assert!(steps.writes.is_empty() && !steps.is_release, "{} is written to", cluster.name);
         assert_eq!((&steps.record.plan, &steps.record.rollout), (&before.plan, &before.rollout), "{}", cluster.name);
         waiting.extend(before.plan.is_some().then_some(cluster.name));

@@ -1,50 +1,44 @@
-//! Desired and observed state to changes, each with its cause, its impact, and a reason if it waits.
+//! From git, the records and the live objects to what a pass does. It does no I/O, so previews, drift reports and the
+//! daemon all share it.
+//!
+//! A pass has these stages. Each returns a new value, and edits no earlier one.
+//!
+//! | Stage | Folder | Gives |
+//! |---|---|---|
+//! | [`Planner::assess_all`] | `assess`, `drift` | Each cluster's [`Assessment`]: its change, its drift, and any [`Blocker`] |
+//! | [`Planner::plan`] | `rollout`, `operations` | A [`FleetPlan`]: what starts now, and the [`Wait`] of all else |
+//! | [`Planner::steps`] | `write` | For one cluster, the record to store and then the objects to write |
+//! | [`Planner::prune`] | `write` | What may be deleted, judged on a fresh listing after those writes |
 
-mod admit;
-mod adopt;
 mod assess;
-mod blocker;
-mod board;
-mod cause;
-mod change;
-mod compare;
-#[cfg(test)]
-mod compatibility;
-mod fields;
-mod obstacle;
+mod drift;
 mod operations;
-mod outcome;
 mod planner;
 mod preview;
-mod progress;
-mod providers;
-mod prune;
-mod reality;
-mod refusal;
 mod review;
-mod schedule;
-mod secrets;
+mod rollout;
+mod usage;
+mod write;
+
+#[cfg(test)]
+mod compatibility;
 #[cfg(test)]
 mod simulation;
-mod status;
-mod steps;
-mod survey;
-mod usage;
-mod wait;
 
-pub use adopt::{Adoption, takeover};
 pub use assess::Assessment;
-pub use blocker::Blocker;
-pub use change::{Action, Change, ObjectChange};
-pub use compare::{Finding, differences, was_stated};
+pub use assess::blocker::Blocker;
+pub use assess::change::{Action, Change, ObjectChange};
+pub use drift::report::{DriftReport, LeftOut, root_kinds};
+pub use drift::{Finding, differences, was_stated};
 pub use operations::{OperationPlan, OperationsPlan, Resolved, review_operations};
-pub use outcome::{Failure, Outcome};
 pub use planner::Planner;
 pub use preview::{ClusterPreview, Comparison, OperationPreview, Preview, Timing, Verdict};
-pub use prune::Pruning;
 pub use review::{SAVED_CRDS, rendered_kinds, review};
-pub use status::{HEALTHY, KEPT, NOTICE, SYNCED, restate};
-pub use steps::{Steps, Write};
-pub use survey::{DriftReport, LeftOut, root_kinds};
+pub use rollout::wait::Wait;
+pub use rollout::{ClusterPlan, Decision, FleetPlan};
 pub use usage::{Usage, places_on_line, usage};
-pub use wait::Wait;
+pub use write::adopt::{Adoption, takeover};
+pub use write::outcome::{Failure, Outcome};
+pub use write::prune::Pruning;
+pub use write::status::{HEALTHY, KEPT, NOTICE, SYNCED, restate};
+pub use write::{Steps, Write};

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
-use super::cause::effective_values;
-use super::refusal::unsupported_versions;
 use crate::backend::{Fleet, Member, Rendered, Schemas, check_credentials};
 use crate::diagnostic::{Diagnostic, Problems, Severity, Span};
 use crate::inventory::provenance::origins;
 use crate::machineconfig::schematic_id;
 use crate::model::format::same_meaning;
 use crate::model::{Kind, Object, Version};
+use crate::plan::assess::cause::effective_values;
+use crate::plan::assess::refusal::unsupported_versions;
 use crate::source::Snapshot;
 use crate::yaml::{Node, Path};
 

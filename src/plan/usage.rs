@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::cause::effective_values;
 use crate::backend::{self, Member};
 use crate::diagnostic::Span;
 use crate::inventory::provenance::{Origin, Winner, origins, places};
+use crate::plan::assess::cause::effective_values;
 use crate::yaml::{Node, Path};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +45,7 @@ pub fn usage(member: &Member, line: &BTreeSet<&Span>) -> Usage {
     let used: BTreeSet<String> = values
         .iter()
         .filter(comes_from_it)
-        .map(|value| super::cause::shortest_path(tree, &value.path, value.node).to_string())
+        .map(|value| crate::plan::assess::cause::shortest_path(tree, &value.path, value.node).to_string())
         .collect();
     if !used.is_empty() {
         return Usage::Used(used.into_iter().collect(), winner(&values));

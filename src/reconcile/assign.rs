@@ -6,10 +6,11 @@ use crate::executor::Assignment;
 use crate::model::secret::Values;
 use crate::model::spec::BackendKind;
 use crate::model::{CLUSTER_LABEL, Live, digest, metal};
-use crate::plan::{Assessment, Blocker};
+use crate::plan::{Blocker, ClusterPlan};
 
 impl Reconciler {
-    pub(super) async fn assignment(&self, it: &Assessment<'_>, values: &Values, live: &Live) -> Option<Assignment> {
+    pub(super) async fn assignment(&self, plan: &ClusterPlan<'_>, values: &Values, live: &Live) -> Option<Assignment> {
+        let it = &plan.assessment;
         let (release, spec) = (it.released.as_ref().filter(|_| it.is_selected)?, it.spec()?);
         let (backend, namespace) = (backend::of(release.facts.backend), &release.facts.namespace);
         let own = |kind: &str| {
@@ -37,7 +38,9 @@ impl Reconciler {
         hosts.sort_by(|a, b| (a.role, &a.name).cmp(&(b.role, &b.name)));
         // The executor must know every control plane before it starts etcd.
         let is_whole = release.objects.iter().all(|object| {
-            object.id().kind != metal::MACHINE || live.find(object).is_some() || it.deferred.contains(object.id())
+            object.id().kind != metal::MACHINE
+                || live.find(object).is_some()
+                || plan.decision.deferred.contains(object.id())
         });
         let is_current = is_whole && it.blocker.as_ref().is_none_or(Blocker::allows_healing);
         // A cluster that has never come up has nothing to back up.

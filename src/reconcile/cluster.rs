@@ -11,7 +11,7 @@ use crate::model::format::is_dns_label;
 use crate::model::record::{ClusterRecord, State, condition};
 use crate::model::secret::Values;
 use crate::model::{Effect, Live, ObjectId, metal};
-use crate::plan::{Action, Assessment, Blocker, Failure, Outcome, Planner, SYNCED, Steps, Write};
+use crate::plan::{Action, Blocker, ClusterPlan, Failure, Outcome, Planner, SYNCED, Steps, Write};
 
 pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure {
     Failure { message: format!("{what}: {error}"), is_refusal: error.is_verdict() }
@@ -48,14 +48,16 @@ impl Reconciler {
     pub(super) async fn cluster(
         &self,
         planner: &Planner<'_>,
-        mut it: Assessment<'_>,
+        plan: ClusterPlan<'_>,
         values: &Values,
         live: &Live,
         contested: &BTreeSet<ObjectId>,
         mode: Mode<'_>,
     ) -> Option<Done> {
-        let (name, stored) = (it.name, it.record);
-        if it.blocker == Some(Blocker::Orphaned) && it.released.is_none() {
+        let plan = planner.with_adoption(plan, live);
+        let ClusterPlan { assessment: cluster, decision } = &plan;
+        let (name, stored) = (cluster.name, cluster.record);
+        if cluster.blocker == Some(Blocker::Orphaned) && cluster.released.is_none() {
             if matches!(mode, Mode::Write(lease) if lease.is_held()) {
                 self.records.delete_cluster(name).await.unwrap_or_else(|error| {
                     tracing::warn!(
@@ -67,10 +69,10 @@ impl Reconciler {
             }
             return None;
         }
-        let steps = planner.steps(&mut it, live, contested, values);
+        let steps = planner.steps(&plan, live, contested, values);
         let values = &values.clone().into_iter().chain(steps.looked_up.clone()).collect();
-        let mut outcome = Outcome::of(&it);
-        outcome.released = it.releasing.clone().filter(|_| steps.is_release);
+        let mut outcome = Outcome::of(&plan);
+        outcome.released = if steps.is_release { decision.releasing.clone() } else { None };
         let Mode::Write(lease) = mode else {
             self.rehearse(&steps, values, &mut outcome).await;
             return Done::without_writing(outcome);
@@ -83,7 +85,8 @@ impl Reconciler {
         let mut saved = stored.cloned();
         let mut after = live.only(
             record.owned.iter().map(|owned| (owned.kind(), &owned.id)).chain(
-                it.rendered()
+                cluster
+                    .rendered()
                     .into_iter()
                     .flat_map(|rendered| &rendered.release.objects)
                     .map(|object| (object.kind(), object.id())),
@@ -111,8 +114,9 @@ impl Reconciler {
             is_outdated = self.write_all(&writes, values, &mut record, &mut after, &mut outcome, lease).await;
         }
 
-        let is_looked_after =
-            it.blocker.as_ref().is_none_or(Blocker::allows_healing) && it.unready_provider.is_none() && !is_outdated;
+        let is_looked_after = cluster.blocker.as_ref().is_none_or(Blocker::allows_healing)
+            && cluster.unready_provider.is_none()
+            && !is_outdated;
         let mut ran_setup_task = false;
         if is_looked_after && outcome.failure.is_none() {
             match self.run_setup_task(name, &mut record, &mut after, lease).await {
@@ -121,9 +125,9 @@ impl Reconciler {
             }
         }
         let mut described = record.clone();
-        let mut again = (is_release || !writes.is_empty()).then(|| planner.assess(name, Some(&record), &after));
-        let may_prune = it.deferred.is_empty() && !is_outdated;
-        again.iter_mut().for_each(|again| again.wait = it.wait.clone());
+        let again = (is_release || !writes.is_empty())
+            .then(|| ClusterPlan::unscheduled(planner.assess(name, Some(&record), &after), decision.wait.clone()));
+        let may_prune = decision.deferred.is_empty() && !is_outdated;
         // An upgrade's steps, an approved recreation, and writes that a revert has made harmless come next.
         let has_more = stored.is_some_and(|old| {
             let is_reset =
@@ -132,9 +136,9 @@ impl Reconciler {
         });
         let has_more =
             has_more || is_outdated || ran_setup_task || outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
-        let it = again.as_ref().unwrap_or(&it);
-        outcome.update(it, contested);
-        it.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
+        let latest = again.as_ref().unwrap_or(&plan);
+        outcome.update(latest, contested);
+        latest.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
         match self.save(name, &described, &mut saved, lease).await {
             Ok(()) => self.announce(&outcome, stored, planner.fleet.revision.id(), lease).await,
             Err(error) => outcome.failure = outcome.failure.or(Some(error)),

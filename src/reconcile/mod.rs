@@ -28,7 +28,7 @@ use crate::model::run::Phase;
 use crate::model::secret::Values;
 use crate::model::{Live, Selector};
 use crate::plan::{
-    Adoption, Assessment, Blocker, DriftReport, LeftOut, Outcome, Planner, Preview, Pruning, root_kinds,
+    Adoption, Assessment, Blocker, ClusterPlan, DriftReport, LeftOut, Outcome, Planner, Preview, Pruning, root_kinds,
 };
 use crate::secret::{self, Sources};
 use backoff::Backoff;
@@ -179,7 +179,7 @@ impl Reconciler {
         {
             match planner.adoption(&it, &live) {
                 Some(plan) => plans.push(plan),
-                None => others.push(Outcome::of(&it)),
+                None => others.push(Outcome::of(&ClusterPlan::unscheduled(it, None))),
             }
         }
         Ok((plans, others))
@@ -215,31 +215,30 @@ impl Reconciler {
         let mut all = planner.assess_all(&self.selector, &live);
         let reads: Vec<_> = all.iter_mut().map(|it| self.values(it, &live)).collect();
         let values: Vec<Values> = futures::stream::iter(reads).buffered(CONCURRENT_CLUSTERS).collect().await;
-        let schedule = planner.schedule(&mut all, &live, &contested);
+        let plan = planner.plan(all, &live, &contested);
         let operations = match mode {
-            Mode::Write(lease) => self.operate(&schedule.operations, &stored, lease).await?,
-            Mode::DryRun => (schedule.operations.plans.iter())
-                .map(|(id, plan)| OperationOutcome {
+            Mode::Write(lease) => self.operate(&plan.operations, &stored, lease).await?,
+            Mode::DryRun => (plan.operations.plans.iter())
+                .map(|(id, operation)| OperationOutcome {
                     id: id.clone(),
-                    record: plan.record.clone(),
+                    record: operation.record.clone(),
                     is_stored: false,
                     failure: None,
                 })
                 .collect(),
         };
         let has_more = operations.iter().any(|it| it.failure.is_none() && it.record.state < Phase::Expired);
-        let errors = schedule.operations.errors;
-        let mut pass =
-            Pass { operations, errors, waves: schedule.waves, wake: schedule.wake, has_more, ..Pass::default() };
+        let errors = plan.operations.errors;
+        let mut pass = Pass { operations, errors, waves: plan.waves, wake: plan.wake, has_more, ..Pass::default() };
 
-        let assignments =
-            futures::future::join_all(all.iter().zip(&values).map(|(it, values)| self.assignment(it, values, &live)))
-                .await;
-        self.executor.assign(assignments.into_iter().flatten(), is_resting);
+        let clusters: Vec<_> = plan.clusters.into_iter().zip(&values).collect();
+        let assignments = clusters.iter().map(|(cluster, values)| self.assignment(cluster, values, &live));
+        self.executor.assign(futures::future::join_all(assignments).await.into_iter().flatten(), is_resting);
 
-        let selected = all.into_iter().zip(&values).filter(|(it, _)| it.is_selected);
-        let work: Vec<_> =
-            selected.map(|(it, values)| self.cluster(&planner, it, values, &live, &contested, mode)).collect();
+        let selected = clusters.into_iter().filter(|(cluster, _)| cluster.assessment.is_selected);
+        let work: Vec<_> = selected
+            .map(|(cluster, values)| self.cluster(&planner, cluster, values, &live, &contested, mode))
+            .collect();
         self.progress.send_replace((0, work.len()));
         let done = futures::stream::iter(work).buffer_unordered(CONCURRENT_CLUSTERS);
         let done: Vec<_> = done.inspect(|_| self.progress.send_modify(|(done, _)| *done += 1)).collect().await;

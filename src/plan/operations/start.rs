@@ -9,46 +9,104 @@ use super::accept::{Source, find};
 use super::advance::{ProposedStep, make};
 use crate::backend::{self, StepOutcome};
 use crate::model::operation::{Action, worst_impact};
+use crate::model::rollout::RolloutState;
 use crate::model::run::{OperationRecord, Phase, Target};
 use crate::model::{Impact, Live, digest};
-use crate::plan::board::{Candidate, Scheduler, closed};
-use crate::plan::wait::WaveStatus;
-use crate::plan::{Assessment, Blocker, Planner, Wait};
+use crate::plan::rollout::gates::{Candidate, Scheduler, check_time};
+use crate::plan::rollout::wait::WaveStatus;
+use crate::plan::{Assessment, Blocker, ClusterPlan, Planner, Wait};
 
 /// Clusters that an operation is on are changed by the same edit.
 fn as_edit(id: &str) -> BTreeSet<String> {
     [id.to_owned()].into()
 }
 
+/// Why a step does not start.
 enum Stop {
     Gate(Wait),
     Other(String),
 }
 
+impl From<Wait> for Stop {
+    fn from(wait: Wait) -> Self {
+        Self::Gate(wait)
+    }
+}
+
+/// An operation that has started on a cluster, and has not given up its slot.
+struct Open {
+    id: String,
+    state: Phase,
+    /// It only waits for machines' health.
+    is_settling: bool,
+}
+
+impl Open {
+    fn is_in_the_way_of(&self, operation: &OperationRecord) -> bool {
+        match self.state {
+            // Removing a bad machine may be what the other is waiting for.
+            Phase::Running => !(self.is_settling && operation.has(Action::is_destructive)),
+            Phase::Failed | Phase::Pending => false,
+            _ => !operation.has(Action::is_last_resort) && worst_impact(&operation.steps) > Impact::None,
+        }
+    }
+}
+
+/// By cluster. An upgrade that is between two steps is in nobody's way.
+fn open_operations(operations: &OperationsPlan) -> HashMap<String, Vec<Open>> {
+    let mut open = HashMap::<String, Vec<Open>>::new();
+    for (id, plan) in &operations.plans {
+        for (cluster, target) in &plan.record.targets {
+            let is_between_steps = plan.record.is_upgrade() && target.state == Phase::Running && !target.is_running();
+            if target.open && !is_between_steps {
+                let operation = Open { id: id.clone(), state: target.state, is_settling: target.is_settling() };
+                open.entry(cluster.clone()).or_default().push(operation);
+            }
+        }
+    }
+    open
+}
+
+/// The next step of one operation on one cluster.
+struct Start<'r, 'a> {
+    planner: &'r Planner<'a>,
+    id: &'r str,
+    operation: &'r OperationRecord,
+    cluster: &'r ClusterPlan<'a>,
+    live: &'r Live,
+}
+
 impl<'a> Planner<'a> {
-    pub(in crate::plan) fn seat_operations(
+    /// Tells the scheduler which slots operations hold, and where later waves must wait for them.
+    pub(in crate::plan) fn register_operations(
         &self,
-        out: &OperationsPlan,
+        operations: &OperationsPlan,
         all: &[Assessment<'a>],
-        board: &mut Scheduler<'a>,
+        scheduler: &mut Scheduler<'a>,
     ) {
-        let records = out.plans.iter().map(|(id, plan)| (id, &plan.record));
-        for (id, record) in records.filter(|(_, it)| !it.is_upgrade() && worst_impact(&it.steps) > Impact::None) {
-            for (it, target) in record.targets.iter().filter_map(|(name, target)| Some((find(all, name)?, target))) {
+        for (id, plan) in &operations.plans {
+            if plan.record.is_upgrade() || worst_impact(&plan.record.steps) == Impact::None {
+                continue;
+            }
+            for (name, target) in &plan.record.targets {
+                let Some(cluster) = find(all, name) else { continue };
                 let has_failed = matches!(target.state, Phase::Failed | Phase::Unknown);
                 if target.open {
-                    board.holds_slot(it.seat(), has_failed);
+                    scheduler.hold_slot(cluster.reference(), has_failed);
                 }
-                let standing = match target.state {
+                let status = match target.state {
                     _ if target.open => Some(if has_failed { WaveStatus::Failed } else { WaveStatus::Rolling }),
                     Phase::Pending => Some(WaveStatus::Waiting),
-                    Phase::Succeeded => board.after_finishing(it.seat(), target.healthy_since),
+                    Phase::Succeeded => {
+                        WaveStatus::of(RolloutState::after(target.healthy_since, cluster.wave, self.now))
+                    }
                     _ => None,
                 };
-                standing
-                    .filter(|_| it.counts(self.now))
-                    .into_iter()
-                    .for_each(|standing| board.stands(it.seat(), &as_edit(id), standing));
+                if cluster.holds_up_later_waves(self.now)
+                    && let Some(status) = status
+                {
+                    scheduler.note_status(cluster.reference(), &as_edit(id), status);
+                }
             }
         }
     }
@@ -56,133 +114,137 @@ impl<'a> Planner<'a> {
     /// Returns the times at which some that wait may go on.
     pub(in crate::plan) fn start_operations(
         &self,
-        out: &mut OperationsPlan,
+        operations: &mut OperationsPlan,
         mut proposals: Vec<ProposedStep>,
-        all: &[Assessment<'a>],
-        board: &mut Scheduler<'a>,
+        clusters: &[ClusterPlan<'a>],
+        scheduler: &mut Scheduler<'a>,
         live: &Live,
     ) -> Vec<Timestamp> {
-        let mut open = HashMap::<String, Vec<(String, Phase, bool)>>::new();
-        for (id, plan) in &out.plans {
-            for (name, target) in plan.record.targets.iter().filter(|(_, target)| target.open) {
-                let is_idle = plan.record.is_upgrade() && target.state == Phase::Running && !target.is_running();
-                open.entry(name.clone())
-                    .or_default()
-                    .extend((!is_idle).then(|| (id.clone(), target.state, target.is_settling())));
-            }
-        }
-        proposals.sort_by_key(|proposal| out.plans[&proposal.id].record.accepted);
+        let mut open = open_operations(operations);
+        proposals.sort_by_key(|proposal| operations.plans[&proposal.id].record.accepted);
         let mut times = Vec::new();
-        for ProposedStep { id, cluster, run, next } in proposals {
-            let (Some(plan), Some(it)) = (out.plans.get_mut(&id), find(all, &cluster)) else { continue };
-            let Some(mut target) = plan.record.targets.remove(&cluster) else { continue };
-            let record = &plan.record;
-            let others = open.entry(cluster.clone()).or_default();
-            let in_the_way =
-                others.iter().filter(|(other, ..)| *other != id).find(|(_, state, is_settling)| match state {
-                    Phase::Running => !(*is_settling && record.has(Action::is_destructive)),
-                    Phase::Failed | Phase::Pending => false,
-                    _ => !record.has(Action::is_last_resort) && worst_impact(&record.steps) > Impact::None,
-                });
-            let unready = match &next {
-                StepOutcome::Blocked(why) => Some(why),
-                StepOutcome::Failed(why) if !target.open => Some(why),
-                _ => None,
-            };
-            let stop = (self.cluster_forbids(&id, record, &target, it, live))
-                .or(in_the_way.map(|(other, ..)| Stop::Gate(Wait::Operation(other.clone()))))
-                .or(unready.cloned().map(Stop::Other));
-            match self.gate(&id, record, &mut target, it, stop, board) {
-                Some(Stop::Other(why)) => target.message = why,
-                Some(Stop::Gate(wait)) => {
+        for ProposedStep { id, cluster: name, run, next } in proposals {
+            let found = clusters.binary_search_by_key(&name.as_str(), |cluster| cluster.assessment.name);
+            let (Some(plan), Ok(index)) = (operations.plans.get_mut(&id), found) else { continue };
+            let Some(mut target) = plan.record.targets.remove(&name) else { continue };
+            let others = open.entry(name.clone()).or_default();
+            let start = Start { planner: self, id: &id, operation: &plan.record, cluster: &clusters[index], live };
+            match start.admit(&mut target, &next, others, scheduler) {
+                Ok(()) => {
+                    others.push(Open { id: id.clone(), state: Phase::Running, is_settling: false });
+                    plan.acts.extend(make(&mut target, run, next, self.now).map(|request| (name.clone(), request)));
+                }
+                Err(Stop::Other(why)) => target.message = why,
+                Err(Stop::Gate(wait)) => {
                     times.extend(wait.until());
                     target.message = wait.to_string();
                 }
-                None => {
-                    others.push((id.clone(), Phase::Running, false));
-                    plan.acts.extend(make(&mut target, run, next, self.now).map(|act| (cluster.clone(), act)));
-                }
             }
-            plan.record.targets.insert(cluster, target);
+            plan.record.targets.insert(name, target);
         }
         times
     }
+}
 
-    fn cluster_forbids(
+impl<'a> Start<'_, 'a> {
+    /// Its plan is noted first, so that it can be approved whatever else holds it up.
+    fn admit(
         &self,
-        id: &str,
-        record: &OperationRecord,
-        target: &Target,
-        it: &Assessment<'_>,
-        live: &Live,
-    ) -> Option<Stop> {
-        let is_destructive = record.has(Action::is_destructive);
-        let is_paused = it.spec().is_some_and(|spec| spec.paused)
-            || it.released.as_ref().is_some_and(|release| backend::of(release.facts.backend).is_paused(release, live));
-        let blocker = it.blocker.as_ref().filter(|blocker| match blocker {
-            Blocker::Refused(_) | Blocker::Destroying(_) => false,
-            Blocker::Unobservable(_) | Blocker::Destroyed(_) => true,
-            _ => is_paused || !is_destructive,
-        });
-        let step = &record.steps[target.current()?];
-        let is_changing = it.in_flight().is_some() && worst_impact(&record.steps) > Impact::None;
-        match () {
-            () if blocker.is_some() => {
-                Some(Stop::Other(if is_paused { "the cluster is paused".into() } else { blocker?.to_string() }))
-            }
-            () if it.unready_provider.is_some() => {
-                it.unready_provider.clone().map(|why| Stop::Gate(Wait::Provider(why)))
-            }
-            () if record.is_upgrade() => {
-                let is_superseded = (it.change.is_some() && it.blocker.is_none()) || it.is_upgrade_withdrawn();
-                let is_unwritten = it.is_unfinished && step.action != Action::EtcdBackup;
-                (is_superseded || is_unwritten).then_some(Stop::Gate(Wait::Rollout))
-            }
-            () if !target.begun && matches!(self.source_of(id, record), Source::Unclear) => {
-                Some(Stop::Other("its file has changed or is broken since it was accepted".into()))
-            }
-            // Removing a bad machine may be what a stuck rollout needs.
-            () if is_changing && target.state == Phase::Pending && (!is_destructive || it.releasing.is_some()) => {
-                Some(Stop::Gate(Wait::Rollout))
-            }
-            () => None,
+        target: &mut Target,
+        next: &StepOutcome,
+        others: &[Open],
+        scheduler: &mut Scheduler<'a>,
+    ) -> Result<(), Stop> {
+        self.note_plan(target);
+        self.check_cluster()?;
+        self.check_rollout(target)?;
+        self.check_other_operations(others)?;
+        match next {
+            StepOutcome::Blocked(why) => Err(Stop::Other(why.clone())),
+            StepOutcome::Failed(why) if !target.open => Err(Stop::Other(why.clone())),
+            _ => self.check_gates(target, scheduler),
         }
     }
 
-    /// `stop` is what holds it up before the gates. Its plan can be approved all the same.
-    fn gate(
-        &self,
-        id: &str,
-        record: &OperationRecord,
-        target: &mut Target,
-        it: &Assessment<'a>,
-        stop: Option<Stop>,
-        board: &mut Scheduler<'a>,
-    ) -> Option<Stop> {
-        let plan = digest(&(id, &record.digest, it.name, &target.root, target.turn), 16);
-        let approval = record.requests.approvals.get(it.name).filter(|approval| approval.plan == plan);
-        let inherited =
-            it.rollout.as_ref().filter(|_| record.is_upgrade()).and_then(|rollout| rollout.approval.as_ref());
-        target.approval = approval.or(inherited).cloned().or(target.approval.take().filter(|_| target.open));
-        target.plan = Some(plan);
-        let spec = it.spec();
-        let (None, Some(spec)) = (&stop, &spec) else {
-            return stop.or(Some(Stop::Other("its spec is not known".into())));
+    fn note_plan(&self, target: &mut Target) {
+        let name = self.cluster.assessment.name;
+        // Approvals name this digest, so the tuple must stay as it is.
+        let plan = digest(&(self.id, &self.operation.digest, name, &target.root, target.turn), 16);
+        let own = self.operation.requests.approvals.get(name).filter(|approval| approval.plan == plan);
+        let inherited = match &self.cluster.decision.rollout {
+            Some(rollout) if self.operation.is_upgrade() => rollout.approval.as_ref(),
+            _ => None,
         };
-        if target.open || record.is_upgrade() {
-            let impact = record.steps[target.current()?].impact();
-            return closed(&spec.maintenance, impact, target.approval.as_ref(), self.now).map(Stop::Gate);
+        let earlier = if target.open { target.approval.take() } else { None };
+        target.approval = own.or(inherited).cloned().or(earlier);
+        target.plan = Some(plan);
+    }
+
+    fn check_cluster(&self) -> Result<(), Stop> {
+        let cluster = &self.cluster.assessment;
+        let is_paused = cluster.spec().is_some_and(|spec| spec.paused)
+            || cluster
+                .released
+                .as_ref()
+                .is_some_and(|release| backend::of(release.facts.backend).is_paused(release, self.live));
+        let forbids = |blocker: &&Blocker| match blocker {
+            Blocker::Refused(_) | Blocker::Destroying(_) => false,
+            Blocker::Unobservable(_) | Blocker::Destroyed(_) => true,
+            _ => is_paused || !self.operation.has(Action::is_destructive),
+        };
+        match (cluster.blocker.as_ref().filter(forbids), &cluster.unready_provider) {
+            (Some(_), _) if is_paused => Err(Stop::Other("the cluster is paused".into())),
+            (Some(blocker), _) => Err(Stop::Other(blocker.to_string())),
+            (None, Some(why)) => Err(Wait::Provider(why.clone()).into()),
+            (None, None) => Ok(()),
         }
-        let impact = worst_impact(&record.steps);
-        let needs_approval = record.has(Action::is_destructive) || (it.wave.approval && impact > Impact::None);
-        let request = Candidate {
+    }
+
+    /// The cluster's own change comes first.
+    fn check_rollout(&self, target: &Target) -> Result<(), Stop> {
+        let ClusterPlan { assessment: cluster, decision } = self.cluster;
+        let must_wait = if self.operation.is_upgrade() {
+            let is_superseded =
+                (cluster.change.is_some() && cluster.blocker.is_none()) || cluster.is_upgrade_withdrawn();
+            let is_backup =
+                target.current().is_some_and(|index| self.operation.steps[index].action == Action::EtcdBackup);
+            is_superseded || (cluster.is_unfinished && !is_backup)
+        } else if !target.begun && matches!(self.planner.source_of(self.id, self.operation), Source::Unclear) {
+            return Err(Stop::Other("its file has changed or is broken since it was accepted".into()));
+        } else {
+            let is_changing = decision.in_flight().is_some() && worst_impact(&self.operation.steps) > Impact::None;
+            // Removing a bad machine may be what a stuck rollout needs.
+            let may_repair = self.operation.has(Action::is_destructive) && decision.releasing.is_none();
+            is_changing && target.state == Phase::Pending && !may_repair
+        };
+        if must_wait { Err(Wait::Rollout.into()) } else { Ok(()) }
+    }
+
+    fn check_other_operations(&self, others: &[Open]) -> Result<(), Wait> {
+        match others.iter().find(|other| other.id != self.id && other.is_in_the_way_of(self.operation)) {
+            Some(other) => Err(Wait::Operation(other.id.clone())),
+            None => Ok(()),
+        }
+    }
+
+    fn check_gates(&self, target: &Target, scheduler: &mut Scheduler<'a>) -> Result<(), Stop> {
+        let (cluster, operation) = (&self.cluster.assessment, self.operation);
+        let spec = cluster.spec().ok_or(Stop::Other("its spec is not known".into()))?;
+        let approval = target.approval.as_ref();
+        if target.open || operation.is_upgrade() {
+            let impact = target.current().map_or(Impact::None, |index| operation.steps[index].impact());
+            return Ok(check_time(&spec.maintenance, impact, approval, self.planner.now)?);
+        }
+        let impact = worst_impact(&operation.steps);
+        let needs_approval = operation.has(Action::is_destructive) || (cluster.wave.approval && impact > Impact::None);
+        let candidate = Candidate {
             maintenance: &spec.maintenance,
             impact,
-            edits: &as_edit(id),
+            edits: &as_edit(self.id),
             approval,
-            unapproved: needs_approval.then(|| Wait::Approval(id.into())),
-            needs_slot: impact > Impact::None && !record.has(Action::is_last_resort),
+            unapproved: needs_approval.then(|| Wait::Approval(self.id.into())),
+            needs_slot: impact > Impact::None && !operation.has(Action::is_last_resort),
         };
-        board.admit(it.seat(), request).err().map(Stop::Gate)
+        Ok(scheduler.admit(cluster.reference(), &candidate)?)
     }
 }

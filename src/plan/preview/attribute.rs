@@ -8,7 +8,7 @@ use crate::backend::Rendered;
 use crate::diagnostic::Span;
 use crate::inventory::provenance::{Origin, Winner, places};
 use crate::model::{Cause, Effect, Impact, Scope};
-use crate::plan::cause::effective_values;
+use crate::plan::assess::cause::effective_values;
 use crate::yaml::{Node, Path};
 
 #[derive(Clone, Debug)]

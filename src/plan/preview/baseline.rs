@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use crate::backend::{Fleet, Member, Rendered, Running};
 use crate::model::Release;
 use crate::plan::Change;
-use crate::plan::refusal::refusals;
+use crate::plan::assess::refusal::refusals;
 use crate::source::Snapshot;
 
 pub struct Commit {

@@ -52,8 +52,11 @@ fn correct(cluster: &mut ClusterPreview<'_>, it: &Assessment<'_>, at: &Span) -> 
         // Git says this already.
         Some(Blocker::Paused) => {}
         Some(blocker) => found.push(Diagnostic::warning(at, format!("the change would not be applied now: {blocker}"))),
-        None if it.findings.is_empty() => {}
-        None => found.push(Diagnostic::warning(at, format!("this cluster has drifted: {}", it.why().1))),
+        None => {
+            if let Some(drift) = it.drift_summary() {
+                found.push(Diagnostic::warning(at, format!("this cluster has drifted: {drift}")));
+            }
+        }
     }
     found
 }

@@ -21,10 +21,11 @@ use serde::Serialize;
 pub use comparison::Comparison;
 pub use timing::{OperationPreview, Timing};
 
-use super::{Change, refusal};
+use super::Change;
 use crate::backend::{Fleet, Member, Rendered, Running};
 use crate::diagnostic::{Diagnostic, Problems, Severity, Span};
 use crate::model::{Cause, Effect, Impact, Selector};
+use crate::plan::assess::refusal;
 use crate::source::Snapshot;
 use attribute::Held;
 use baseline::{Baseline, Commit, Known, baseline};

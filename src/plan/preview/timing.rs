@@ -11,7 +11,8 @@ use crate::diagnostic::{Diagnostic, Problems};
 use crate::model::operation::worst_impact;
 use crate::model::rollout::Wave;
 use crate::model::{Impact, Live, Selector};
-use crate::plan::{Resolved, admit, review_operations};
+use crate::plan::rollout::upgrade;
+use crate::plan::{Resolved, review_operations};
 
 pub struct Timing<'a> {
     /// The wave's place in the order.
@@ -66,8 +67,8 @@ impl<'a> Preview<'a> {
             let (Some(member), Some(old), Some(new)) = (head.get(cluster.name), cluster.old, cluster.new) else {
                 continue;
             };
-            let route =
-                admit::route(&old.release.facts, &old.release.facts, new, &head.settings.config).unwrap_or_default();
+            let route = upgrade::plan_upgrade(&old.release.facts, &old.release.facts, new, &head.settings.config)
+                .unwrap_or_default();
             cluster.timing = Timing::of(member, head, cluster.impact().0, now);
             let uninstalls = cluster.impact().0 == Impact::Remove && loses_something(old, new);
             if let Some(timing) = &mut cluster.timing {

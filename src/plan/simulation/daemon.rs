@@ -12,7 +12,7 @@ use crate::backend::{self, Request, Seen, Work};
 use crate::model::record::{ClusterRecord, State};
 use crate::model::secret::Values;
 use crate::model::{Live, Selector, placeholder};
-use crate::plan::{Assessment, OperationsPlan, Outcome, Planner, Steps, Write};
+use crate::plan::{ClusterPlan, Decision, FleetPlan, OperationsPlan, Outcome, Planner, Steps, Write};
 
 #[derive(PartialEq)]
 pub enum Pass {
@@ -73,10 +73,10 @@ fn carry_out(world: &mut World) -> Sent<Pass> {
     let (fleet, stored, everything) = (world.fleet.clone(), world.server.stored.clone(), Selector::default());
     let planner = Planner::new(&fleet, &stored, world.now);
     let live = world.server.list(planner.kinds(&everything));
-    let mut all: Vec<_> = clusters().map(|name| planner.assess(name, planner.record(name), &live)).collect();
-    let operations = planner.schedule(&mut all, &live, &BTreeSet::new()).operations;
+    let assessments = clusters().map(|name| planner.assess(name, planner.record(name), &live)).collect();
+    let plan = planner.plan(assessments, &live, &BTreeSet::new());
     if world.happens(16) {
-        assert_same_without_idle_clusters(&planner, &all, &operations, &live);
+        assert_same_without_idle_clusters(&planner, &plan, &live);
     }
     // Someone gets in between the daemon's reads and its writes.
     if world.happens(20) {
@@ -85,13 +85,13 @@ fn carry_out(world: &mut World) -> Sent<Pass> {
 
     let events_before = world.log.len();
     let mut is_idle = stored.operations.values().flatten().all(|record| record.is_over());
-    operate(world, &operations)?;
+    operate(world, &plan.operations)?;
     let mut may_prune = Vec::new();
-    for assessment in &mut all {
-        let steps = planner.steps(assessment, &live, &BTreeSet::new(), &Values::new());
-        is_idle &= assessment.state() == State::InSync && assessment.in_flight().is_none();
-        match write_cluster(world, &planner, assessment, steps) {
-            Ok(()) if assessment.deferred.is_empty() => may_prune.push(assessment.name),
+    for cluster in &plan.clusters {
+        let steps = planner.steps(cluster, &live, &BTreeSet::new(), &Values::new());
+        is_idle &= cluster.state() == State::InSync && cluster.decision.in_flight().is_none();
+        match write_cluster(world, &planner, cluster, steps) {
+            Ok(()) if cluster.decision.deferred.is_empty() => may_prune.push(cluster.assessment.name),
             Ok(()) | Err(Fault::Unanswered) => {}
             Err(Fault::Killed) => return Err(Fault::Killed),
         }
@@ -167,8 +167,8 @@ fn save(world: &mut World, name: &str, record: &ClusterRecord) -> Sent {
     })
 }
 
-fn write_cluster(world: &mut World, planner: &Planner<'_>, assessment: &Assessment<'_>, steps: Steps) -> Sent {
-    let (name, Steps { mut record, writes, looked_up, is_release }) = (assessment.name, steps);
+fn write_cluster(world: &mut World, planner: &Planner<'_>, cluster: &ClusterPlan<'_>, steps: Steps) -> Sent {
+    let (name, Steps { mut record, writes, looked_up, is_release }) = (cluster.assessment.name, steps);
     let mut result = Ok(());
     if is_release || !writes.is_empty() {
         save(world, name, &record)?;
@@ -177,13 +177,13 @@ fn write_cluster(world: &mut World, planner: &Planner<'_>, assessment: &Assessme
     if matches!(result, Err(Fault::Killed)) {
         return result;
     }
-    if assessment.blocker.is_none() {
+    if cluster.assessment.blocker.is_none() {
         run_setup_task(world, &mut record);
     }
     let (written, after) = (record.clone(), world.server.live.clone());
     let again = (is_release || !writes.is_empty())
-        .then(|| Assessment { wait: assessment.wait.clone(), ..planner.assess(name, Some(&written), &after) });
-    let latest = again.as_ref().unwrap_or(assessment);
+        .then(|| ClusterPlan::unscheduled(planner.assess(name, Some(&written), &after), cluster.decision.wait.clone()));
+    let latest = again.as_ref().unwrap_or(cluster);
     let (reason, message) = latest.why();
     latest.describe_in(&mut record, &after, (reason, &message), world.now);
     save(world, name, &record).and(result)
@@ -255,30 +255,31 @@ fn assert_is_unused(world: &World, cluster: &str, object: &str) {
 }
 
 /// What a daemon relies on when it leaves idle clusters out of a pass.
-fn assert_same_without_idle_clusters(
-    planner: &Planner<'_>,
-    all: &[Assessment<'_>],
-    planned: &OperationsPlan,
-    live: &Live,
-) {
+fn assert_same_without_idle_clusters(planner: &Planner<'_>, whole: &FleetPlan<'_>, live: &Live) {
     let stored = &planner.stored.operations;
-    if planned.plans.keys().any(|id| !stored.contains_key(id)) {
+    if whole.operations.plans.keys().any(|id| !stored.contains_key(id)) {
         return;
     }
     let current = || stored.values().flatten().filter(|operation| operation.is_current());
-    let is_idle = |cluster: &&Assessment<'_>| {
-        cluster.record.is_some_and(|record| record.rollout == cluster.rollout)
+    let is_idle = |plan: &&ClusterPlan<'_>| {
+        let cluster = &plan.assessment;
+        cluster.record.is_some_and(|record| record.rollout == plan.decision.rollout)
             && !current().any(|operation| operation.targets.contains_key(cluster.name))
-            && Outcome::of(cluster).is_idle(cluster.record, cluster.wave, planner.now)
+            && Outcome::of(plan).is_idle(cluster.record, cluster.wave, planner.now)
     };
-    let awake: Vec<_> = all.iter().filter(|cluster| !is_idle(cluster)).collect();
-    let mut again: Vec<_> = awake.iter().map(|cluster| planner.assess(cluster.name, cluster.record, live)).collect();
-    let replanned = planner.schedule(&mut again, live, &BTreeSet::new()).operations;
-    for (whole, part) in awake.iter().zip(&again) {
-        assert_eq!(
-            (&whole.wait, &whole.plan, &whole.rollout, &whole.deferred),
-            (&part.wait, &part.plan, &part.rollout, &part.deferred)
-        );
+    let awake: Vec<_> = whole.clusters.iter().filter(|plan| !is_idle(plan)).collect();
+    let assess = |plan: &&ClusterPlan<'_>| {
+        let name = clusters().find(|name| *name == plan.assessment.name).unwrap();
+        planner.assess(name, planner.record(name), live)
+    };
+    let part = planner.plan(awake.iter().map(assess).collect(), live, &BTreeSet::new());
+    let summary = |Decision { wait, plan, rollout, deferred, .. }: &Decision| {
+        (wait.clone(), plan.clone(), rollout.clone(), deferred.clone())
+    };
+    for (with_all, alone) in awake.iter().zip(&part.clusters) {
+        assert_eq!(summary(&with_all.decision), summary(&alone.decision));
     }
-    assert!(planned.plans.values().map(|plan| &plan.record).eq(replanned.plans.values().map(|plan| &plan.record)));
+    let records =
+        |plan: &FleetPlan<'_>| plan.operations.plans.values().map(|plan| plan.record.clone()).collect::<Vec<_>>();
+    assert_eq!(records(whole), records(&part));
 }

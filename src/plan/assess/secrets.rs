@@ -1,8 +1,8 @@
 //! What secrets' present values mean for a cluster's plan.
 
-use super::{Assessment, Blocker};
 use crate::model::secret::Values;
 use crate::model::{Listing, Live, Object, placeholder};
+use crate::plan::{Assessment, Blocker};
 
 impl Assessment<'_> {
     /// Whether this pass may write to the cluster, and so needs its secrets' values.
@@ -17,7 +17,7 @@ impl Assessment<'_> {
     }
 
     /// Whether the live object still has varve's values where this one has placeholders.
-    pub(super) fn has_secrets_as_written(&self, object: &Object) -> bool {
+    pub fn has_secrets_as_written(&self, object: &Object) -> bool {
         let touches_one = |pointer: String| {
             // An item that is added to a list may move the others.
             let list = || object.manifest().pointer(pointer.rsplit_once('/')?.0).filter(|parent| parent.is_array());

@@ -4,16 +4,17 @@
 
 use serde_json::Value as Json;
 
-use super::compare::{Finding, Rules, compare};
-use super::fields::Owners;
-use super::{Assessment, adopt};
 use crate::backend;
 use crate::diagnostic::Diagnostic;
 use crate::model::spec::DriftAction;
 use crate::model::{Effect, Live, LiveObject, Object, Release, Size, Version, placeholder};
+use crate::plan::Assessment;
+use crate::plan::drift::fields::Owners;
+use crate::plan::drift::{Finding, Rules, compare};
+use crate::plan::write::adopt;
 use crate::yaml::Path;
 
-pub(super) const VERSION: [&str; 2] = ["spec", "version"];
+pub const VERSION: [&str; 2] = ["spec", "version"];
 
 /// Gives `manifest` the live value at `path`, or of the list that the path leads into.
 fn copy_from_live(manifest: &mut Json, live: &Json, path: &Path) {
@@ -34,7 +35,7 @@ impl Assessment<'_> {
     }
 
     /// Whether someone else has raised the object to a version from which there is no way back to varve's.
-    pub(super) fn is_ahead_of_git(&self, object: &Object, found: &LiveObject) -> bool {
+    pub fn is_ahead_of_git(&self, object: &Object, found: &LiveObject) -> bool {
         let version = |manifest: &Json| Version::of(&manifest["spec"]["version"]);
         let Some((from, to)) = version(found).zip(version(object.manifest())) else { return false };
         self.released.as_ref().is_some_and(|it| backend::of(it.facts.backend).cannot_go_back(object.id(), &from, &to))
@@ -42,7 +43,7 @@ impl Assessment<'_> {
     }
 
     /// The manifest to send. An ignored field keeps its live value, unless git changes that very field.
-    pub(super) fn body(&self, object: &Object, release: &Release, live: &Live) -> Json {
+    pub fn body(&self, object: &Object, release: &Release, live: &Live) -> Json {
         let mut body = object.manifest().clone();
         let Some(found) = live.find(object) else { return body };
         if self.is_ahead_of_git(object, found) {
@@ -80,12 +81,7 @@ impl Assessment<'_> {
     }
 
     /// What writing the objects of `target` that `is_written` accepts would do to machines.
-    pub(super) fn effects_on_live(
-        &self,
-        target: &Release,
-        live: &Live,
-        is_written: impl Fn(&Object) -> bool,
-    ) -> Vec<Effect> {
+    pub fn effects_on_live(&self, target: &Release, live: &Live, is_written: impl Fn(&Object) -> bool) -> Vec<Effect> {
         let old = self.released.as_ref().unwrap_or(target);
         let (mut before, mut after) = (Release { objects: Vec::new(), ..old.clone() }, target.clone());
         for object in after.objects.iter_mut() {
@@ -109,7 +105,7 @@ impl Assessment<'_> {
 
     /// Judges the change against live. It is refused if it would disrupt machines that neither git's edit nor
     /// healing asks to, since no preview can have shown that.
-    pub(super) fn judge_against_live(&mut self, live: &Live) -> Option<Diagnostic> {
+    pub fn judge_against_live(&mut self, live: &Live) -> Option<Diagnostic> {
         let (change, rendered) = self.change.as_ref().filter(|_| self.released.is_some()).zip(self.rendered())?;
         let is_written = |object: &Object| self.last_released(object) != Some(object) || !self.is_applied(object);
         // What the last release has yet to write goes through the gates as that release.

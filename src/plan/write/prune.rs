@@ -1,9 +1,9 @@
 //! Which objects that a record lists, and no release wants, may be deleted now.
 
-use super::{Blocker, Planner};
 use crate::backend::{self, Health};
 use crate::model::record::{ClusterRecord, Owned};
 use crate::model::{Kind, Listing, Live, ObjectId, Release, refers_to};
+use crate::plan::{Blocker, Planner};
 
 #[derive(Default)]
 pub struct Pruning {

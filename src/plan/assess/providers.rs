@@ -2,45 +2,40 @@
 
 use serde_json::Value as Json;
 
-use super::{Assessment, Blocker, Planner, Wait};
 use crate::backend::Rendered;
 use crate::backend::management::{KINDS, listed_kinds, providers, readiness, serves, unclaimed_kind};
 use crate::diagnostic::Diagnostic;
 use crate::model::management::NAME;
-use crate::model::{Live, Object, ObjectId, Release};
+use crate::model::{Live, Object, Release};
+use crate::plan::{Assessment, Blocker, Planner};
 
 /// The providers that are not yet running as they are about to be released, each with why.
-pub(super) fn unready(all: &[Assessment<'_>], live: &Live) -> Vec<(Object, String)> {
-    let Ok(it) = all.binary_search_by_key(&NAME, |it| it.name).map(|index| &all[index]) else { return Vec::new() };
-    let coming = it.change.as_ref().filter(|_| it.is_selected && it.blocker.is_none()).map(|change| &change.release);
-    let release = coming.or(it.released.as_ref()).filter(|_| it.blocker != Some(Blocker::Orphaned));
+fn unready_providers(all: &[Assessment<'_>], live: &Live) -> Vec<(Object, String)> {
+    let Some(management) = all.iter().find(|cluster| cluster.name == NAME) else { return Vec::new() };
+    let release = match (&management.blocker, &management.change) {
+        (Some(Blocker::Orphaned), _) => None,
+        (None, Some(change)) if management.is_selected => Some(&change.release),
+        _ => management.released.as_ref(),
+    };
     let why = |provider: &Object| Some((provider.clone(), readiness(provider, live).reason()?.to_owned()));
     release.into_iter().flat_map(providers).filter_map(why).collect()
 }
 
-impl Assessment<'_> {
-    /// Says whether it must wait. If so, nothing of it is released, written or deleted.
-    pub(super) fn wait_for_providers(&mut self, unready: &[(Object, String)]) -> bool {
-        let objects = || self.released.iter().chain(self.rendered().map(|it| &it.release)).flat_map(|it| &it.objects);
-        let is_needed = |provider: &Object| objects().any(|object| serves(provider.manifest(), object.manifest()));
-        let Some((_, why)) = unready.iter().find(|(provider, _)| self.name != NAME && is_needed(provider)) else {
-            return false;
+/// The same clusters, each with the provider that it must wait for, if any.
+pub fn note_unready<'a>(mut all: Vec<Assessment<'a>>, live: &Live) -> Vec<Assessment<'a>> {
+    let unready = unready_providers(&all, live);
+    for cluster in all.iter_mut().filter(|cluster| cluster.is_selected && cluster.name != NAME) {
+        let is_needed = |provider: &Object| {
+            cluster.released_and_desired().any(|object| serves(provider.manifest(), object.manifest()))
         };
-        let held: Vec<ObjectId> = objects().map(|object| object.id().clone()).collect();
+        let Some((_, why)) = unready.iter().find(|(provider, _)| is_needed(provider)) else { continue };
+        cluster.unready_provider = Some(why.clone());
         // The provider brings the CRDs that a new cluster lacks.
-        if self.released.is_none()
-            && self.rendered().is_some()
-            && matches!(self.blocker, Some(Blocker::Unobservable(_)))
-        {
-            self.blocker = None;
+        if cluster.released.is_none() && cluster.rendered().is_some() {
+            cluster.blocker.take_if(|blocker| matches!(blocker, Blocker::Unobservable(_)));
         }
-        let has_work =
-            self.change.is_some() || self.is_unfinished || self.findings.iter().any(|finding| finding.healable);
-        self.wait = has_work.then(|| Wait::Provider(why.clone()));
-        self.unready_provider = Some(why.clone());
-        self.deferred.extend(held);
-        true
     }
+    all
 }
 
 impl Planner<'_> {
@@ -55,13 +50,14 @@ impl Planner<'_> {
         recorded.or_else(|| objects.find_map(|object| find(object).map(|found| (object.id().to_string(), found))))
     }
 
-    pub(super) fn provider_user(&self, provider: &Json, live: &Live) -> Option<String> {
+    pub fn provider_user(&self, provider: &Json, live: &Live) -> Option<String> {
         self.first_user(live, |object| serves(provider, object).then_some(())).map(|(user, ())| user)
     }
 
-    pub(super) fn removals_in_use(&self, it: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
+    pub fn removals_in_use(&self, it: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
         let changes = it.change.iter().flat_map(|change| &change.objects);
-        let going = changes.filter(|change| change.action == super::Action::Delete && change.object.id().is_provider());
+        let going =
+            changes.filter(|change| change.action == crate::plan::Action::Delete && change.object.id().is_provider());
         let refusal = |provider: &Object| {
             let mut all = rendered.cluster.spec.providers.all();
             let declared = all.find(|declared| provider.declared_as() == Some(&declared.keys().join(".")))?;

@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::Assessment;
 use crate::backend::{self, Health};
 use crate::model::record::{ClusterRecord, State, set_condition};
 use crate::model::{Live, Scope};
+use crate::plan::{Assessment, Blocker, ClusterPlan, Finding};
 
 /// Live objects are what git asks for.
 pub const SYNCED: &str = "Synced";
@@ -16,6 +16,8 @@ pub const KEPT: &str = "Kept";
 
 /// Something will need a person, such as a certificate that expires.
 pub const NOTICE: &str = "Notice";
+/// A reason of `Synced`.
+pub const APPLY_FAILED: &str = "ApplyFailed";
 const MAX_MACHINES: usize = 500;
 const MAX_HISTORY: usize = 20;
 const WITHHELD: &str = "see the conditions of its objects; they are not copied here, as they may quote a secret";
@@ -27,30 +29,39 @@ pub fn restate(record: &mut ClusterRecord, state: State, reason: &str, message: 
     set_condition(&mut record.conditions, SYNCED, synced, reason, message, now);
 }
 
-impl Assessment<'_> {
+impl ClusterPlan<'_> {
+    pub fn state(&self) -> State {
+        let cluster = &self.assessment;
+        match &cluster.blocker {
+            Some(Blocker::Unobservable(_)) => State::Unknown,
+            Some(Blocker::Orphaned) => State::Orphaned,
+            Some(Blocker::Destroying(_)) => State::Pending,
+            Some(Blocker::Destroyed(_)) => State::Destroyed,
+            Some(Blocker::Missing(_)) => State::Missing,
+            Some(Blocker::Unmanaged(_)) => State::Unmanaged,
+            _ if !cluster.findings.is_empty() => State::Drifted,
+            Some(Blocker::Invalid(_) | Blocker::SecretUnavailable { .. }) => State::Unknown,
+            Some(Blocker::Terminating(_) | Blocker::SecretChanged { .. }) => State::Pending,
+            _ if cluster.change.is_some() || cluster.is_unfinished || self.decision.wait.is_some() => State::Pending,
+            _ if cluster.unseen.is_some() => State::Unknown,
+            _ => State::InSync,
+        }
+    }
+
     /// A reason in one word, and a sentence.
     pub fn why(&self) -> (&'static str, String) {
-        match (&self.blocker, self.findings.first()) {
-            (Some(blocker), _) => (blocker.reason(), blocker.to_string()),
-            (None, _) if self.wait.is_some() && (self.findings.is_empty() || self.change.is_some()) => {
-                self.wait.as_ref().map(|wait| (wait.reason(), wait.to_string())).unwrap_or_default()
+        let cluster = &self.assessment;
+        match (&cluster.blocker, &self.decision.wait, cluster.drift_summary()) {
+            (Some(blocker), ..) => (blocker.reason(), blocker.to_string()),
+            (None, Some(wait), Some(drift)) if cluster.change.is_none() => {
+                ("Drifted", format!("{drift}; healing is {wait}"))
             }
-            (None, Some(first)) => {
-                let what =
-                    if first.path.0.is_empty() { "is gone".into() } else { format!("differs at {}", first.path) };
-                let by = first.manager.as_ref().map(|manager| format!(", set by {manager}")).unwrap_or_default();
-                let more = if self.findings.len() > 1 {
-                    format!(", and {} more", self.findings.len() - 1)
-                } else {
-                    String::new()
-                };
-                let healing = self.wait.as_ref().map(|wait| format!("; healing is {wait}")).unwrap_or_default();
-                ("Drifted", format!("{} {what}{by}{more}{healing}", first.object))
-            }
-            (None, None) if self.state() == State::Pending => {
+            (None, Some(wait), _) => (wait.reason(), wait.to_string()),
+            (None, None, Some(drift)) => ("Drifted", drift),
+            (None, None, None) if self.state() == State::Pending => {
                 ("Pending", "waiting for `varve apply` or the daemon's next pass".into())
             }
-            (None, None) => self.unseen.clone().map_or(("InSync", String::new()), |why| ("Unobservable", why)),
+            (None, None, None) => cluster.unseen.clone().map_or(("InSync", String::new()), |why| ("Unobservable", why)),
         }
     }
 
@@ -62,8 +73,27 @@ impl Assessment<'_> {
         now: Timestamp,
     ) {
         restate(record, self.state(), reason, message, now);
+        self.assessment.describe_health_in(record, live, now);
+    }
+}
 
-        let Some(release) = self.released.as_ref().filter(|_| record.destroyed.is_none()) else {
+impl Assessment<'_> {
+    /// Its first finding, and how many more there are.
+    pub fn drift_summary(&self) -> Option<String> {
+        let Finding { object, path, manager, .. } = self.findings.first()?;
+        let mut summary =
+            if path.0.is_empty() { format!("{object} is gone") } else { format!("{object} differs at {path}") };
+        if let Some(manager) = manager {
+            summary += &format!(", set by {manager}");
+        }
+        if self.findings.len() > 1 {
+            summary += &format!(", and {} more", self.findings.len() - 1);
+        }
+        Some(summary)
+    }
+
+    fn describe_health_in(&self, record: &mut ClusterRecord, live: &Live, now: Timestamp) {
+        let (Some(release), None) = (&self.released, &record.destroyed) else {
             return record.conditions.retain(|condition| condition.name == SYNCED);
         };
         let is_visible = release.objects.iter().all(|object| object.id().is_secret() || live.is_listed(&object.kind()));

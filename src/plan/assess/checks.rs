@@ -1,18 +1,19 @@
 //! What keeps a cluster from following git, whatever the gates say.
 
-use super::fields::Owners;
-use super::operations::root_uid;
-use super::{Assessment, Blocker, Planner, refusal};
 use crate::backend::{self, Rendered, Running};
 use crate::diagnostic::Diagnostic;
 use crate::model::operation::Action;
 use crate::model::rollout::Plan;
 use crate::model::run::Phase;
 use crate::model::{CLUSTER_LABEL, Listing, Live, LiveObject, Object, ObjectId, Release, digest};
+use crate::plan::assess::refusal;
+use crate::plan::drift::fields::Owners;
+use crate::plan::operations::root_uid;
+use crate::plan::{Assessment, Blocker, Planner};
 
 impl Assessment<'_> {
     /// Making a vanished object anew, bound to the UID that it had.
-    pub(super) fn recreation(&self, gone: &ObjectId) -> Plan {
+    pub fn recreation(&self, gone: &ObjectId) -> Plan {
         let uid = self.record.and_then(|record| record.owned(gone)?.uid.as_ref());
         Plan {
             digest: digest(&(gone, uid, self.released.as_ref().map(|release| &release.objects)), 16),
@@ -24,9 +25,9 @@ impl Assessment<'_> {
 }
 
 impl Planner<'_> {
-    fn destruction(&self, it: &Assessment<'_>) -> Option<Blocker> {
-        let record = it.record?;
-        let mut acted = self.acted.get(it.name).into_iter().flatten();
+    fn destruction(&self, cluster: &Assessment<'_>) -> Option<Blocker> {
+        let record = cluster.record?;
+        let mut acted = self.acted.get(cluster.name).into_iter().flatten();
         let by_operation = acted.find_map(|(id, operation, target)| {
             let (_, run) =
                 operation.steps.iter().zip(&target.steps).find(|(step, _)| step.action == Action::Destroy)?;
@@ -40,22 +41,22 @@ impl Planner<'_> {
     }
 
     /// The checks, in the order in which they outrank each other.
-    pub(super) fn obstacle(&self, it: &Assessment<'_>, live: &Live) -> Option<Blocker> {
-        if let Some(Err(why)) = self.records.get(it.name) {
+    pub fn find_blocker(&self, cluster: &Assessment<'_>, live: &Live) -> Option<Blocker> {
+        if let Some(Err(why)) = self.records.get(cluster.name) {
             return Some(Blocker::Unobservable(why.clone()));
         }
-        if let Some(blocker) = self.destruction(it) {
+        if let Some(blocker) = self.destruction(cluster) {
             return Some(blocker);
         }
-        if it.member.is_none() && !it.record.is_some_and(|record| self.fleet.may_hide(&record.file)) {
+        if cluster.member.is_none() && !cluster.record.is_some_and(|record| self.fleet.may_hide(&record.file)) {
             return Some(Blocker::Orphaned);
         }
-        let released = || it.released.iter().flat_map(|release| &release.objects);
-        let desired = || it.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
+        let released = || cluster.released.iter().flat_map(|release| &release.objects);
+        let desired = || cluster.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
         let definitions: Vec<&Object> = desired().filter(|object| object.id().is_crd()).collect();
         let created = || {
             released().filter(|object| {
-                it.record.and_then(|record| record.owned(object.id())).is_some_and(|owned| owned.uid.is_some())
+                cluster.record.and_then(|record| record.owned(object.id())).is_some_and(|owned| owned.uid.is_some())
             })
         };
         if let Some(why) = created().chain(desired()).find_map(|object| unobservable(object, live, &definitions)) {
@@ -65,21 +66,23 @@ impl Planner<'_> {
         if let Some(gone) = anchors.find(|anchor| live.find(anchor).is_none_or(LiveObject::is_terminating)) {
             return Some(Blocker::Missing(gone.id().clone()));
         }
-        let Some(rendered) = it.rendered() else {
-            let error =
-                it.member.and_then(|member| member.entry.diagnostics.iter().find(|diagnostic| diagnostic.is_error()));
-            let unreadable = || format!("its file, {}, cannot be read", it.record.map_or("", |record| &record.file));
+        let Some(rendered) = cluster.rendered() else {
+            let error = cluster
+                .member
+                .and_then(|member| member.entry.diagnostics.iter().find(|diagnostic| diagnostic.is_error()));
+            let unreadable =
+                || format!("its file, {}, cannot be read", cluster.record.map_or("", |record| &record.file));
             return Some(Blocker::Invalid(error.map_or_else(unreadable, Diagnostic::to_string)));
         };
-        let refusals = if it.change.is_some() { self.refusals(it, rendered, live) } else { Vec::new() };
+        let refusals = if cluster.change.is_some() { self.refusals(cluster, rendered, live) } else { Vec::new() };
         let mut in_force = if refusals.is_empty() { desired().collect::<Vec<_>>() } else { released().collect() };
         in_force.sort_by_key(|object| !object.id().is_anchor());
         let existing = || in_force.iter().filter_map(|object| Some((object.id(), live.find(object)?)));
-        if let Some((id, _)) = existing().find(|(id, found)| !id.is_namespace() && !self.is_ours(it, id, found)) {
+        if let Some((id, _)) = existing().find(|(id, found)| !id.is_namespace() && !self.is_ours(cluster, id, found)) {
             Some(Blocker::Unmanaged(id.clone()))
         } else if rendered.cluster.spec.paused {
             Some(Blocker::Paused)
-        } else if it
+        } else if cluster
             .released
             .as_ref()
             .is_some_and(|release| backend::of(release.facts.backend).is_paused(release, live))
@@ -93,24 +96,24 @@ impl Planner<'_> {
     }
 
     /// A record must list it. After `clusterctl move` its UID is new, but its labels and managers are not.
-    pub(super) fn is_ours(&self, it: &Assessment<'_>, id: &ObjectId, found: &LiveObject) -> bool {
+    pub fn is_ours(&self, cluster: &Assessment<'_>, id: &ObjectId, found: &LiveObject) -> bool {
         let others = self.owners.get(id).into_iter().flatten().filter_map(|name| self.record(name));
-        let mut entries = it.record.into_iter().chain(others).filter_map(|record| record.owned(id)).peekable();
+        let mut entries = cluster.record.into_iter().chain(others).filter_map(|record| record.owned(id)).peekable();
         entries.peek().is_some()
             && (entries.any(|owned| owned.uid.as_deref() == Some(found.uid()))
-                || found.label(CLUSTER_LABEL) == Some(it.name)
+                || found.label(CLUSTER_LABEL) == Some(cluster.name)
                 || Owners::of(found).include_varve())
     }
 
-    fn refusals(&self, it: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
+    fn refusals(&self, cluster: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
         // A first release that the server never took pins nothing, so its mistake can be corrected.
-        let old = it.released.as_ref().filter(|release| backend::live_root(release, live).is_some());
-        let is_adoptable = it.released.is_none() && backend::live_root(&rendered.release, live).is_some();
+        let old = cluster.released.as_ref().filter(|release| backend::live_root(release, live).is_some());
+        let is_adoptable = cluster.released.is_none() && backend::live_root(&rendered.release, live).is_some();
         if is_adoptable {
             return Vec::new();
         }
         let mut running = old.map(|old| backend::of(old.facts.backend).running(old, live)).unwrap_or_default();
-        let from = it.upgrade().map(|upgrade| &upgrade.from);
+        let from = cluster.upgrade().map(|upgrade| &upgrade.from);
         running.kubernetes = running.kubernetes.or(from.map(|from| from.kubernetes.clone()));
         let mut found = refusal::refusals(old, rendered, &self.fleet.settings.config, &running);
         // Until an upgrade has finished, some machines may be a step further behind.
@@ -120,9 +123,9 @@ impl Planner<'_> {
         if old.is_none() {
             found.extend(refusal::probable_rename(rendered, self.strays.iter().copied()));
         }
-        found.extend(self.removals_in_use(it, rendered, live));
+        found.extend(self.removals_in_use(cluster, rendered, live));
         for (object, at) in rendered.release.objects.iter().zip(&rendered.places) {
-            let other = self.owners.get(object.id()).into_iter().flatten().find(|name| **name != it.name);
+            let other = self.owners.get(object.id()).into_iter().flatten().find(|name| **name != cluster.name);
             if let Some(other) = other.filter(|_| {
                 object.label(CLUSTER_LABEL).is_some() || object.id().is_anchor() || object.id().holds_machines()
             }) {

@@ -119,7 +119,7 @@ impl Change {
 
 impl Change {
     /// To a release that has the same objects, and does nothing to machines.
-    pub(super) fn only_updates(old: &Release, release: Release) -> Option<Self> {
+    pub fn only_updates(old: &Release, release: Release) -> Option<Self> {
         let pairs = old.objects.iter().zip(&release.objects).filter(|(before, after)| before != after);
         let update = |(before, after): (&Object, &Object)| ObjectChange {
             action: Action::Update,

@@ -4,14 +4,17 @@
 //! settles both: a value that differs while varve still owns it was rewritten by the server, and a field
 //! that someone else owns was put there by them.
 
+pub mod fields;
+pub mod report;
+
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use super::fields::{Owner, Owners};
 use crate::backend::{self, Backend};
 use crate::diagnostic::Span;
 use crate::model::spec::Ignore;
 use crate::model::{LiveObject, Object, ObjectId, Release, placeholder};
+use crate::plan::drift::fields::{Owner, Owners};
 use crate::yaml::{Path, Step};
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

@@ -2,11 +2,11 @@
 
 use serde_json::{Value as Json, json};
 
-use super::compare::{Finding, LAST_APPLIED, Rules, compare};
-use super::{Action, Assessment, Blocker, Planner};
 use crate::backend::{self, Rendered};
 use crate::model::spec::Ignore;
 use crate::model::{Effect, Live, LiveObject, Object, ObjectId, Release, digest};
+use crate::plan::drift::{Finding, LAST_APPLIED, Rules, compare};
+use crate::plan::{Action, Assessment, Blocker, Planner};
 use crate::yaml::Path;
 
 /// The field managers of tools that deploy manifests, by how their names begin, and what to do about each.
@@ -42,7 +42,7 @@ fn is_tool(manager: &str) -> bool {
 }
 
 /// A field that only the old tool asked for, which adopting removes.
-pub(super) fn is_leftover(finding: &Finding) -> bool {
+pub fn is_leftover(finding: &Finding) -> bool {
     !finding.healable && finding.manager.as_deref().is_some_and(is_tool)
 }
 

@@ -58,6 +58,10 @@ impl Blocker {
         matches!(self, Self::Refused(_))
     }
 
+    pub fn allows_comparing(&self) -> bool {
+        !matches!(self, Self::Unobservable(_) | Self::Orphaned | Self::Destroying(_) | Self::Destroyed(_))
+    }
+
     /// Whether someone has to act, as opposed to wait.
     pub fn needs_a_person(&self) -> bool {
         !matches!(

@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 use crate::model::Scope;
+use crate::model::rollout::RolloutState;
 use crate::model::time::friendly;
 
 /// Where a cluster of an earlier wave is with an edit, from least to most in the way.
@@ -16,6 +17,18 @@ pub enum WaveStatus {
     Rolling,
     Broken,
     Failed,
+}
+
+impl WaveStatus {
+    /// Absent once it is in no one's way.
+    pub fn of(state: RolloutState) -> Option<Self> {
+        match state {
+            RolloutState::Rolling => Some(Self::Rolling),
+            RolloutState::Failed => Some(Self::Failed),
+            RolloutState::Soaking { until } => Some(Self::Soaking(until)),
+            RolloutState::Done => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +44,7 @@ pub enum Wait {
     Wave {
         wave: String,
         cluster: String,
-        standing: WaveStatus,
+        status: WaveStatus,
     },
     /// With what to name in `varve approve`.
     Approval(String),
@@ -57,7 +70,7 @@ impl Wait {
         match self {
             Self::Operation(_) | Self::Rollout => "Busy",
             Self::Freeze { .. } => "Frozen",
-            Self::Wave { standing: WaveStatus::Soaking(_), .. } => "WaitingForSoak",
+            Self::Wave { status: WaveStatus::Soaking(_), .. } => "WaitingForSoak",
             Self::Wave { .. } => "WaitingForWave",
             Self::Approval(_) => "WaitingForApproval",
             Self::Executor(_) => "ExecutorUnfit",
@@ -72,7 +85,7 @@ impl Wait {
     /// When it ends with nothing else happening.
     pub fn until(&self) -> Option<Timestamp> {
         match self {
-            Self::Freeze { until, .. } | Self::Wave { standing: WaveStatus::Soaking(until), .. } => Some(*until),
+            Self::Freeze { until, .. } | Self::Wave { status: WaveStatus::Soaking(until), .. } => Some(*until),
             Self::Window(opens) => opens.as_ref().map(ZonedDateTime::timestamp),
             _ => None,
         }
@@ -86,7 +99,7 @@ impl fmt::Display for Wait {
             Self::Operation(id) => write!(f, "waiting for operation {id}"),
             Self::Rollout => f.write_str("waiting for the cluster's own change to finish"),
             Self::Freeze { name, until } => write!(f, "waiting for freeze `{name}` to end, {}", utc(until)),
-            Self::Wave { wave, cluster, standing } => match standing {
+            Self::Wave { wave, cluster, status } => match status {
                 WaveStatus::Soaking(until) => write!(f, "waiting for wave {wave} to soak, until {}", utc(until)),
                 WaveStatus::Waiting => write!(f, "waiting for wave {wave}, where {cluster} has not started"),
                 WaveStatus::Rolling => write!(f, "waiting for wave {wave}, where {cluster} is not healthy yet"),

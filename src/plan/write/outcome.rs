@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Action, Assessment, Blocker, Change, Finding, Pruning, Wait};
 use crate::model::record::{ClusterRecord, State};
 use crate::model::rollout::Wave;
 use crate::model::{ObjectId, management};
+use crate::plan::{Action, Blocker, Change, ClusterPlan, Finding, Pruning, Wait};
 
 #[derive(Clone, Debug)]
 pub struct Failure {
@@ -38,23 +38,24 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn of(it: &Assessment<'_>) -> Self {
-        let (reason, message) = it.why();
+    pub fn of(plan: &ClusterPlan<'_>) -> Self {
+        let ClusterPlan { assessment: cluster, decision } = plan;
+        let (reason, message) = plan.why();
         Self {
-            name: it.name.to_owned(),
-            state: it.state(),
+            name: cluster.name.to_owned(),
+            state: plan.state(),
             reason,
             message,
-            blocker: it.blocker.clone(),
-            wait: it.wait.clone(),
-            stuck: it.in_flight().and_then(|rollout| rollout.failure.clone()),
-            is_behind: it.change.is_some()
-                || it.is_unfinished
-                || (it.wait.is_some() && it.findings.is_empty())
-                || it.blocker.as_ref().is_some_and(Blocker::needs_a_person),
-            findings: it.findings.clone(),
-            unchecked: it.unchecked.clone(),
-            kept: it.kept(),
+            blocker: cluster.blocker.clone(),
+            wait: decision.wait.clone(),
+            stuck: decision.in_flight().and_then(|rollout| rollout.failure.clone()),
+            is_behind: cluster.change.is_some()
+                || cluster.is_unfinished
+                || (decision.wait.is_some() && cluster.findings.is_empty())
+                || cluster.blocker.as_ref().is_some_and(Blocker::needs_a_person),
+            findings: cluster.findings.clone(),
+            unchecked: cluster.unchecked.clone(),
+            kept: cluster.kept(),
             released: None,
             writes: Vec::new(),
             failure: None,
@@ -94,11 +95,11 @@ impl Outcome {
     }
 
     /// Takes on a later assessment, keeping what was done.
-    pub fn update(&mut self, it: &Assessment<'_>, contested: &BTreeSet<ObjectId>) {
+    pub fn update(&mut self, plan: &ClusterPlan<'_>, contested: &BTreeSet<ObjectId>) {
         let (released, writes, failure) = (self.released.take(), std::mem::take(&mut self.writes), self.failure.take());
-        *self = Self { released, writes, failure, ..Self::of(it) };
+        *self = Self { released, writes, failure, ..Self::of(plan) };
         if let Some(failure) = &self.failure {
-            (self.reason, self.message) = ("ApplyFailed", failure.message.clone());
+            (self.reason, self.message) = (super::status::APPLY_FAILED, failure.message.clone());
         } else if let Some(finding) =
             self.findings.iter().find(|finding| finding.healable && contested.contains(&finding.object))
         {

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 
 use rayon::prelude::*;
 
-use super::{Blocker, Outcome, Planner, Wait};
 use crate::backend;
 use crate::model::record::State;
 use crate::model::rollout::WaveProgress;
 use crate::model::spec::BackendKind;
 use crate::model::{Kind, Listing, Live, ObjectId, Selector};
+use crate::plan::{Assessment, Blocker, ClusterPlan, FleetPlan, Outcome, Planner, Wait};
 
 pub struct DriftReport {
     pub clusters: Vec<Outcome>,
@@ -34,17 +34,17 @@ pub fn root_kinds() -> impl Iterator<Item = Kind> {
 
 impl Planner<'_> {
     pub fn survey(&self, live: &Live, selector: &Selector, left_out: &LeftOut) -> DriftReport {
-        let mut all = self.assess_all(selector, live);
-        let waves = self.schedule(&mut all, live, &BTreeSet::new()).waves;
-        let real = all
-            .par_iter()
-            .filter(|it| it.is_selected && (it.blocker != Some(Blocker::Orphaned) || it.released.is_some()));
-        let is_surely_selected = |it: &super::Assessment<'_>| {
-            it.member.is_some_and(|member| selector.matches(&member.entry.attributes))
-                || it.record.is_some_and(|record| selector.matches(&record.attributes))
+        let FleetPlan { clusters, waves, .. } = self.plan(self.assess_all(selector, live), live, &BTreeSet::new());
+        let is_reported = |ClusterPlan { assessment: cluster, .. }: &&ClusterPlan<'_>| {
+            cluster.is_selected && (cluster.blocker != Some(Blocker::Orphaned) || cluster.released.is_some())
         };
-        let outcomes: Vec<Option<Outcome>> =
-            real.map(|it| (selector.is_empty() || is_surely_selected(it)).then(|| Outcome::of(it))).collect();
+        let is_surely_selected = |cluster: &Assessment<'_>| {
+            selector.is_empty()
+                || cluster.member.is_some_and(|member| selector.matches(&member.entry.attributes))
+                || cluster.record.is_some_and(|record| selector.matches(&record.attributes))
+        };
+        let outcome = |plan: &ClusterPlan<'_>| is_surely_selected(&plan.assessment).then(|| Outcome::of(plan));
+        let outcomes: Vec<Option<Outcome>> = clusters.par_iter().filter(is_reported).map(outcome).collect();
         let unread = outcomes.iter().filter(|outcome| outcome.is_none()).count() + self.fleet.unreadable.len();
         let mut survey =
             DriftReport { clusters: outcomes.into_iter().flatten().collect(), gaps: Vec::new(), unread, waves };

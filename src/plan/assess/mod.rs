@@ -1,19 +1,29 @@
 //! Where one cluster stands, from git, its record, and what is live.
 
+pub mod blocker;
+pub mod cause;
+pub mod change;
+pub mod checks;
+pub mod live_impact;
+pub mod pending;
+pub mod providers;
+pub mod refusal;
+pub mod secrets;
+
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_json::json;
 
-use super::compare::{Finding, Rules, compare};
-use super::fields::Owners;
-use super::{Blocker, Change, Planner, Wait, cause};
 use crate::backend::{self, Health, Member, Rendered, Seen};
-use crate::model::record::{ClusterRecord, State};
-use crate::model::rollout::{Plan, Rollout, Wave};
+use crate::model::record::ClusterRecord;
+use crate::model::rollout::{Approval, Rollout, Upgrade, Wave};
 use crate::model::spec::{Drift, Spec};
 use crate::model::{Attributes, Cause, Effect, Live, Object, ObjectId, Release};
+use crate::plan::drift::fields::Owners;
+use crate::plan::drift::{Finding, Rules, compare};
+use crate::plan::{Blocker, Change, Planner};
 use crate::yaml::Path;
 
 pub struct Assessment<'a> {
@@ -32,24 +42,19 @@ pub struct Assessment<'a> {
     pub unchecked: Vec<ObjectId>,
     /// This pass acts on it. Others are assessed only for the slots and waves that they hold.
     pub is_selected: bool,
-    pub(super) attributes: &'a Attributes,
+    pub attributes: &'a Attributes,
     pub wave: &'a Wave,
     /// Why part of it cannot be compared.
-    pub(super) unseen: Option<String>,
-    pub(super) causes: Vec<Cause>,
+    pub unseen: Option<String>,
+    pub causes: Vec<Cause>,
     /// The keys of the edits behind `change`.
-    pub(super) edits: BTreeSet<String>,
+    pub edits: BTreeSet<String>,
     /// Objects of the last release whose writing or deletion affects machines.
-    pub(super) due: Vec<(ObjectId, Vec<Effect>)>,
+    pub pending: Vec<(ObjectId, Vec<Effect>)>,
+    /// Its latest rollout, as it stands before this pass starts anything.
     pub rollout: Option<Rollout>,
-    /// The rest is set by scheduling. This is `change`, or the part of it that need not wait.
-    pub releasing: Option<Change>,
-    pub wait: Option<Wait>,
-    pub plan: Option<Plan>,
     /// A provider that it needs and that is not ready. Nothing is done to it meanwhile.
     pub unready_provider: Option<String>,
-    /// Objects that must not be written or deleted yet.
-    pub deferred: BTreeSet<ObjectId>,
 }
 
 impl<'a> Planner<'a> {
@@ -58,65 +63,69 @@ impl<'a> Planner<'a> {
     where
         'a: 'r,
     {
-        let member = self.fleet.get(name);
-        let released = record.and_then(ClusterRecord::release).map(|release| without_deleted(release, live));
-        static NONE: Attributes = Attributes::new();
-        let in_git = member.filter(|member| member.rendered.is_some() || record.is_none());
-        let attributes = in_git.map(|it| &it.entry.attributes).or(record.map(|it| &it.attributes)).unwrap_or(&NONE);
-        let mut it = Assessment {
-            name,
-            is_selected: true,
-            attributes,
-            wave: self.fleet.settings.config.rollout.wave_of(attributes).1,
-            unseen: None,
-            causes: Vec::new(),
-            edits: BTreeSet::new(),
-            due: Vec::new(),
-            rollout: record.and_then(|it| it.rollout.clone()).map(|rollout| self.recorded_rollout(name, rollout)),
-            releasing: None,
-            wait: None,
-            plan: None,
-            deferred: BTreeSet::new(),
-            unready_provider: None,
+        let mut cluster = self.against_git(name, record, live);
+        cluster.blocker = self.find_blocker(&cluster, live);
+        if cluster.blocker.as_ref().is_none_or(Blocker::allows_comparing) {
+            cluster.compare(live, self.now);
+            cluster.pending = cluster.find_pending(live);
+            let unseen = |release: &Release| backend::of(release.facts.backend).unseen(release, live);
+            cluster.unseen = cluster.released.as_ref().and_then(unseen);
+        }
+        let was_upgrading = cluster.upgrade().is_some();
+        cluster.rollout = self.observed_rollout(&cluster, live);
+        // The end of an upgrade may end a refusal of the next.
+        if was_upgrading && cluster.upgrade().is_none() {
+            cluster.blocker = self.find_blocker(&cluster, live);
+        }
+        if cluster.blocker.is_none() {
+            cluster.blocker = cluster.judge_against_live(live).map(|refusal| Blocker::Refused(vec![refusal]));
+        }
+        cluster
+    }
 
+    /// What git asks for beyond the last release, and because of which lines.
+    fn against_git<'r>(&self, name: &'r str, record: Option<&'r ClusterRecord>, live: &Live) -> Assessment<'r>
+    where
+        'a: 'r,
+    {
+        static NO_ATTRIBUTES: Attributes = Attributes::new();
+        let member = self.fleet.get(name);
+        let rendered = member.and_then(|member| member.rendered.as_deref());
+        // While its file is broken, it stays in the wave that is on record.
+        let attributes = match (member, record) {
+            (Some(member), _) if rendered.is_some() || record.is_none() => &member.entry.attributes,
+            (_, Some(record)) => &record.attributes,
+            (_, None) => &NO_ATTRIBUTES,
+        };
+        let released = record.and_then(ClusterRecord::release).map(|release| without_deleted(release, live));
+        let change = rendered.map(|rendered| Change::between(released.as_ref(), rendered));
+        let change = change.filter(|change| Some(&change.release) != released.as_ref());
+        let (causes, edits) = match (record.and_then(|record| record.released.as_ref()), rendered) {
+            (Some(old), Some(rendered)) if change.is_some() => cause::since_release(old, rendered),
+            _ => Default::default(),
+        };
+        Assessment {
+            name,
             member,
             record,
             released,
-            change: None,
+            change,
+            causes,
+            edits,
+            attributes,
+            wave: self.fleet.settings.config.rollout.wave_of(attributes).1,
+            rollout: record
+                .and_then(|record| record.rollout.clone())
+                .map(|rollout| self.recorded_rollout(name, rollout)),
+            is_selected: true,
             is_unfinished: false,
             blocker: None,
             findings: Vec::new(),
             unchecked: Vec::new(),
-        };
-        if let Some(rendered) = it.rendered() {
-            let change = Change::between(it.released.as_ref(), rendered);
-            it.change = (Some(&change.release) != it.released.as_ref()).then_some(change);
-            if let Some(old) = record.and_then(|record| record.released.as_ref()).filter(|_| it.change.is_some()) {
-                (it.causes, it.edits) = cause::since_release(old, rendered);
-            }
+            unseen: None,
+            pending: Vec::new(),
+            unready_provider: None,
         }
-        it.blocker = self.obstacle(&it, live);
-        if !matches!(
-            it.blocker,
-            Some(Blocker::Unobservable(_) | Blocker::Orphaned | Blocker::Destroying(_) | Blocker::Destroyed(_))
-        ) {
-            it.compare(live, self.now);
-            it.due = it.find_due(live);
-            it.unseen =
-                it.released.as_ref().and_then(|release| backend::of(release.facts.backend).unseen(release, live));
-        }
-        let was_upgrading = it.upgrade().is_some();
-        self.observe_rollout(&mut it, live);
-        if was_upgrading && it.upgrade().is_none() {
-            it.blocker = self.obstacle(&it, live);
-        }
-        if let Some(Blocker::Missing(gone)) = &it.blocker {
-            it.plan = Some(it.recreation(gone));
-        }
-        if it.blocker.is_none() {
-            it.blocker = it.judge_against_live(live).map(|refusal| Blocker::Refused(vec![refusal]));
-        }
-        it
     }
 }
 
@@ -150,7 +159,7 @@ impl<'a> Assessment<'a> {
         self.rendered().map(|rendered| rendered.cluster.spec.drift.clone()).or_else(recorded).unwrap_or_default()
     }
 
-    pub(super) fn is_applied(&self, object: &Object) -> bool {
+    pub fn is_applied(&self, object: &Object) -> bool {
         self.record
             .and_then(|record| record.owned(object.id())?.applied.as_ref())
             .is_some_and(|applied| *applied == object.digest())
@@ -176,7 +185,7 @@ impl<'a> Assessment<'a> {
             } else {
                 let rules = Rules { backend, ignore: &policy.ignore, applied };
                 for mut finding in compare(object, found, &rules) {
-                    let is_version = finding.path.keys() == super::reality::VERSION;
+                    let is_version = finding.path.keys() == crate::plan::assess::live_impact::VERSION;
                     finding.healable &= !(is_version && found.is_some_and(|found| self.is_ahead_of_git(object, found)));
                     findings.push(self.with_source(object, finding));
                 }
@@ -185,9 +194,10 @@ impl<'a> Assessment<'a> {
         if !is_unfinished {
             findings.extend(self.running_differences(release, live));
         }
-        for it in backend.mismatches(&Seen { release, live, record: self.record, now }) {
-            let is_ignored = Rules::ignored(&policy.ignore, &it.object.kind).any(|path| it.path.starts_with(&path));
-            findings.extend((!is_ignored).then(|| Finding::new(&it.object, it.path, it.desired, it.live, false)));
+        for mismatch in backend.mismatches(&Seen { release, live, record: self.record, now }) {
+            if !Rules::ignored(&policy.ignore, &mismatch.object.kind).any(|path| mismatch.path.starts_with(&path)) {
+                findings.push(Finding::new(&mismatch.object, mismatch.path, mismatch.desired, mismatch.live, false));
+            }
         }
         (self.findings, self.unchecked, self.is_unfinished) = (findings, unchecked, is_unfinished);
     }
@@ -230,20 +240,32 @@ impl<'a> Assessment<'a> {
         findings.filter(|finding| !ignored.iter().any(|path| finding.path.starts_with(path))).collect()
     }
 
-    pub fn state(&self) -> State {
-        match &self.blocker {
-            Some(Blocker::Unobservable(_)) => State::Unknown,
-            Some(Blocker::Orphaned) => State::Orphaned,
-            Some(Blocker::Destroying(_)) => State::Pending,
-            Some(Blocker::Destroyed(_)) => State::Destroyed,
-            Some(Blocker::Missing(_)) => State::Missing,
-            Some(Blocker::Unmanaged(_)) => State::Unmanaged,
-            _ if !self.findings.is_empty() => State::Drifted,
-            Some(Blocker::Invalid(_) | Blocker::SecretUnavailable { .. }) => State::Unknown,
-            Some(Blocker::Terminating(_) | Blocker::SecretChanged { .. }) => State::Pending,
-            _ if self.change.is_some() || self.is_unfinished || self.wait.is_some() => State::Pending,
-            _ if self.unseen.is_some() => State::Unknown,
-            _ => State::InSync,
-        }
+    /// Its rollout, while that holds a slot.
+    pub fn in_flight(&self) -> Option<&Rollout> {
+        self.rollout.as_ref().filter(|rollout| rollout.is_in_flight())
+    }
+
+    pub fn upgrade(&self) -> Option<&Upgrade> {
+        self.rollout.as_ref()?.upgrade.as_ref()
+    }
+
+    pub fn next_serial(&self) -> u32 {
+        self.rollout.as_ref().map_or(1, |rollout| rollout.serial.wrapping_add(1))
+    }
+
+    pub fn approval_of(&self, digest: &str) -> Option<&'a Approval> {
+        self.record?.approval().filter(|approval| approval.plan == digest)
+    }
+
+    /// Git asks for an older Kubernetes than was released. Though that is refused, it means "stop".
+    pub fn is_upgrade_withdrawn(&self) -> bool {
+        let versions = self.rendered().zip(self.released.as_ref());
+        matches!(self.blocker, Some(Blocker::Refused(_)))
+            && versions.is_some_and(|(new, old)| new.release.facts.kubernetes.minor < old.facts.kubernetes.minor)
+    }
+
+    pub fn released_and_desired(&self) -> impl Iterator<Item = &Object> {
+        let releases = self.released.iter().chain(self.rendered().map(|rendered| &rendered.release));
+        releases.flat_map(|release| &release.objects)
     }
 }

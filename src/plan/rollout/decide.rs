@@ -1,0 +1,243 @@
+//! Taking one cluster's change, and then its pending writes, to the gates.
+//!
+//! A plan's digest hashes a tuple. Approvals name it, so neither its parts nor their order may change.
+
+use std::collections::BTreeSet;
+
+use super::Decision;
+use super::early::ahead_of_the_gates;
+use super::gates::{Candidate, Scheduler, check_time};
+use super::upgrade::NextUpgrade;
+use crate::backend::{self, Rendered, Seen};
+use crate::diagnostic::Diagnostic;
+use crate::model::operation::worst_impact;
+use crate::model::rollout::{Approval, Plan, Rollout, RolloutState, Upgrade};
+use crate::model::{Effect, Impact, Live, Object, ObjectId, Release, digest};
+use crate::plan::{Assessment, Blocker, Change, Planner, Wait};
+
+static NO_EDITS: BTreeSet<String> = BTreeSet::new();
+
+pub struct Admission<'r, 'a> {
+    pub planner: &'r Planner<'a>,
+    pub cluster: &'r Assessment<'a>,
+    pub running_operation: Option<&'r str>,
+    pub contested: &'r BTreeSet<ObjectId>,
+    pub live: &'r Live,
+}
+
+enum Verdict {
+    /// It touches no machine, so it needs no slot. It may still add a pool to the upgrade that is under way.
+    Harmless(Option<Upgrade>),
+    Starts(Box<Rollout>),
+    Waits(Wait, Option<Plan>),
+}
+
+fn operation_of(upgrade: Option<&Upgrade>) -> Option<&str> {
+    upgrade.map(|upgrade| upgrade.operation.as_str())
+}
+
+impl<'a> Admission<'_, 'a> {
+    pub fn decide(&self, scheduler: &mut Scheduler<'a>) -> Decision {
+        let cluster = self.cluster;
+        let mut decision = Decision::unchanged(cluster);
+        if let Some(why) = &cluster.unready_provider {
+            return self.wait_for_provider(why, decision);
+        }
+        let is_looked_after = cluster.is_selected && cluster.blocker.as_ref().is_none_or(Blocker::allows_healing);
+        let (Some(rendered), true) = (cluster.rendered(), is_looked_after) else { return decision };
+
+        let mut has_new_slot = false;
+        if let (Some(change), None) = (&cluster.change, &cluster.blocker) {
+            decision.releasing = Some(change.clone());
+            match self.admit_change(change, rendered, scheduler) {
+                Verdict::Harmless(upgrade) => {
+                    if let Some(rollout) = decision.rollout.as_mut().filter(|rollout| rollout.is_in_flight()) {
+                        rollout.upgrade = upgrade;
+                    }
+                }
+                Verdict::Starts(rollout) => {
+                    decision.rollout = Some(*rollout);
+                    has_new_slot = true;
+                }
+                Verdict::Waits(wait, plan) => {
+                    decision.releasing = ahead_of_the_gates(cluster, rendered, self.contested, self.live);
+                    decision.wait = Some(wait);
+                    decision.plan = plan;
+                }
+            }
+        }
+        if !has_new_slot {
+            decision = self.admit_pending(decision, rendered, scheduler);
+        }
+        self.keep_in_order(decision)
+    }
+
+    /// Nothing of the cluster is released, written or deleted meanwhile.
+    fn wait_for_provider(&self, why: &str, decision: Decision) -> Decision {
+        let cluster = self.cluster;
+        let has_work = cluster.change.is_some()
+            || cluster.is_unfinished
+            || cluster.findings.iter().any(|finding| finding.healable);
+        Decision {
+            wait: has_work.then(|| Wait::Provider(why.into())),
+            deferred: cluster.released_and_desired().map(|object| object.id().clone()).collect(),
+            ..decision
+        }
+    }
+
+    fn admit_change(&self, change: &Change, rendered: &Rendered, scheduler: &mut Scheduler<'a>) -> Verdict {
+        let cluster = self.cluster;
+        // A new cluster has no machines to disturb.
+        let Some(old) = cluster.record.and_then(|record| record.release()) else { return Verdict::Harmless(None) };
+        let NextUpgrade { upgrade, warnings } = self.planner.next_upgrade(cluster, rendered, self.live);
+        let has_other_steps = operation_of(upgrade.as_ref()) != operation_of(cluster.upgrade());
+        let new_steps = match &upgrade {
+            Some(upgrade) if has_other_steps => &upgrade.steps[..],
+            _ => &[],
+        };
+        let impact = Effect::total(&change.effects).0.max(worst_impact(new_steps));
+        if (impact > Impact::None || has_other_steps)
+            && let Some(id) = self.running_operation
+        {
+            return Verdict::Waits(Wait::Operation(id.into()), None);
+        }
+        if impact == Impact::None {
+            return Verdict::Harmless(upgrade);
+        }
+
+        let losses = backend::of(old.facts.backend).losses(rendered, self.live);
+        let (before, after) = (old.digest(), change.release.digest());
+        let plan = Plan {
+            digest: digest(&(cluster.next_serial(), &before, &after, &change.effects, new_steps), 16),
+            summary: format!("change {} objects", change.objects.len()),
+            needs_approval: cluster.wave.approval || !warnings.is_empty() || !losses.is_empty(),
+            effects: change.effects.clone(),
+            causes: cluster.causes.clone(),
+            warnings: warnings.iter().chain(&losses).chain(&change.warnings).map(Diagnostic::to_string).collect(),
+        };
+        // Taking back a rollout that has not finished is a repair, and earlier waves have nothing to prove about it.
+        let is_revert = cluster.in_flight().is_some_and(|rollout| rollout.undo == after);
+        let approval = cluster.approval_of(&plan.digest);
+        let candidate = Candidate {
+            maintenance: &rendered.cluster.spec.maintenance,
+            impact,
+            edits: if is_revert { &NO_EDITS } else { &cluster.edits },
+            approval,
+            unapproved: warnings.first().map(|warning| Wait::Executor(warning.to_string())).or(self.unapproved(&plan)),
+            needs_slot: true,
+        };
+        match scheduler.admit(cluster.reference(), &candidate) {
+            Ok(()) => Verdict::Starts(Box::new(Rollout {
+                undo: before,
+                upgrade,
+                ..self.new_rollout(&cluster.edits, approval)
+            })),
+            Err(wait) => Verdict::Waits(wait, Some(plan)),
+        }
+    }
+
+    fn unapproved(&self, plan: &Plan) -> Option<Wait> {
+        plan.needs_approval.then(|| Wait::Approval(self.cluster.name.into()))
+    }
+
+    fn new_rollout(&self, edits: &BTreeSet<String>, approval: Option<&Approval>) -> Rollout {
+        let (cluster, now) = (self.cluster, self.planner.now);
+        let mut edits = edits.clone();
+        // Later waves may still be waiting for the edits of the last one.
+        if let Some(last) = cluster.rollout.as_ref().filter(|last| last.state(cluster.wave, now) != RolloutState::Done)
+        {
+            edits.extend(last.edits.clone());
+        }
+        Rollout {
+            serial: cluster.next_serial(),
+            started: now,
+            edits,
+            approval: approval.cloned(),
+            unconfirmed: cluster.in_flight().map(|last| last.unconfirmed.clone()).unwrap_or_default(),
+            ..Rollout::default()
+        }
+    }
+
+    /// Healing, and whatever else the last release still asks of machines, needs a slot too, and a window each time.
+    fn admit_pending(&self, mut decision: Decision, rendered: &Rendered, scheduler: &mut Scheduler<'a>) -> Decision {
+        let cluster = self.cluster;
+        let Some(plan) = self.pending_plan(rendered) else { return decision };
+        let (maintenance, impact) = (&rendered.cluster.spec.maintenance, Effect::total(&plan.effects).0);
+        let approval = cluster.approval_of(&plan.digest);
+        let own_operation = operation_of(decision.rollout.as_ref().and_then(|rollout| rollout.upgrade.as_ref()));
+        let pending = || cluster.pending.iter().map(|(id, _)| id.clone());
+
+        let admitted = if let Some(id) = self.running_operation.filter(|id| Some(*id) != own_operation) {
+            Err(Wait::Operation(id.into()))
+        } else if cluster.is_unfinished
+            && let Some(wait) = &decision.wait
+        {
+            // Git has moved on, so what has not started of the last release stays unstarted.
+            Err(wait.clone())
+        } else if cluster.is_unfinished && cluster.is_upgrade_withdrawn() {
+            decision.deferred.extend(pending());
+            return decision;
+        } else if let Some(rollout) = decision.rollout.as_mut().filter(|rollout| rollout.is_in_flight()) {
+            rollout.approval = approval.cloned().or(rollout.approval.take());
+            check_time(maintenance, impact, rollout.approval.as_ref(), self.planner.now)
+        } else {
+            let unapproved = self.unapproved(&plan);
+            let candidate = Candidate { maintenance, impact, edits: &NO_EDITS, approval, unapproved, needs_slot: true };
+            let admitted = scheduler.admit(cluster.reference(), &candidate);
+            if admitted.is_ok() {
+                decision.rollout = Some(self.new_rollout(&NO_EDITS, approval));
+            }
+            admitted
+        };
+        if let Err(wait) = admitted {
+            decision.deferred.extend(pending());
+            decision.wait.get_or_insert(wait);
+            decision.plan.get_or_insert(plan);
+        }
+        decision
+    }
+
+    fn pending_plan(&self, rendered: &Rendered) -> Option<Plan> {
+        let cluster = self.cluster;
+        let uncontested = cluster.pending.iter().filter(|(id, _)| !self.contested.contains(id));
+        let effects: Vec<Effect> = uncontested.flat_map(|(_, effects)| effects.clone()).collect();
+        if effects.is_empty() {
+            return None;
+        }
+        let losses = backend::of(rendered.release.facts.backend).losses(rendered, self.live);
+        let released = cluster.released.as_ref().map(Release::digest);
+        Some(Plan {
+            digest: digest(&(cluster.next_serial(), released, &cluster.pending), 16),
+            summary: format!("bring {} back to what was released", cluster.pending[0].0),
+            needs_approval: (cluster.wave.approval || !losses.is_empty()) && cluster.in_flight().is_none(),
+            warnings: losses.iter().map(Diagnostic::to_string).collect(),
+            effects,
+            ..Plan::default()
+        })
+    }
+
+    /// Defers the later stages of an upgrade, and objects that need something which does not exist yet.
+    fn keep_in_order(&self, mut decision: Decision) -> Decision {
+        let (cluster, live) = (self.cluster, self.live);
+        let coming = decision.releasing.as_ref().map(|change| &change.release);
+        let Some(release) = coming.or(cluster.released.as_ref()) else { return decision };
+        if let Some(rollout) = decision.rollout.as_mut().filter(|rollout| rollout.is_in_flight()) {
+            rollout.unconfirmed.extend(cluster.to_confirm(release, live));
+        }
+        if let Some(upgrade) = decision.rollout.as_ref().and_then(|rollout| rollout.upgrade.as_ref()) {
+            let held = self.planner.held_back(cluster, upgrade, release, live);
+            decision.deferred.extend(held.objects);
+            decision.wait = decision.wait.or(held.wait);
+        }
+        let seen = Seen { release, live, record: cluster.record, now: self.planner.now };
+        let awaited = backend::of(release.facts.backend).setup().and_then(|setup| setup.awaited(&seen));
+        if let Some((held, what)) = awaited {
+            let is_there = |object: &Object| cluster.is_applied(object) && live.find(object).is_some();
+            for object in release.objects.iter().filter(|object| held.contains(object.id()) && !is_there(object)) {
+                decision.deferred.insert(object.id().clone());
+                decision.wait.get_or_insert_with(|| Wait::Awaited(what.clone()));
+            }
+        }
+        decision
+    }
+}

@@ -1,0 +1,171 @@
+//! Which changes and operations start in this pass, and why the others wait.
+
+mod decide;
+mod early;
+pub mod gates;
+pub mod progress;
+pub mod upgrade;
+pub mod wait;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::assess::providers;
+use super::{Adoption, Assessment, Blocker, Change, OperationsPlan, Planner, Wait};
+use crate::model::rollout::{Plan, Rollout, RolloutState, WaveProgress};
+use crate::model::{Effect, Impact, Live, ObjectId, management};
+use decide::Admission;
+use gates::{ClusterRef, Scheduler};
+use wait::WaveStatus;
+
+pub struct FleetPlan<'a> {
+    /// Sorted by name.
+    pub clusters: Vec<ClusterPlan<'a>>,
+    pub operations: OperationsPlan,
+    pub waves: Vec<WaveProgress>,
+    /// When time alone next lets something start.
+    pub wake: Option<Timestamp>,
+}
+
+pub struct ClusterPlan<'a> {
+    pub assessment: Assessment<'a>,
+    pub decision: Decision,
+}
+
+/// What the gates let a pass do to one cluster.
+#[derive(Default)]
+pub struct Decision {
+    /// The change, or the part of it that need not wait.
+    pub releasing: Option<Change>,
+    /// Its latest rollout, which this pass may have started.
+    pub rollout: Option<Rollout>,
+    pub wait: Option<Wait>,
+    /// What it waits to do, for a person to approve.
+    pub plan: Option<Plan>,
+    /// Objects that must not be written or deleted yet.
+    pub deferred: BTreeSet<ObjectId>,
+    /// A person has asked for it, and it still fits.
+    pub adoption: Option<Adoption>,
+}
+
+impl Decision {
+    /// Nothing new starts. A cluster that has vanished can be approved all the same.
+    fn unchanged(cluster: &Assessment<'_>) -> Self {
+        let plan = match &cluster.blocker {
+            Some(Blocker::Missing(gone)) => Some(cluster.recreation(gone)),
+            _ => None,
+        };
+        Self { rollout: cluster.rollout.clone(), plan, ..Self::default() }
+    }
+
+    /// The rollout, while it holds a slot.
+    pub fn in_flight(&self) -> Option<&Rollout> {
+        self.rollout.as_ref().filter(|rollout| rollout.is_in_flight())
+    }
+}
+
+impl<'a> ClusterPlan<'a> {
+    /// For a cluster that has not been to the gates, or that waited for `wait` when it last was.
+    pub fn unscheduled(assessment: Assessment<'a>, wait: Option<Wait>) -> Self {
+        Self { decision: Decision { wait, ..Decision::unchanged(&assessment) }, assessment }
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// `assessments` is sorted by name. `contested` objects are not healed: another writer keeps changing them back.
+    pub fn plan(&self, assessments: Vec<Assessment<'a>>, live: &Live, contested: &BTreeSet<ObjectId>) -> FleetPlan<'a> {
+        let mut operations = self.accept_operations(&assessments);
+        let proposals = self.observe_operations(&mut operations, &assessments, live);
+
+        let mut scheduler = Scheduler::new(&self.fleet.settings.config.rollout, self.now);
+        for cluster in &assessments {
+            self.register(cluster, &mut scheduler);
+        }
+        self.register_operations(&operations, &assessments, &mut scheduler);
+
+        let mut clusters = Vec::new();
+        for assessment in providers::note_unready(assessments, live) {
+            let running_operation = operations.running_on(assessment.name);
+            let admission = Admission { planner: self, cluster: &assessment, running_operation, contested, live };
+            clusters.push(ClusterPlan { decision: admission.decide(&mut scheduler), assessment });
+        }
+        let mut times = self.start_operations(&mut operations, proposals, &clusters, &mut scheduler, live);
+        operations.conclude(self.stored);
+
+        times.extend(clusters.iter().filter_map(|cluster| cluster.decision.wait.as_ref()?.until()));
+        let wake = times.into_iter().filter(|time| *time > self.now).min();
+        FleetPlan { waves: self.count_waves(&clusters), clusters, operations, wake }
+    }
+
+    /// Tells the scheduler which slot the cluster holds, and which edits later waves must wait for it with.
+    fn register(&self, cluster: &Assessment<'a>, scheduler: &mut Scheduler<'a>) {
+        let reference = cluster.reference();
+        if let Some(rollout) = cluster.in_flight() {
+            scheduler.hold_slot(reference, rollout.failure.is_some());
+        }
+        if !cluster.holds_up_later_waves(self.now) {
+            return;
+        }
+        if let Some(rollout) = &cluster.rollout
+            && let Some(status) = WaveStatus::of(rollout.state(cluster.wave, self.now))
+        {
+            scheduler.note_status(reference, &rollout.edits, status);
+        }
+        let is_gated = cluster.change.as_ref().is_some_and(|change| Effect::total(&change.effects).0 > Impact::None);
+        match (&cluster.blocker, cluster.member) {
+            (Some(_), Some(member)) if member.rendered.is_none() => {
+                scheduler.note_broken(reference, &member.entry.reads)
+            }
+            (Some(_), None) => scheduler.note_broken(reference, &[]),
+            (Some(_), Some(_)) => scheduler.note_status(reference, &cluster.edits, WaveStatus::Broken),
+            (None, _) if is_gated => scheduler.note_status(reference, &cluster.edits, WaveStatus::Waiting),
+            (None, _) => {}
+        }
+    }
+
+    fn count_waves(&self, clusters: &[ClusterPlan<'a>]) -> Vec<WaveProgress> {
+        let mut waves = BTreeMap::<usize, WaveProgress>::new();
+        for ClusterPlan { assessment, decision } in clusters {
+            if assessment.name == management::NAME {
+                continue;
+            }
+            let (rank, wave) = self.fleet.settings.config.rollout.wave_of(assessment.attributes);
+            let progress =
+                waves.entry(rank).or_insert_with(|| WaveProgress { name: wave.name.clone(), ..Default::default() });
+            let state = decision.rollout.as_ref().map(|rollout| rollout.state(wave, self.now));
+            progress.clusters += 1;
+            match (decision.in_flight(), state) {
+                (Some(_), Some(RolloutState::Failed)) => progress.failed += 1,
+                (Some(_), _) => progress.rolling += 1,
+                (None, _) if decision.wait.is_some() => progress.waiting += 1,
+                (None, Some(RolloutState::Soaking { .. })) => progress.soaking += 1,
+                (None, _) => {}
+            }
+        }
+        waves.into_values().collect()
+    }
+}
+
+impl<'a> Assessment<'a> {
+    pub fn reference(&self) -> ClusterRef<'a> {
+        ClusterRef { name: self.name, attributes: self.attributes }
+    }
+
+    /// One that nobody expects to move would hold them up for good.
+    pub fn holds_up_later_waves(&self, now: Timestamp) -> bool {
+        let is_frozen =
+            self.rendered().is_some_and(|rendered| rendered.cluster.spec.maintenance.freeze_at(now).is_some());
+        let is_apart = matches!(
+            self.blocker,
+            Some(
+                Blocker::Paused
+                    | Blocker::PausedByBackend
+                    | Blocker::Orphaned
+                    | Blocker::Destroyed(_)
+                    | Blocker::Destroying(_)
+            )
+        );
+        self.released.is_some() && !is_apart && (!is_frozen || self.in_flight().is_some())
+    }
+}

@@ -1,0 +1,129 @@
+//! How a rollout moves on with what is seen of its cluster.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::backend::Health;
+use crate::model::Live;
+use crate::model::record::condition;
+use crate::model::rollout::Rollout;
+use crate::plan::write::status::APPLY_FAILED;
+use crate::plan::{Assessment, Blocker, Planner, SYNCED};
+
+/// As long as the built-in health check gives a new machine.
+const LONGEST_RESIZE: SignedDuration = SignedDuration::from_mins(20);
+
+#[derive(Clone, Debug)]
+enum Observation {
+    /// All is written, and the machines run it and are well.
+    Healthy,
+    /// The same, but that machines have been coming or going since then.
+    Resizing {
+        since: Option<Timestamp>,
+    },
+    Unfinished,
+    Failed(String),
+}
+
+fn advance(mut rollout: Rollout, observation: Observation, now: Timestamp) -> Rollout {
+    match observation {
+        Observation::Healthy => {
+            rollout.finished.get_or_insert(now);
+            rollout.healthy_since.get_or_insert(now);
+            Rollout { upgrade: None, failure: None, ..rollout }
+        }
+        Observation::Resizing { since } if is_harmless_resize(since, &rollout, now) => rollout,
+        Observation::Resizing { .. } | Observation::Unfinished => {
+            Rollout { healthy_since: None, failure: None, ..rollout }
+        }
+        Observation::Failed(why) => Rollout { healthy_since: None, failure: Some(why), ..rollout },
+    }
+}
+
+/// A pool that grows or shrinks during the soak is not ill, unless a machine takes too long or was there before.
+fn is_harmless_resize(since: Option<Timestamp>, rollout: &Rollout, now: Timestamp) -> bool {
+    let Some(healthy_since) = rollout.healthy_since else { return false };
+    since.is_none_or(|since| since >= healthy_since && now.duration_since(since) < LONGEST_RESIZE)
+}
+
+impl Planner<'_> {
+    /// The cluster's rollout as it stands now. Its slot is freed once all is written and healthy.
+    pub fn observed_rollout(&self, cluster: &Assessment<'_>, live: &Live) -> Option<Rollout> {
+        let rollout = Rollout { unconfirmed: cluster.still_unconfirmed(live), ..cluster.rollout.clone()? };
+        Some(advance(rollout, self.observe(cluster, live), self.now))
+    }
+
+    fn observe(&self, cluster: &Assessment<'_>, live: &Live) -> Observation {
+        if matches!(cluster.blocker, Some(Blocker::Destroyed(_))) {
+            return Observation::Healthy;
+        }
+        let steps = cluster.upgrade().and_then(|upgrade| self.unfinished_steps(cluster.name, upgrade));
+        if let Some(steps) = steps.as_ref().filter(|steps| steps.are_stuck) {
+            return Observation::Failed(steps.message.clone());
+        }
+        let synced = cluster.record.and_then(|record| condition(&record.conditions, SYNCED));
+        if cluster.is_unfinished
+            && let Some(rejection) = synced.filter(|synced| synced.reason == APPLY_FAILED)
+        {
+            return Observation::Failed(rejection.message.clone());
+        }
+        let is_seen = !matches!(cluster.blocker, Some(Blocker::Unobservable(_)));
+        let is_written = is_seen && !cluster.is_unfinished && cluster.pending.is_empty() && steps.is_none();
+        match cluster.health(live) {
+            Some(Health::Failed(_)) => Observation::Failed("its back end reports a failure".into()),
+            Some(Health::Healthy) if is_written => Observation::Healthy,
+            Some(Health::Resizing { since, .. }) if is_written => Observation::Resizing { since },
+            _ => Observation::Unfinished,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Observation::{Failed, Healthy, Resizing, Unfinished};
+    use super::*;
+    use crate::model::rollout::{RolloutState, Wave};
+
+    fn minute(number: i64) -> Timestamp {
+        Timestamp::from_second(number * 60).unwrap()
+    }
+
+    /// With one observation every ten minutes and a soak of half an hour: whether it holds its slot, and its state.
+    fn after(observations: &[Observation]) -> (bool, RolloutState) {
+        let mut wave = Wave::default();
+        wave.soak.0 = SignedDuration::from_mins(30);
+        let (mut rollout, mut now) = (Rollout::default(), minute(0));
+        for observation in observations {
+            now += SignedDuration::from_mins(10);
+            rollout = advance(rollout, observation.clone(), now);
+        }
+        (rollout.is_in_flight(), rollout.state(&wave, now))
+    }
+
+    fn soaking_until(number: i64) -> RolloutState {
+        RolloutState::Soaking { until: minute(number) }
+    }
+
+    #[test]
+    fn a_rollout_holds_its_slot_until_it_is_first_healthy_and_then_soaks() {
+        assert_eq!(after(&[Unfinished]), (true, RolloutState::Rolling));
+        assert_eq!(after(&[Failed("no".into())]), (true, RolloutState::Failed));
+        assert_eq!(after(&[Failed("no".into()), Healthy]), (false, soaking_until(50)));
+        assert_eq!(after(&[Healthy, Healthy, Healthy, Healthy]), (false, RolloutState::Done));
+    }
+
+    #[test]
+    fn trouble_starts_the_soak_again_without_taking_the_slot_back() {
+        assert_eq!(after(&[Healthy, Unfinished]), (false, RolloutState::Rolling));
+        assert_eq!(after(&[Healthy, Failed("no".into())]), (false, RolloutState::Failed));
+        assert_eq!(after(&[Healthy, Unfinished, Healthy]), (false, soaking_until(60)));
+    }
+
+    #[test]
+    fn a_resize_is_no_trouble_unless_it_began_before_the_soak_or_takes_too_long() {
+        let since = |number: i64| Resizing { since: Some(minute(number)) };
+        assert_eq!(after(&[Healthy, since(15)]), (false, soaking_until(40)));
+        assert_eq!(after(&[Healthy, since(5)]), (false, RolloutState::Rolling));
+        assert_eq!(after(&[Healthy, since(15), since(15), since(15)]), (false, RolloutState::Rolling));
+        assert_eq!(after(&[since(5)]), (true, RolloutState::Rolling));
+    }
+}

@@ -1,0 +1,207 @@
+//! A change of versions: the stages and steps that it takes, and which writes must wait their turn.
+
+use std::collections::BTreeSet;
+
+use crate::backend::{self, Health, Rendered, UpgradePlan};
+use crate::diagnostic::Diagnostic;
+use crate::model::config::Config;
+use crate::model::operation::{Action, Step};
+use crate::model::rollout::{Rollout, Upgrade};
+use crate::model::run::{Phase, StepRun, Target};
+use crate::model::{Facts, Live, Object, ObjectId, Release, Scope, digest};
+use crate::plan::assess::pending::moves_machines;
+use crate::plan::{Assessment, Planner, Wait};
+
+/// The upgrade that a change leaves in force.
+#[derive(Default)]
+pub struct NextUpgrade {
+    pub upgrade: Option<Upgrade>,
+    /// What may go wrong in a new one. A person must accept these.
+    pub warnings: Vec<Diagnostic>,
+}
+
+pub struct UnfinishedSteps {
+    pub message: String,
+    pub are_stuck: bool,
+}
+
+/// What the order of an upgrade holds back.
+#[derive(Default)]
+pub struct HeldBack {
+    pub objects: Vec<ObjectId>,
+    pub wait: Option<Wait>,
+}
+
+/// Where all machines run one Talos, naming a node for the first time must not hide an upgrade.
+fn same_talos(old: &Facts, new: &Facts) -> bool {
+    let unnamed = if new.backend.has_one_talos_version() { old.groups.values().next() } else { None };
+    new.groups.iter().all(|(scope, group)| old.groups.get(scope).or(unnamed).is_none_or(|old| old.talos == group.talos))
+}
+
+/// How to get from `running` to what is rendered, if git has changed a version since `released`.
+pub fn plan_upgrade(running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Option<UpgradePlan> {
+    let (new, spec) = (&rendered.release.facts, &rendered.cluster.spec);
+    if released.kubernetes == new.kubernetes && same_talos(released, new) {
+        return None;
+    }
+    let backend = backend::of(new.backend);
+    let mut plan = backend.route(running, released, rendered, config);
+    let has_work = !plan.steps.is_empty() || !plan.stages.is_empty();
+    let backup = Step { action: Action::EtcdBackup, with: Default::default() };
+    if has_work && spec.backups.is_some() && backend.accept(&backup, spec).is_ok() {
+        plan.steps.insert(0, backup);
+    }
+    Some(plan)
+}
+
+/// Each once, the control plane first. A new pool's kubelets must not get ahead of the control plane either.
+fn order_stages(upgrade: &mut Upgrade, new: &Facts) {
+    if upgrade.stages.is_empty() {
+        return;
+    }
+    upgrade.stages.extend(new.groups.keys().filter(|scope| !upgrade.from.groups.contains_key(scope)).cloned());
+    let mut seen = BTreeSet::new();
+    upgrade
+        .stages
+        .retain(|scope| (*scope == Scope::Cluster || new.groups.contains_key(scope)) && seen.insert(scope.clone()));
+    upgrade.stages.sort_by_key(|scope| *scope != Scope::ControlPlane);
+}
+
+/// What some machines may still run. A live version counts only where git changes that version, so that one which
+/// drifted is not "upgraded" back by an unrelated commit.
+fn oldest_facts(cluster: &Assessment<'_>, released: &Release, new: &Facts, live: &Live) -> Facts {
+    let mut facts = cluster.upgrade().map_or(&released.facts, |upgrade| &upgrade.from).clone();
+    if !same_talos(&released.facts, new)
+        && let Some(talos) = backend::of(facts.backend).running(released, live).talos
+    {
+        for group in facts.groups.values_mut() {
+            group.talos = talos.clone();
+        }
+    }
+    facts
+}
+
+impl<'a> Planner<'a> {
+    pub fn next_upgrade(&self, cluster: &Assessment<'_>, rendered: &Rendered, live: &Live) -> NextUpgrade {
+        let current = || NextUpgrade { upgrade: cluster.upgrade().cloned(), warnings: Vec::new() };
+        let mut next = self.new_upgrade(cluster, rendered, live).unwrap_or_else(current);
+        if let Some(upgrade) = &mut next.upgrade {
+            order_stages(upgrade, &rendered.release.facts);
+        }
+        next.upgrade.take_if(|upgrade| upgrade.stages.is_empty() && upgrade.steps.is_empty());
+        next
+    }
+
+    fn new_upgrade(&self, cluster: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Option<NextUpgrade> {
+        let released = cluster.released.as_ref()?;
+        let from = oldest_facts(cluster, released, &rendered.release.facts, live);
+        let (running, warning) = self.with_attempts(cluster, &from, rendered);
+        let UpgradePlan { mut stages, steps, mut warnings } =
+            plan_upgrade(&running, &released.facts, rendered, &self.fleet.settings.config)?;
+        warnings.extend(warning);
+        stages.extend(cluster.upgrade().into_iter().flat_map(|upgrade| upgrade.stages.clone()));
+        let released_at = cluster.record.and_then(|record| Some(record.released.as_ref()?.time));
+        let key = digest(&(cluster.next_serial(), &steps, released_at), 8);
+        let operation = if steps.is_empty() { String::new() } else { format!("upgrade.{}.{key}", cluster.name) };
+        Some(NextUpgrade { upgrade: Some(Upgrade { from, stages, steps, operation }), warnings })
+    }
+
+    /// The run of an upgrade's steps, once its operation is on record.
+    fn upgrade_run(&self, cluster: &str, upgrade: &Upgrade) -> Option<&'a Target> {
+        self.stored.operations.get(&upgrade.operation)?.as_ref().ok()?.targets.get(cluster)
+    }
+
+    fn step_runs(&self, cluster: &str, upgrade: &Upgrade) -> &'a [StepRun] {
+        self.upgrade_run(cluster, upgrade).map_or(&[], |target| &target.steps)
+    }
+
+    /// The recorded rollout, with the versions that its finished steps have brought.
+    pub fn recorded_rollout(&self, cluster: &str, mut rollout: Rollout) -> Rollout {
+        let Some(upgrade) = &mut rollout.upgrade else { return rollout };
+        let runs = self.step_runs(cluster, upgrade);
+        for (step, _) in upgrade.steps.iter().zip(runs).filter(|(_, run)| run.state == Phase::Succeeded) {
+            if let Some(kubernetes) = &step.with.kubernetes {
+                upgrade.from.kubernetes = kubernetes.clone();
+            }
+            if let Some(talos) = &step.with.talos {
+                upgrade.from.groups.values_mut().for_each(|group| group.talos = talos.clone());
+            }
+        }
+        rollout
+    }
+
+    /// A step that failed may have upgraded some nodes, so going back from it is an upgrade too.
+    fn with_attempts(
+        &self,
+        cluster: &Assessment<'_>,
+        from: &Facts,
+        rendered: &Rendered,
+    ) -> (Facts, Option<Diagnostic>) {
+        let (mut running, mut warning, spec) = (from.clone(), None, &rendered.cluster.spec);
+        let Some(upgrade) = cluster.upgrade() else { return (running, None) };
+        let was_tried = |run: &StepRun| run.state != Phase::Succeeded && (run.started.is_some() || run.retries > 0);
+        for (step, _) in
+            upgrade.steps.iter().zip(self.step_runs(cluster.name, upgrade)).filter(|(_, run)| was_tried(run))
+        {
+            if let Some(tried) = &step.with.talos {
+                for group in running.groups.values_mut().filter(|group| group.talos == spec.talos.version) {
+                    group.talos = tried.clone();
+                }
+            }
+            if from.kubernetes == spec.kubernetes.version
+                && let Some(tried) = &step.with.kubernetes
+            {
+                running.kubernetes = tried.clone();
+                warning = (tried.minor > from.kubernetes.minor).then(|| {
+                    let at = rendered.cluster.tree.nearest(&["kubernetes", "version"]).at();
+                    let message =
+                        format!("some nodes may run Kubernetes {tried} already, and it cannot go back a minor version");
+                    Diagnostic::warning(at, message)
+                        .help("if the control plane never ran it, `varve approve` the way back")
+                });
+            }
+        }
+        (running, warning)
+    }
+
+    pub fn unfinished_steps(&self, cluster: &str, upgrade: &Upgrade) -> Option<UnfinishedSteps> {
+        let id = &upgrade.operation;
+        let (message, are_stuck) = match self.upgrade_run(cluster, upgrade) {
+            _ if upgrade.steps.is_empty() => return None,
+            Some(Target { state: Phase::Succeeded, .. }) => return None,
+            None => (format!("operation {id} is about to start"), false),
+            Some(Target { state: Phase::Pending | Phase::Running, message, .. }) => {
+                (format!("operation {id}: {message}"), false)
+            }
+            Some(Target { state, message, .. }) => {
+                (format!("operation {id} is {state}: {message}; see `varve op retry`"), true)
+            }
+        };
+        Some(UnfinishedSteps { message, are_stuck })
+    }
+
+    /// The backup comes first, and each stage is written once those before it are healthy.
+    pub fn held_back(&self, cluster: &Assessment<'_>, upgrade: &Upgrade, release: &Release, live: &Live) -> HeldBack {
+        let is_unwritten = |object: &&Object| moves_machines(object) && !cluster.is_applied(object);
+        let unwritten = || release.objects.iter().filter(is_unwritten);
+        let steps = self.unfinished_steps(cluster.name, upgrade).map(|steps| steps.message);
+
+        let backs_up = upgrade.steps.first().is_some_and(|step| step.action == Action::EtcdBackup);
+        if backs_up && self.upgrade_run(cluster.name, upgrade).is_none_or(|target| target.current() == Some(0)) {
+            return HeldBack {
+                objects: unwritten().map(|object| object.id().clone()).collect(),
+                wait: steps.map(Wait::Backup),
+            };
+        }
+        for (index, stage) in upgrade.stages.iter().enumerate() {
+            let is_written = unwritten().all(|object| object.scope() != *stage);
+            if is_written && backend::of(release.facts.backend).health(&release.part(stage), live) == Health::Healthy {
+                continue;
+            }
+            let later = unwritten().filter(|object| upgrade.stages[index + 1..].contains(&object.scope()));
+            let objects: Vec<ObjectId> = later.map(|object| object.id().clone()).collect();
+            return HeldBack { wait: (!objects.is_empty()).then(|| Wait::Stage(stage.clone())), objects };
+        }
+        HeldBack { objects: Vec::new(), wait: steps.map(Wait::Upgrade) }
+    }
+}
