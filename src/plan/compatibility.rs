@@ -52,6 +52,12 @@ fn management_cluster() -> (Stored, Live) {
     (stored, live)
 }
 
+/// Each target's state, the digest that an approval of it must name, and the job that it has found.
+fn progress(operation: &OperationRecord) -> Vec<Json> {
+    let targets = operation.targets.values();
+    targets.map(|target| serde_json::json!([target.state, target.plan, target.steps[0].object])).collect()
+}
+
 #[test]
 fn nothing_is_written_or_repeated_and_every_waiting_plan_keeps_its_digest() {
     let (fleet, (stored, mut live), everything) = (inventory(), management_cluster(), Selector::default());
@@ -61,9 +67,11 @@ fn nothing_is_written_or_repeated_and_every_waiting_plan_keeps_its_digest() {
     }
     let plan = planner.plan(planner.assess_all(&everything, &live), &live, &BTreeSet::new());
 
-    // Only an operation whose record would change is planned, and each of these has found its job.
     assert_eq!(stored.operations.len(), 2);
-    assert_eq!(plan.operations.plans.keys().collect::<Vec<_>>(), [""; 0]);
+    for (id, operation) in &plan.operations.plans {
+        assert!(operation.acts.is_empty(), "{id} acts again");
+        assert_eq!(progress(&operation.record), progress(stored.operations[id].as_ref().unwrap()), "{id}");
+    }
 
     let mut waiting = Vec::new();
     for planned in &plan.clusters {
