@@ -191,19 +191,22 @@ fn patched(original: &Json, operations: &[Node], namespace: &str) -> Result<Json
 
 /// An object comes after what it refers to.
 fn stage(id: &ObjectId, root: &Kind) -> u8 {
-    match () {
-        () if id.is_namespace() || id.is_crd() => 0,
-        () if id.is(root.group(), &root.kind) => 3,
-        () if id.is_anchor() => 2,
+    if id.is_namespace() || id.is_crd() {
+        0
+    } else if id.is(root.group(), &root.kind) {
+        3
+    } else if id.is_anchor() {
+        2
+    } else if id.kind == "MachineConfig" {
         // Seam's operator reads these when it first sees the cluster.
-        () if id.kind == "MachineConfig" => 1,
-        () if id.holds_machines()
-            || id.is_provider()
-            || id.kind == "MachineHealthCheck"
-            || id.kind.ends_with("Schedule") =>
-        {
-            4
-        }
-        () => 1,
+        1
+    } else if id.holds_machines()
+        || id.is_provider()
+        || id.kind == "MachineHealthCheck"
+        || id.kind.ends_with("Schedule")
+    {
+        4
+    } else {
+        1
     }
 }

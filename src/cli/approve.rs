@@ -96,13 +96,14 @@ pub async fn approve(shared: &Shared, args: &ApproveArgs) -> Result<Answer> {
     }
     let is_other = waiting.iter().any(|it| !args.plan.is_empty() && !args.plan.contains(&it.plan.digest));
     let asks = format == Format::Text && !args.yes && args.plan.is_empty() && std::io::stdin().is_terminal();
-    let refusal = match () {
-        () if waiting.is_empty() => {
-            Some("nothing there waits; a commit shows here once the daemon or `varve apply` has seen it")
-        }
-        () if is_other => Some("what waits is not the plan that --plan names, so nothing was approved"),
-        () if asks && !args.dry_run && !is_confirmed("Approve?")? => Some("nothing was approved"),
-        () => None,
+    let refusal = if waiting.is_empty() {
+        Some("nothing there waits; a commit shows here once the daemon or `varve apply` has seen it")
+    } else if is_other {
+        Some("what waits is not the plan that --plan names, so nothing was approved")
+    } else if asks && !args.dry_run && !is_confirmed("Approve?")? {
+        Some("nothing was approved")
+    } else {
+        None
     };
     let approves = refusal.is_none() && !args.dry_run;
     if approves {

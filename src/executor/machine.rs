@@ -94,10 +94,12 @@ impl Cluster<'_> {
     pub(super) fn check_first_contact(&self, machine: &mut Machine, sight: &NodeState) -> Result<()> {
         let mut paths = config_of(sight)?.differences(&self.wanted(machine)?);
         paths.retain(|path| !is_installer(path));
-        let why = match () {
-            () if !machine.runs_its_image(sight) => format!("it runs {} or another schematic", sight.version),
-            () if !paths.is_empty() => listed(&paths),
-            () => return Ok(()),
+        let why = if !machine.runs_its_image(sight) {
+            format!("it runs {} or another schematic", sight.version)
+        } else if !paths.is_empty() {
+            listed(&paths)
+        } else {
+            return Ok(());
         };
         Err(StepError::Failed(format!(
             "it already runs, and {why}; make the inventory say what runs, as `varve import` does"
@@ -202,25 +204,23 @@ impl Cluster<'_> {
     /// Writes into the spec how the node differs from it, where the planner sees that as drift and may heal it.
     pub(super) async fn report_drift(&self, machine: &mut Machine, sight: &NodeState) -> Result<()> {
         let seal = self.bundle()?.seal(sight.config.expose());
-        let drift = match () {
-            () if !machine.runs_its_image(sight) && !machine.tracked.status.rolled_back => {
-                format!(
-                    "{NEEDS_REBOOT}it runs {} with schematic {}",
-                    sight.version,
-                    sight.schematic.as_deref().unwrap_or("none")
-                )
-            }
-            () if seal == machine.tracked.status.applied => NO_DRIFT.into(),
-            () => {
-                let (current, wanted) = (config_of(sight)?, self.wanted(machine)?);
-                match &current.differences(&wanted)[..] {
-                    [] => {
-                        machine.tracked.status.applied = seal;
-                        NO_DRIFT.into()
-                    }
-                    paths => {
-                        format!("{}{}", if current.needs_reboot(&wanted) { NEEDS_REBOOT } else { "" }, listed(paths))
-                    }
+        let drift = if !machine.runs_its_image(sight) && !machine.tracked.status.rolled_back {
+            format!(
+                "{NEEDS_REBOOT}it runs {} with schematic {}",
+                sight.version,
+                sight.schematic.as_deref().unwrap_or("none")
+            )
+        } else if seal == machine.tracked.status.applied {
+            NO_DRIFT.into()
+        } else {
+            let (current, wanted) = (config_of(sight)?, self.wanted(machine)?);
+            match &current.differences(&wanted)[..] {
+                [] => {
+                    machine.tracked.status.applied = seal;
+                    NO_DRIFT.into()
+                }
+                paths => {
+                    format!("{}{}", if current.needs_reboot(&wanted) { NEEDS_REBOOT } else { "" }, listed(paths))
                 }
             }
         };

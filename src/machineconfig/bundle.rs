@@ -154,9 +154,15 @@ impl Bundle {
 
     /// The reverse of filling in a value.
     pub fn slot_for(&self, text: &str) -> Option<String> {
-        KEYS.iter().filter(|_| !text.is_empty()).find_map(|key| match () {
-            () if text == self.get(key) => Some(slot(key)),
-            () => (text == self.pem(key)).then(|| slot(&format!("{key}.pem"))),
+        if text.is_empty() {
+            return None;
+        }
+        KEYS.iter().find_map(|key| {
+            if text == self.get(key) {
+                Some(slot(key))
+            } else {
+                (text == self.pem(key)).then(|| slot(&format!("{key}.pem")))
+            }
         })
     }
 

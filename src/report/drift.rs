@@ -34,10 +34,12 @@ pub fn conclude(
         let files = count(*unread, "inventory file");
         format!("error: {files} could not be read, and may belong in this report; see `varve validate`\n")
     });
-    let code = match () {
-        () if clusters.iter().any(fails) => 1,
-        () if *unread > 0 || clusters.iter().any(|cluster| cluster.state == State::Unknown) => 2,
-        () => 0,
+    let code = if clusters.iter().any(fails) {
+        1
+    } else if *unread > 0 || clusters.iter().any(|cluster| cluster.state == State::Unknown) {
+        2
+    } else {
+        0
     };
     (Report { commit, clusters, gaps }.write(format), remark.unwrap_or_default(), code)
 }

@@ -173,11 +173,14 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
     say!(out, "\nobjects");
     let objects = record.owned.iter().map(|owned| {
         let holds = |objects: &[crate::model::Object]| objects.iter().any(|object| *object.id() == owned.id);
-        let remark = match () {
-            () if holds(&released.release.kept) => "kept",
-            () if !holds(&released.release.objects) => "to be deleted once unused",
-            () if owned.applied.is_none() && !owned.id.is_namespace() => "not applied yet",
-            () => "",
+        let remark = if holds(&released.release.kept) {
+            "kept"
+        } else if !holds(&released.release.objects) {
+            "to be deleted once unused"
+        } else if owned.applied.is_none() && !owned.id.is_namespace() {
+            "not applied yet"
+        } else {
+            ""
         };
         vec![cell(&owned.id), (YELLOW, remark.into())]
     });

@@ -23,10 +23,12 @@ pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
     };
     let effects = new.facts.groups.iter().map(|(scope, group)| {
         let (before, after) = (spec_of(old, "MachineConfig", scope), spec_of(new, "MachineConfig", scope));
-        let own = match () {
-            () if before["machine"] == after["machine"] && before["cluster"] == after["cluster"] => Impact::None,
-            () if needs_reboot(&before["machine"], &after["machine"]) => Impact::Reboot,
-            () => Impact::InPlace,
+        let own = if before["machine"] == after["machine"] && before["cluster"] == after["cluster"] {
+            Impact::None
+        } else if needs_reboot(&before["machine"], &after["machine"]) {
+            Impact::Reboot
+        } else {
+            Impact::InPlace
         };
         Effect { scope: scope.clone(), impact: own.max(everywhere), machines: group.machines() }
     });

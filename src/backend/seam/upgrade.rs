@@ -39,14 +39,16 @@ pub fn route(running: &Facts, rendered: &Rendered, config: &Config) -> UpgradePl
     let (only_talos, only_kubernetes) = ((talos.clone(), None), (None, kubernetes.clone()));
     let order = match (&talos, &kubernetes) {
         (None, None) => return route,
-        (Some(talos), Some(kubernetes)) if !honours(spec, Ability::StackUpgrade) => match () {
-            () if supports(talos.minor, running.kubernetes.minor) => vec![only_talos, only_kubernetes],
-            () if supports(old.talos.minor, kubernetes.minor) => vec![only_kubernetes, only_talos],
-            () => {
+        (Some(talos), Some(kubernetes)) if !honours(spec, Ability::StackUpgrade) => {
+            if supports(talos.minor, running.kubernetes.minor) {
+                vec![only_talos, only_kubernetes]
+            } else if supports(old.talos.minor, kubernetes.minor) {
+                vec![only_kubernetes, only_talos]
+            } else {
                 doubt(Ability::StackUpgrade, "talos", "mishandles changing both versions at once, as this must");
                 vec![(only_talos.0, only_kubernetes.1)]
             }
-        },
+        }
         _ => vec![(talos, kubernetes)],
     };
     let upgrade =

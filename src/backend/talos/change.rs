@@ -14,19 +14,16 @@ fn impact_on_node(old: &Json, new: &Json) -> Impact {
         parse(old).zip(parse(new))
     };
     let drift = old["drift"].as_str().filter(|drift| *drift != NO_DRIFT && old["drift"] != new["drift"]);
-    match () {
-        () if ["installer", "version", "schematic"].iter().any(|key| old[key] != new[key]) => Impact::Reboot,
-        () if drift.is_some_and(|drift| drift.starts_with(NEEDS_REBOOT)) => Impact::Reboot,
-
-        () if old["config"] == new["config"] => {
-            if drift.is_some() {
-                Impact::InPlace
-            } else {
-                Impact::None
-            }
-        }
-        () if configs().is_none_or(|(old, new)| old.needs_reboot(&new)) => Impact::Reboot,
-        () => Impact::InPlace,
+    if ["installer", "version", "schematic"].iter().any(|key| old[key] != new[key]) {
+        Impact::Reboot
+    } else if drift.is_some_and(|drift| drift.starts_with(NEEDS_REBOOT)) {
+        Impact::Reboot
+    } else if old["config"] == new["config"] {
+        if drift.is_some() { Impact::InPlace } else { Impact::None }
+    } else if configs().is_none_or(|(old, new)| old.needs_reboot(&new)) {
+        Impact::Reboot
+    } else {
+        Impact::InPlace
     }
 }
 

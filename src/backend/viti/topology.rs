@@ -52,21 +52,25 @@ fn edit_root(release: &mut Release, edit: impl FnOnce(&mut Json)) {
 pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
     let (old, new) = (manifest(old), manifest(new));
     let talos = |cluster: &Json| cluster["metadata"]["annotations"][TALOS_VERSION].clone();
-    let everywhere = match () {
+    let everywhere = if talos(old) != talos(new) && !talos(old).is_null() {
         // An adopted cluster has no such annotation yet.
-        () if talos(old) != talos(new) && !talos(old).is_null() => Impact::Reboot,
-        () if old["spec"]["topology"]["version"] != new["spec"]["topology"]["version"] => Impact::InPlace,
-        () => Impact::None,
+        Impact::Reboot
+    } else if old["spec"]["topology"]["version"] != new["spec"]["topology"]["version"] {
+        Impact::InPlace
+    } else {
+        Impact::None
     };
     let (mut effects, later) = (Vec::new(), groups(new));
     for (scope, _, before) in groups(old) {
         let after = later.iter().find(|(other, ..)| *other == scope).map_or(&Json::Null, |(.., group)| group);
         let differs = |keys: &[&str]| keys.iter().any(|key| before[key] != after[key]);
-        let own = match () {
+        let own = if differs(&["provider", "architecture", "storage", "machineClass"]) {
             // The operator writes these into each Machine at once, and its provider decides the rest.
-            () if differs(&["provider", "architecture", "storage", "machineClass"]) => Impact::Replace,
-            () if differs(&["taint", "metadata"]) => Impact::InPlace,
-            () => Impact::None,
+            Impact::Replace
+        } else if differs(&["taint", "metadata"]) {
+            Impact::InPlace
+        } else {
+            Impact::None
         };
         let (had, staying) = (replicas(before), replicas(before).min(replicas(after)));
         let parts = [(Impact::Remove, had - staying), (own.max(everywhere), staying)];

@@ -66,10 +66,12 @@ impl Listen {
             is_local || self.behind_proxy || self.tls.is_some(),
             "to listen on {address}, give --tls-cert-file and --tls-key-file; or if a proxy does TLS and authentication, say --behind-proxy"
         );
-        Ok(match () {
-            () if self.require_token || !(is_local || self.behind_proxy) => Access::Token,
-            () if self.behind_proxy => Access::Open,
-            () => Access::Local,
+        Ok(if self.require_token || !(is_local || self.behind_proxy) {
+            Access::Token
+        } else if self.behind_proxy {
+            Access::Open
+        } else {
+            Access::Local
         })
     }
 

@@ -110,10 +110,12 @@ impl<'a> Planner<'a> {
             (Some(_), ..) | (_, None, _) => return Ok(None),
             (None, Some(content), None) => content,
         };
-        let (state, message) = match () {
-            () if is_first_pass => (Phase::Skipped, "it was in git before the fleet was"),
-            () if has_expired(file, now) => (Phase::Expired, "it had expired when varve first saw it"),
-            () => (Phase::Pending, ""),
+        let (state, message) = if is_first_pass {
+            (Phase::Skipped, "it was in git before the fleet was")
+        } else if has_expired(file, now) {
+            (Phase::Expired, "it had expired when varve first saw it")
+        } else {
+            (Phase::Pending, "")
         };
         let names = meant(operation, self.fleet);
         let targets = match state {

@@ -165,20 +165,20 @@ impl<'a> Planner<'a> {
     ) -> Option<(Phase, String)> {
         let root = it.and_then(|it| root_uid(it.record?));
         let cancelled = |why: &str| Some((Phase::Cancelled, why.to_owned()));
-        match () {
-            () if target.stopping => cancelled(&format!("{} cancelled it", target.decisions.last()?.signature.by)),
-            () if record.is_upgrade() && it.and_then(Assessment::upgrade).is_none_or(|it| it.operation != id) => {
-                cancelled("a later release took its place")
-            }
-            () if record.has(Action::is_destructive) && root != Some(&target.root) => {
-                cancelled("the cluster is not the one that it was accepted for")
-            }
-            () if target.begun || record.is_upgrade() => None,
-            () if record.expires.is_some_and(|expires| expires < self.expiry_clock()) => {
-                Some((Phase::Expired, "it expired before it could start".into()))
-            }
-            () if matches!(source, Source::Gone) => cancelled("its file left git before it started"),
-            () => None,
+        if target.stopping {
+            cancelled(&format!("{} cancelled it", target.decisions.last()?.signature.by))
+        } else if record.is_upgrade() && it.and_then(Assessment::upgrade).is_none_or(|it| it.operation != id) {
+            cancelled("a later release took its place")
+        } else if record.has(Action::is_destructive) && root != Some(&target.root) {
+            cancelled("the cluster is not the one that it was accepted for")
+        } else if target.begun || record.is_upgrade() {
+            None
+        } else if record.expires.is_some_and(|expires| expires < self.expiry_clock()) {
+            Some((Phase::Expired, "it expired before it could start".into()))
+        } else if matches!(source, Source::Gone) {
+            cancelled("its file left git before it started")
+        } else {
+            None
         }
     }
 
