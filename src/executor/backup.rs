@@ -1,10 +1,11 @@
 //! Saving etcd and machine configs, and restoring etcd.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use tonic::Code;
 
 use super::jobs::{Job, created};
@@ -150,11 +151,11 @@ impl Cluster<'_> {
         let counting = sent.clone();
         let content =
             self.fetch(key).await?.take_while(|bytes| std::future::ready(bytes.is_ok())).map(Result::unwrap_or_default);
-        let content = content.inspect(move |bytes| counting.lock().expect("never held across a panic").update(bytes));
+        let content = content.inspect(move |bytes| counting.lock().update(bytes));
         let node = self.reach(host).await?;
         self.may_act()?;
         node.recover(content).await?;
-        let sent = std::mem::take(&mut *sent.lock().expect("never held across a panic"));
+        let sent = std::mem::take(&mut *sent.lock());
         sent.verify().map_err(|_| StepError::Wait("the snapshot could not be read to its end".into()))
     }
 

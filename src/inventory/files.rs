@@ -1,7 +1,9 @@
 //! The files of a snapshot. A layer or an included file is parsed once, however many clusters read it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
 
 use super::layer::Layer;
 use crate::diagnostic::{Diagnostic, Span};
@@ -21,7 +23,7 @@ struct Memo<T>(Mutex<HashMap<String, Arc<OnceLock<T>>>>);
 
 impl<T: Clone> Memo<T> {
     fn get(&self, key: &str, compute: impl FnOnce() -> T) -> T {
-        let cell = self.0.lock().expect("never held across a panic").entry(key.to_owned()).or_default().clone();
+        let cell = self.0.lock().entry(key.to_owned()).or_default().clone();
         cell.get_or_init(compute).clone()
     }
 }

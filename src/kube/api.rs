@@ -1,13 +1,14 @@
 //! Requests for objects of any kind, as plain JSON.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures::Stream;
 use http::Method;
 use kube::core::WatchEvent;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
@@ -136,12 +137,12 @@ impl Api {
     }
 
     fn client(&self) -> kube::Client {
-        self.client.lock().expect("never held across a panic").clone()
+        self.client.lock().clone()
     }
 
     /// From now on, this and every clone of it connect as `other` does.
     pub(super) fn switch_to(&self, other: &Self) {
-        *self.client.lock().expect("never held across a panic") = other.client();
+        *self.client.lock() = other.client();
     }
 
     /// Asks the server something by creating an object that it does not store, and returns its status.
@@ -177,11 +178,11 @@ impl Api {
 
     /// Absence is never remembered, so a CRD installed later is found.
     pub(super) async fn resource(&self, kind: &Kind) -> Result<Resource, ApiError> {
-        if let Some(known) = self.resources.lock().expect("never held across a panic").get(kind) {
+        if let Some(known) = self.resources.lock().get(kind) {
             return Ok(known.clone());
         }
         let served = absent_as_none(self.send(Method::GET, &group_path(kind), None).await)?.unwrap_or_default();
-        let mut resources = self.resources.lock().expect("never held across a panic");
+        let mut resources = self.resources.lock();
         for entry in served["resources"].as_array().into_iter().flatten() {
             if let Some((plural, name)) =
                 entry["name"].as_str().filter(|name| !name.contains('/')).zip(entry["kind"].as_str())

@@ -1,9 +1,10 @@
 //! The Lease that makes one process the only writer.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 use tokio::time::Instant;
 
@@ -40,7 +41,7 @@ pub struct LeaseGuard(Arc<Mutex<Held>>);
 
 impl LeaseGuard {
     pub fn is_held(&self) -> bool {
-        Instant::now() < self.0.lock().expect("never held across a panic").until
+        Instant::now() < self.0.lock().until
     }
 }
 
@@ -147,7 +148,7 @@ impl Lease {
     pub async fn release(self) {
         self.renewal.abort();
         let mine = {
-            let mut held = self.state.lock().expect("never held across a panic");
+            let mut held = self.state.lock();
             held.until = Instant::now();
             held.object.clone()
         };
@@ -174,15 +175,15 @@ async fn current_if_held(api: &Api, mine: &LiveObject) -> Result<Option<LiveObje
 }
 
 async fn renew(api: Api, state: Arc<Mutex<Held>>) {
-    let update = |held: Held| *state.lock().expect("never held across a panic") = held;
+    let update = |held: Held| *state.lock() = held;
     loop {
         tokio::time::sleep(RENEW_EVERY).await;
-        let (mine, started) = (state.lock().expect("never held across a panic").object.clone(), Instant::now());
+        let (mine, started) = (state.lock().object.clone(), Instant::now());
         match api.replace(&held_by(&mine, holder(&mine)), "").await {
             Ok(object) => update(Held { object, until: started + TRUSTED_FOR }),
             // Either someone took it, or an earlier renewal landed and its answer was lost.
             Err(error) if error.is(409) || error.is(404) => match current_if_held(&api, &mine).await {
-                Ok(Some(object)) => state.lock().expect("never held across a panic").object = object,
+                Ok(Some(object)) => state.lock().object = object,
                 Ok(None) => return update(Held { object: mine, until: started }),
                 Err(_) => {}
             },

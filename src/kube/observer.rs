@@ -1,11 +1,12 @@
 //! Seeing live objects: by listing each kind once, and for a daemon, by watching from there.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use kube::core::WatchEvent;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value as Json;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
@@ -213,11 +214,11 @@ fn packed(mut object: LiveObject) -> LiveObject {
 
 impl Watches {
     fn kinds(&self) -> MutexGuard<'_, HashMap<Kind, Watched>> {
-        self.kinds.lock().expect("never held across a panic")
+        self.kinds.lock()
     }
 
     fn news(&self) -> MutexGuard<'_, ChangeSet> {
-        let mut news = self.news.lock().expect("never held across a panic");
+        let mut news = self.news.lock();
         if news.objects.len() > MAX_NEWS {
             *news = ChangeSet { objects: BTreeSet::new(), is_partial: true };
         }

@@ -1,8 +1,9 @@
 //! Reading and writing `Fleet`, `ManagedCluster` and `Operation` records, and their Events.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -59,7 +60,7 @@ impl RecordStore {
     }
 
     fn seen(&self) -> MutexGuard<'_, HashMap<ObjectId, Json>> {
-        self.seen.lock().expect("never held across a panic")
+        self.seen.lock()
     }
 
     fn id(&self, kind: &Kind, name: &str) -> ObjectId {
@@ -90,7 +91,7 @@ impl RecordStore {
     ) -> Result<BTreeMap<String, Result<Arc<T>, String>>, ApiError> {
         let objects = self.list(kind).await?;
         let wanted: Vec<_> = objects.iter().filter(|(id, _)| is_wanted(&id.name)).collect();
-        let mut cache = cache.lock().expect("never held across a panic");
+        let mut cache = cache.lock();
         let earlier = std::mem::take(&mut *cache);
         let read = wanted.into_par_iter().map(|(id, object)| {
             let known = earlier.get(&id.name).filter(|(version, _)| *version == object.version()).cloned();

@@ -1,8 +1,9 @@
 //! What a daemon remembers between passes so as not to hammer: failed applies, and fights over a field.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::model::ObjectId;
 use crate::plan::Failure;
@@ -28,11 +29,11 @@ struct Failed {
 
 impl Backoff {
     pub fn healed(&self, id: &ObjectId) {
-        self.heals.lock().expect("never held across a panic").entry(id.clone()).or_default().push(Instant::now());
+        self.heals.lock().entry(id.clone()).or_default().push(Instant::now());
     }
 
     pub fn contested(&self) -> BTreeSet<ObjectId> {
-        let mut heals = self.heals.lock().expect("never held across a panic");
+        let mut heals = self.heals.lock();
         heals.values_mut().for_each(|times| times.retain(|time| time.elapsed() < FIGHT_WINDOW));
         heals.retain(|_, times| !times.is_empty());
         heals.iter().filter(|(_, times)| times.len() >= MAX_HEALS).map(|(id, _)| id.clone()).collect()
@@ -40,7 +41,7 @@ impl Backoff {
 
     /// The failure that this same attempt met, if it is too soon to try again.
     pub fn recent_failure(&self, cluster: &str, attempt: &str) -> Option<Failure> {
-        let failures = self.failures.lock().expect("never held across a panic");
+        let failures = self.failures.lock();
         failures
             .get(cluster)
             .filter(|failed| failed.attempt == attempt && failed.at.elapsed() < failed.wait)
@@ -48,7 +49,7 @@ impl Backoff {
     }
 
     pub fn tried(&self, cluster: &str, attempt: String, failure: Option<&Failure>) {
-        let mut failures = self.failures.lock().expect("never held across a panic");
+        let mut failures = self.failures.lock();
         let earlier = failures.remove(cluster).filter(|failed| failed.attempt == attempt);
         if let Some(failure) = failure.filter(|failure| failure.is_refusal).cloned() {
             let wait = earlier.map_or(Duration::from_secs(1), |failed| (failed.wait * 2).min(LONGEST_RETRY));

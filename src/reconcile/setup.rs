@@ -1,10 +1,10 @@
 //! What a back end needs done beyond its objects: secrets made once, and objects inside the cluster itself.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
 use super::cluster::cannot_record;
@@ -86,7 +86,7 @@ impl Reconciler {
         is_new: bool,
         work: impl Future<Output = anyhow::Result<()>>,
     ) -> Result<(), String> {
-        let visits = || self.visits.0.lock().expect("never held across a panic");
+        let visits = || self.visits.0.lock();
         let last = visits().get(name).cloned().filter(|last| last.error.is_some() || !is_new);
         if let Some(last) = last.as_ref().filter(|last| last.at.elapsed() < last.rest) {
             return last.error.clone().map_or(Ok(()), Err);

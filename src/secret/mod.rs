@@ -6,11 +6,12 @@ mod vault;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
 
 pub use keys::{Keys, encrypt, encryptor};
 pub use vault::VaultOptions;
@@ -97,7 +98,7 @@ impl Sources {
             Locator::Sops { documents, .. } => secret.fingerprint.clone() + &sops::identity(documents),
             _ => secret.fingerprint.clone(),
         };
-        let slot = self.known.lock().expect("never held across a panic").entry(key).or_default().clone();
+        let slot = self.known.lock().entry(key).or_default().clone();
         let mut slot = slot.lock().await;
         if let Some((answer, _)) = slot.as_ref().filter(|(_, until)| Instant::now() < *until) {
             return answer.clone();
@@ -115,7 +116,7 @@ impl Sources {
         let is_fresh = |slot: &Slot| {
             slot.try_lock().map_or(true, |slot| slot.as_ref().is_some_and(|(_, until)| Instant::now() < *until))
         };
-        self.known.lock().expect("never held across a panic").retain(|_, slot| is_fresh(slot));
+        self.known.lock().retain(|_, slot| is_fresh(slot));
     }
 
     async fn read(&self, locator: &Locator) -> Answer {

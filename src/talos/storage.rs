@@ -2,11 +2,12 @@
 
 use std::io::{Read, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::{Stream, StreamExt, TryStreamExt};
 use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart};
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use crate::secret::{Keys, encryptor};
@@ -46,13 +47,13 @@ struct Pipe(Arc<Mutex<Vec<u8>>>);
 
 impl Pipe {
     fn take(&self) -> Vec<u8> {
-        std::mem::take(&mut self.0.lock().expect("never held across a panic"))
+        std::mem::take(&mut self.0.lock())
     }
 }
 
 impl Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().expect("never held across a panic").write(bytes)
+        self.0.lock().write(bytes)
     }
 
     fn flush(&mut self) -> std::io::Result<()> {

@@ -5,9 +5,10 @@ mod inputs;
 mod skeleton;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use include_dir::{Dir, include_dir};
+use parking_lot::Mutex;
 
 pub use inputs::{CloudController, Manifest};
 
@@ -74,13 +75,7 @@ impl<'a> Templates<'a> {
 
     /// `asked_at` is where to point if there is no such template.
     pub fn get(&self, name: &str, asked_at: &Span) -> Result<Arc<Template>, Vec<Diagnostic>> {
-        let loaded = self
-            .loaded
-            .lock()
-            .expect("never held across a panic")
-            .entry(name.into())
-            .or_insert_with(|| self.load(name))
-            .clone();
+        let loaded = self.loaded.lock().entry(name.into()).or_insert_with(|| self.load(name)).clone();
         loaded?.ok_or_else(|| {
             let error = Diagnostic::error(asked_at, format!("there is no template `{name}`"));
             vec![error.suggest(name, self.names().iter().map(String::as_str))]

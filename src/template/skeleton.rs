@@ -6,8 +6,9 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::{Arc, RwLock};
+use std::sync::Arc;
 
+use parking_lot::RwLock;
 use serde_json::{Map, Value as Json};
 
 use crate::yaml;
@@ -43,11 +44,11 @@ impl Skeletons {
         VALUES.set(Some(Vec::new()));
         let (text, values) = (render(), VALUES.take());
         let (text, mut values) = (text?, values?.into_iter().map(Some).collect::<Vec<_>>());
-        let known = self.0.read().expect("never held across a panic").get(&text).cloned();
+        let known = self.0.read().get(&text).cloned();
         let documents = known.unwrap_or_else(|| {
             let parsed =
                 yaml::parse("", &text).ok().map(|documents| documents.iter().map(yaml::Node::to_json).collect());
-            self.0.write().expect("never held across a panic").entry(text).or_insert(parsed).clone()
+            self.0.write().entry(text).or_insert(parsed).clone()
         })?;
         let filled = documents.iter().map(|document| fill(document, &mut values).filter(Json::is_object)).collect();
         if values.iter().all(Option::is_none) { filled } else { None }

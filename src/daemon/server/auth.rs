@@ -1,13 +1,14 @@
 //! Who may use the API and the page's data.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http::{Method, header, uri::Authority};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tonic::Status;
 
@@ -62,7 +63,7 @@ impl Guard {
 
     async fn review(&self, token: Option<String>, needed: Permission) -> Result<(), Status> {
         let token = token.ok_or_else(|| Status::unauthenticated("this needs a Kubernetes token"))?;
-        let (key, allowed) = ((digest(&token, 64), needed), || self.allowed.lock().expect("never held across a panic"));
+        let (key, allowed) = ((digest(&token, 64), needed), || self.allowed.lock());
         if allowed().get(&key).is_some_and(|since| since.elapsed() < REMEMBER) {
             return Ok(());
         }

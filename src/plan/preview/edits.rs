@@ -1,7 +1,9 @@
 //! What was edited between two snapshots: value by value, once for each file.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use crate::inventory::Entry;
 use crate::model::Cause;
@@ -44,7 +46,7 @@ impl<'a> Edits<'a> {
 
     fn between(&self, old_file: &str, new_file: &str, is_root: bool) -> FileEdits {
         let key = (old_file.to_owned(), new_file.to_owned());
-        if let Some(known) = self.known.lock().expect("never held across a panic").get(&key) {
+        if let Some(known) = self.known.lock().get(&key) {
             return known.clone();
         }
         let text = |snapshot: &Snapshot, file: &str| {
@@ -64,12 +66,7 @@ impl<'a> Edits<'a> {
             );
         }
         // Clusters are grouped by the identity of their causes, so a race must leave one winner.
-        self.known
-            .lock()
-            .expect("never held across a panic")
-            .entry(key)
-            .or_insert_with(|| edits.into_iter().map(Arc::new).collect())
-            .clone()
+        self.known.lock().entry(key).or_insert_with(|| edits.into_iter().map(Arc::new).collect()).clone()
     }
 }
 

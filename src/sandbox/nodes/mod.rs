@@ -10,9 +10,10 @@ mod server;
 mod service;
 
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -25,8 +26,8 @@ pub const NAMESPACE: &str = "sandbox-nodes";
 
 type Shared = Arc<Mutex<Rack>>;
 
-fn lock(rack: &Shared) -> std::sync::MutexGuard<'_, Rack> {
-    let mut rack = rack.lock().expect("never held across a panic");
+fn lock(rack: &Shared) -> parking_lot::MutexGuard<'_, Rack> {
+    let mut rack = rack.lock();
     rack.tick();
     rack
 }

@@ -34,19 +34,19 @@ pub fn hostname(address: &str) -> String {
 }
 
 impl Line {
-    pub fn any(&self) -> Result<std::sync::MutexGuard<'_, Rack>, Status> {
+    pub fn any(&self) -> Result<parking_lot::MutexGuard<'_, Rack>, Status> {
         let rack = super::lock(&self.rack);
         let is_there = rack.nodes.get(&self.address).is_some_and(|node| node.is_up() && node.boot_id == self.boot_id);
         if is_there { Ok(rack) } else { Err(Status::unavailable("the simulated node is down")) }
     }
 
-    fn configured(&self) -> Result<std::sync::MutexGuard<'_, Rack>, Status> {
+    fn configured(&self) -> Result<parking_lot::MutexGuard<'_, Rack>, Status> {
         Some(self.any()?)
             .filter(|rack| rack.nodes[&self.address].config.is_some())
             .ok_or(Status::unimplemented("API is not implemented in maintenance mode"))
     }
 
-    fn member(&self) -> Result<std::sync::MutexGuard<'_, Rack>, Status> {
+    fn member(&self) -> Result<parking_lot::MutexGuard<'_, Rack>, Status> {
         match self.configured()? {
             rack if !rack.nodes[&self.address].is_control_plane() => {
                 Err(Status::unimplemented("only control planes have this"))
@@ -59,7 +59,7 @@ impl Line {
     /// With the fault `reply`, the call fails inside a successful reply.
     fn act(
         &self,
-        mut rack: std::sync::MutexGuard<'_, Rack>,
+        mut rack: parking_lot::MutexGuard<'_, Rack>,
         what: &str,
         act: impl FnOnce(&mut Rack, &str),
     ) -> Answer<Reply> {
@@ -78,7 +78,7 @@ impl Line {
         (rack.node(address).has_etcd_data, rack.node(address).has_left) = (false, true);
     }
 
-    fn with_lifecycle_api(&self) -> Result<std::sync::MutexGuard<'_, Rack>, Status> {
+    fn with_lifecycle_api(&self) -> Result<parking_lot::MutexGuard<'_, Rack>, Status> {
         Some(self.configured()?)
             .filter(|rack| rack.nodes[&self.address].minor() >= Minor::v1(13))
             .ok_or(Status::unimplemented("unknown service"))
