@@ -21,14 +21,14 @@ use crate::talos::storage::{Checksum, Storage};
 
 impl Cluster<'_> {
     async fn storage(&self) -> Result<(Storage, &Backups)> {
-        let backups = self.it.backups.as_ref().context("the cluster has no `backups`")?;
+        let backups = self.assignment.backups.as_ref().context("the cluster has no `backups`")?;
         let Some(s3) = &backups.s3 else {
             let root = self.options.backup_folder.as_ref().context("`backups.folder` needs --backup-dir")?;
             return Ok((Storage::folder(&root.join(backups.folder.as_deref().unwrap_or_default()))?, backups));
         };
         let (namespace, name) = match &s3.credentials_secret {
-            None if self.it.namespace.starts_with("seam-tenant-") => SEAM_CREDENTIALS,
-            name => (&*self.it.namespace, name.as_deref().context("`backups.s3` needs a `credentialsSecret`")?),
+            None if self.assignment.namespace.starts_with("seam-tenant-") => SEAM_CREDENTIALS,
+            name => (&*self.assignment.namespace, name.as_deref().context("`backups.s3` needs a `credentialsSecret`")?),
         };
         let found = secret(self.api, namespace, name)
             .await?
@@ -38,13 +38,13 @@ impl Cluster<'_> {
 
     /// The same on every try of one job, so a repeat leaves no second copy.
     fn key(&self, job: &Job, place: Place) -> String {
-        backups::key(&self.it.name, place, created(job))
+        backups::key(&self.assignment.name, place, created(job))
     }
 
     async fn prune(&self, storage: &Storage, (folder, file): Place, recurring: &Option<Recurring>) -> Result<()> {
         let Some(keep) = recurring.as_ref().and_then(|recurring| recurring.keep) else { return Ok(()) };
         self.may_act()?;
-        Ok(storage.retain(&format!("{}/{folder}", self.it.name), file, keep as usize).await?)
+        Ok(storage.retain(&format!("{}/{folder}", self.assignment.name), file, keep as usize).await?)
     }
 
     pub(super) async fn back_up_etcd(&self, job: &Job) -> Result<String> {
@@ -61,7 +61,7 @@ impl Cluster<'_> {
         if backups.recipients.is_empty() {
             return Err(StepError::Failed("machine configs are saved only encrypted; set `backups.recipients`".into()));
         }
-        for host in &self.it.hosts {
+        for host in &self.assignment.hosts {
             let sight = async { Ok(self.reach(host).await?.sight().await?) }
                 .await
                 .map_err(|trouble: StepError| trouble.on(host))?;
@@ -74,7 +74,7 @@ impl Cluster<'_> {
     }
 
     async fn fetch(&self, key: &str) -> Result<futures::stream::BoxStream<'static, anyhow::Result<Vec<u8>>>> {
-        if !key.starts_with(&format!("{}/", self.it.name)) {
+        if !key.starts_with(&format!("{}/", self.assignment.name)) {
             return Err(StepError::Failed(format!("{key} is not a backup of this cluster")));
         }
         let key_file = self.options.age_key_file.clone();
@@ -95,7 +95,7 @@ impl Cluster<'_> {
             self.fetch(key).await?.map_ok(|bytes| checksum.update(&bytes)).try_collect::<()>().await?;
             checksum.verify()?;
             for host in self.control_planes() {
-                match (self.contact(host).await, hosts.iter().any(|it| it.name == host.name)) {
+                match (self.contact(host).await, hosts.iter().any(|other| other.name == host.name)) {
                     (Err(trouble), true) => {
                         return Err(StepError::Failed(format!(
                             "{}; name the control planes to use in `nodes`",

@@ -158,7 +158,8 @@ impl Cluster<'_> {
     /// when varve has itself installed every control plane, and on the one node that is on record.
     async fn bootstrap(&self, root: &mut Root, machines: &[Machine]) -> Result<()> {
         let control_planes = || machines.iter().filter(|machine| machine.spec.role == Role::ControlPlane);
-        root.status.bootstrapped |= control_planes().any(|it| it.tracked.status.joined && !it.tracked.status.installed);
+        root.status.bootstrapped |=
+            control_planes().any(|machine| machine.tracked.status.joined && !machine.tracked.status.installed);
         if root.status.bootstrapped {
             return Ok(());
         } else if let Some(absent) = control_planes().find(|machine| !machine.tracked.status.joined) {

@@ -85,8 +85,10 @@ impl Cluster<'_> {
     /// The job's nodes that are not done, each pinned to the machine that first answered for it.
     fn targets(&self, spec: &JobSpec, job: &Job) -> Result<Vec<Host>> {
         let is_done = |name: &str| job.status.notes.contains_key(&format!("done.{name}"));
-        if let Some(name) =
-            spec.nodes.iter().find(|name| !is_done(name) && self.it.hosts.iter().all(|host| host.name != **name))
+        if let Some(name) = spec
+            .nodes
+            .iter()
+            .find(|name| !is_done(name) && self.assignment.hosts.iter().all(|host| host.name != **name))
         {
             return Err(StepError::Failed(format!("the cluster has no node `{name}`")));
         }
@@ -100,7 +102,7 @@ impl Cluster<'_> {
             ..host.clone()
         };
         let hosts: Vec<Host> =
-            self.it.hosts.iter().filter(is_meant).filter(|host| !is_done(&host.name)).map(pinned).collect();
+            self.assignment.hosts.iter().filter(is_meant).filter(|host| !is_done(&host.name)).map(pinned).collect();
         if hosts.is_empty() && job.status.notes.is_empty() {
             Err(StepError::Failed("it has no such node with an address".into()))
         } else {

@@ -42,7 +42,7 @@ impl Cluster<'_> {
         if machines
             .iter()
             .flat_map(|machine| machine.tracked.status.components.values())
-            .any(|it| it.minor > target.minor)
+            .any(|version| version.minor > target.minor)
         {
             order.reverse();
         }
@@ -56,7 +56,7 @@ impl Cluster<'_> {
                     self.refresh_config(machine).await?;
                     patiently(SETTLE * 3, async || self.check_runs(&host, component, target).await)
                         .await
-                        .map_err(|it| it.on(&host))?;
+                        .map_err(|error| error.on(&host))?;
                 } else if changes {
                     self.save(&mut machine.tracked).await?;
                 }
@@ -101,7 +101,7 @@ impl Cluster<'_> {
     /// stay old. This applies those whose names hold `wanted`.
     pub(super) async fn apply_manifests(&self, wanted: &str) -> Result<()> {
         let host = self
-            .it
+            .assignment
             .hosts
             .iter()
             .find(|host| host.role == Role::ControlPlane)

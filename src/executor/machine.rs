@@ -57,7 +57,9 @@ impl Cluster<'_> {
     /// Control planes first, and without those that were removed.
     pub(super) async fn machines(&self) -> Result<Vec<Machine>> {
         let mut machines = Vec::new();
-        for tracked in self.load::<MachineStatus>(metal::MACHINE).await?.into_iter().filter(|it| !it.status.removed) {
+        for tracked in
+            self.load::<MachineStatus>(metal::MACHINE).await?.into_iter().filter(|machine| !machine.status.removed)
+        {
             let spec = MachineSpec::deserialize(&tracked.object["spec"])
                 .map_err(|error| StepError::Failed(format!("{}: {error}", tracked.object.id())))?;
             machines.push(Machine { spec, tracked });
@@ -70,7 +72,7 @@ impl Cluster<'_> {
     pub(super) fn wanted(&self, machine: &mut Machine) -> Result<Config> {
         let (bundle, status) = (self.bundle()?, &mut machine.tracked.status);
         let used = placeholder::in_text(&machine.spec.config)
-            .filter_map(|it| Some((it.to_owned(), bundle.seal(self.it.values.get(it)?.expose()))));
+            .filter_map(|found| Some((found.to_owned(), bundle.seal(self.assignment.values.get(found)?.expose()))));
         let seals: std::collections::BTreeMap<_, _> = used.collect();
         if let Some((changed, _)) =
             seals.iter().find(|(name, seal)| status.values.get(*name).is_some_and(|old| old != *seal))
@@ -80,7 +82,8 @@ impl Cluster<'_> {
                 "secret `{name}` is not the value in its config; raise its `revision` to roll it out"
             )));
         }
-        let config = bundle.fill(&machine.spec.config, &status.components, &self.it.values).map_err(StepError::Wait)?;
+        let config =
+            bundle.fill(&machine.spec.config, &status.components, &self.assignment.values).map_err(StepError::Wait)?;
         status.values = seals;
         Ok(config)
     }
@@ -109,7 +112,7 @@ impl Cluster<'_> {
     /// The reboot to ask for, unless the node has had one for this goal already.
     async fn owes_restart(&self, machine: &Machine, node: &Node, goal: &str) -> Result<Option<Restart>> {
         let boot_id = node.boot_id().await?;
-        Ok(match machine.tracked.status.restart.as_ref().filter(|it| it.goal == goal) {
+        Ok(match machine.tracked.status.restart.as_ref().filter(|restart| restart.goal == goal) {
             Some(begun) => (begun.boot_id == boot_id).then(|| begun.clone()),
             None => Some(Restart { goal: goal.into(), boot_id, installed: false }),
         })

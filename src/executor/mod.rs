@@ -132,7 +132,7 @@ struct Session<'a> {
     api: &'a Api,
     lease_guard: &'a LeaseGuard,
     options: &'a Options,
-    it: &'a Assignment,
+    assignment: &'a Assignment,
     executor: &'a Executor,
 }
 
@@ -159,12 +159,16 @@ impl Session<'_> {
 
     /// Checked between nodes, by a procedure that does not return after each.
     fn may_start_on_a_node(&self) -> Result<()> {
-        if self.executor.serves(&self.it.name) { self.may_act() } else { Err(StepError::Wait("it is paused".into())) }
+        if self.executor.serves(&self.assignment.name) {
+            self.may_act()
+        } else {
+            Err(StepError::Wait("it is paused".into()))
+        }
     }
 
     async fn step(&self) -> Result<Next> {
         match self.run_job().await? {
-            Next::Idle if self.it.is_current && self.it.talosconfig.is_none() => self.converge().await,
+            Next::Idle if self.assignment.is_current && self.assignment.talosconfig.is_none() => self.converge().await,
             next => Ok(next),
         }
     }
@@ -203,7 +207,7 @@ impl Executor {
     pub fn assign(&self, new: impl IntoIterator<Item = Assignment>, stays: &dyn Fn(&str) -> bool) {
         self.assignments.send_modify(|all| {
             all.retain(|name, _| stays(name));
-            all.extend(new.into_iter().map(|it| (it.name.clone(), Arc::new(it))));
+            all.extend(new.into_iter().map(|assignment| (assignment.name.clone(), Arc::new(assignment))));
         });
     }
 
@@ -211,8 +215,8 @@ impl Executor {
         self.assignments.borrow().contains_key(cluster)
     }
 
-    async fn step(&self, it: &Assignment, lease_guard: &LeaseGuard) -> Result<Next> {
-        Session { api: &self.api, lease_guard, options: &self.options, it, executor: self }.step().await
+    async fn step(&self, assignment: &Assignment, lease_guard: &LeaseGuard) -> Result<Next> {
+        Session { api: &self.api, lease_guard, options: &self.options, assignment, executor: self }.step().await
     }
 
     /// Does all that can be done now, up to the end of a job's next node.
@@ -253,20 +257,20 @@ impl Executor {
     async fn serve_one(&self, name: String, lease_guard: &LeaseGuard, interval: Duration) -> String {
         let (mut assignments, mut troubles) = (self.assignments.subscribe(), (String::new(), 0));
         loop {
-            let Some(it) = assignments.borrow().get(&name).cloned() else { return name };
-            let result = self.step(&it, lease_guard).await;
+            let Some(assignment) = assignments.borrow().get(&name).cloned() else { return name };
+            let result = self.step(&assignment, lease_guard).await;
             let trouble = result.as_ref().err().map_or("", StepError::message);
             troubles = (trouble.into(), if troubles.0 == trouble { troubles.1 + 1 } else { 0 });
             // A conflict with the planner, for one, does not come twice.
             if result.is_err() && troubles.1 == 1 {
-                tracing::warn!(cluster = name, commit = it.commit, "{trouble}");
+                tracing::warn!(cluster = name, commit = assignment.commit, "{trouble}");
             }
             let rest = match result.unwrap_or(Next::Soon) {
                 Next::AtOnce | Next::NextNode => continue,
                 Next::Soon => RETRY.min(interval),
                 Next::Idle => interval,
             };
-            let news = assignments.wait_for(|all| all.get(&name).is_none_or(|new| new.news != it.news));
+            let news = assignments.wait_for(|all| all.get(&name).is_none_or(|new| new.news != assignment.news));
             drop(tokio::time::timeout(rest, news).await);
         }
     }

@@ -98,7 +98,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub(super) fn control_planes(&self) -> impl Iterator<Item = &'a Host> + use<'a> {
-        self.session.it.hosts.iter().filter(|host| host.role == Role::ControlPlane)
+        self.session.assignment.hosts.iter().filter(|host| host.role == Role::ControlPlane)
     }
 
     pub(super) async fn quorum(&self) -> Result<Quorum<'a>> {
@@ -145,12 +145,12 @@ impl<'a> Cluster<'a> {
     pub(super) async fn prepare_for_restart(&self, host: &Host, node: &Node) -> Result<Prepared> {
         self.check_can_spare(host, node).await?;
         let mut undrained = None;
-        if self.it.hosts.len() > 1 {
+        if self.assignment.hosts.len() > 1 {
             // A sick node may be just what keeps Kubernetes from answering.
             undrained = self.ailment(host, node).await?;
             match &undrained {
                 None => self.workload().await?.drain(host, false).await?,
-                Some(why) => tracing::warn!(cluster = self.it.name, "{} is not drained, as {why}", host.name),
+                Some(why) => tracing::warn!(cluster = self.assignment.name, "{} is not drained, as {why}", host.name),
             }
         }
         self.may_act()?;

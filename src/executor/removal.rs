@@ -64,7 +64,8 @@ impl Cluster<'_> {
     pub(super) async fn remove_node(&self, job: &mut Job, host: &Host) -> Result<()> {
         let was_reached = job.status.notes.contains_key(&format!("uuid.{}", host.name));
         // Its etcd member and its Node are found by address.
-        if let Some(heir) = self.it.hosts.iter().find(|other| other.address == host.address && other.name != host.name)
+        if let Some(heir) =
+            self.assignment.hosts.iter().find(|other| other.address == host.address && other.name != host.name)
         {
             return Err(StepError::Failed(format!(
                 "{} has its address now; remove its etcd member, Node and MetalMachine by hand",

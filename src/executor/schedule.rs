@@ -25,7 +25,9 @@ fn next_after(last: Timestamp, period: SignedDuration, cluster: &str) -> Timesta
 impl Session<'_> {
     /// The last scheduled job of each kind stays, and tells when the next is due.
     pub(super) async fn schedule(&self, jobs: &[Job]) -> Result<Next> {
-        let (Some(backups), true) = (&self.it.backups, self.it.is_current) else { return Ok(Next::Idle) };
+        let (Some(backups), true) = (&self.assignment.backups, self.assignment.is_current) else {
+            return Ok(Next::Idle);
+        };
         for (action, recurring) in
             [(Action::EtcdBackup, &backups.etcd), (Action::ConfigBackup, &backups.machine_configs)]
         {
@@ -44,7 +46,7 @@ impl Session<'_> {
     fn is_outdated(&self, job: &Job, period: SignedDuration) -> bool {
         let now = Timestamp::now();
         let may_retry = job.status.state == Phase::Failed && now.duration_since(created(job)) >= RETRY_BACKUP;
-        may_retry || now >= next_after(created(job), period, &self.it.name)
+        may_retry || now >= next_after(created(job), period, &self.assignment.name)
     }
 
     async fn replace_job(&self, last: Option<&Job>, action: Action) -> Result<()> {
@@ -52,9 +54,10 @@ impl Session<'_> {
         if let Some(last) = last {
             self.api.delete(&Kind::of(&last.object), &last.object.id(), last.object.uid()).await?;
         }
-        let (kind, cluster) = (metal::kind(metal::JOB), &self.it.name);
+        let (kind, cluster) = (metal::kind(metal::JOB), &self.assignment.name);
         let labels = json!({CLUSTER_LABEL: cluster, SCHEDULED: "true"});
-        let metadata = json!({"name": format!("{cluster}.{action}"), "namespace": self.it.namespace, "labels": labels});
+        let metadata =
+            json!({"name": format!("{cluster}.{action}"), "namespace": self.assignment.namespace, "labels": labels});
         let step = Step { action, with: Default::default() };
         let spec = JobSpec { cluster: cluster.clone(), step, nodes: Vec::new(), stop: false };
         self.api

@@ -40,24 +40,25 @@ impl<'a> Session<'a> {
     }
 
     async fn stored_bundle(&self) -> Result<Option<Bundle>> {
-        let read = read_bundle(self.api, &self.it.namespace, &self.it.name).await;
+        let read = read_bundle(self.api, &self.assignment.namespace, &self.assignment.name).await;
         read.map_err(|error| error.downcast::<ApiError>().map_or_else(StepError::from, StepError::from))
     }
 
     pub(super) async fn open(&'a self) -> Result<Cluster<'a>> {
-        let Some(name) = &self.it.talosconfig else {
+        let Some(name) = &self.assignment.talosconfig else {
             return self.with(self.stored_bundle().await?.ok_or(StepError::Wait("it has no secrets yet".into()))?);
         };
-        let text = secret(self.api, &self.it.namespace, name).await?.and_then(|found| entry(&found, "talosconfig"));
+        let text =
+            secret(self.api, &self.assignment.namespace, name).await?.and_then(|found| entry(&found, "talosconfig"));
         let text = text.ok_or_else(|| {
-            StepError::Failed(format!("there is no talosconfig in Secret/{}/{name}", self.it.namespace))
+            StepError::Failed(format!("there is no talosconfig in Secret/{}/{name}", self.assignment.namespace))
         })?;
         Ok(Cluster { session: self, credentials: Credentials::from_talosconfig(&text)?, bundle: None })
     }
 
     pub(super) async fn open_or_create(&'a self, root: &mut Tracked<ClusterStatus>) -> Result<Cluster<'a>> {
-        let name = bundle_name(&self.it.name);
-        let bundle = match (self.stored_bundle().await?, &self.it.seed) {
+        let name = bundle_name(&self.assignment.name);
+        let bundle = match (self.stored_bundle().await?, &self.assignment.seed) {
             (Some(stored), Ok(Some(seed))) if stored.get("cluster.id") != seed.get("cluster.id") => {
                 return Err(StepError::Failed(format!(
                     "`talos.secretsBundle` is of another cluster than Secret {name}"
@@ -76,7 +77,7 @@ impl<'a> Session<'a> {
                     None => tokio::task::spawn_blocking(pki::new_bundle).await.map_err(anyhow::Error::from)??,
                 };
                 let (metadata, data) = (
-                    json!({"name": name, "namespace": self.it.namespace}),
+                    json!({"name": name, "namespace": self.assignment.namespace}),
                     BASE64_STANDARD.encode(bundle.text().expose()),
                 );
                 self.may_act()?;
@@ -92,7 +93,7 @@ impl<'a> Session<'a> {
     }
 
     async fn store(&self, bundle: &Bundle) -> Result<()> {
-        let stored = secret(self.api, &self.it.namespace, &bundle_name(&self.it.name)).await?;
+        let stored = secret(self.api, &self.assignment.namespace, &bundle_name(&self.assignment.name)).await?;
         let mut body = (*stored.ok_or(StepError::Failed("its Secret is gone".into()))?).clone();
         body["data"][KEY] = json!(BASE64_STANDARD.encode(bundle.text().expose()));
         self.may_act()?;

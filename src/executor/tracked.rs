@@ -21,10 +21,10 @@ impl<T> Tracked<T> {
 impl Session<'_> {
     /// The cluster's objects of one kind, from the server itself.
     pub(super) async fn load<T: for<'de> Deserialize<'de> + Default>(&self, kind: &str) -> Result<Vec<Tracked<T>>> {
-        let (all, _) = self.api.list(&metal::kind(kind), &self.it.namespace).await?;
+        let (all, _) = self.api.list(&metal::kind(kind), &self.assignment.namespace).await?;
         let own = all
             .into_iter()
-            .filter(|object| object.label(CLUSTER_LABEL) == Some(&self.it.name) && !object.is_terminating());
+            .filter(|object| object.label(CLUSTER_LABEL) == Some(&self.assignment.name) && !object.is_terminating());
         own.map(|object| Ok(Tracked { status: status_of(&object).map_err(StepError::Failed)?, object })).collect()
     }
 

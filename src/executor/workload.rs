@@ -42,7 +42,9 @@ impl Workload {
     pub async fn node(&self, host: &Host) -> Result<Option<LiveObject>> {
         let (nodes, _) = self.0.list(&Kind::new("v1", "Node"), "").await?;
         let has_address = |node: &&LiveObject| {
-            node["status"]["addresses"].as_array().is_some_and(|all| all.iter().any(|it| it["address"] == host.address))
+            node["status"]["addresses"]
+                .as_array()
+                .is_some_and(|all| all.iter().any(|entry| entry["address"] == host.address))
         };
         Ok(nodes.iter().find(has_address).or(nodes.iter().find(|node| node.id().name == host.name)).cloned())
     }

@@ -85,11 +85,18 @@ impl<'a> Planner<'a> {
             let rendered = self.fleet.get(name).and_then(|member| member.rendered.as_deref());
             kinds.extend(rendered.iter().flat_map(|rendered| &rendered.release.objects).map(Object::kind));
             kinds.extend(self.record(name).iter().flat_map(|record| &record.owned).map(|owned| owned.kind()));
-            let releases =
-                rendered.map(|it| &it.release).into_iter().chain(self.record(name).and_then(ClusterRecord::release));
-            kinds.extend(releases.flat_map(|it| backend::of(it.facts.backend).related(it)).map(|(kind, _)| kind));
-            actions
-                .extend(rendered.and_then(|it| it.cluster.spec.backups.as_ref()).map(|_| (name, Action::EtcdBackup)));
+            let releases = rendered
+                .map(|rendered| &rendered.release)
+                .into_iter()
+                .chain(self.record(name).and_then(ClusterRecord::release));
+            kinds.extend(
+                releases.flat_map(|release| backend::of(release.facts.backend).related(release)).map(|(kind, _)| kind),
+            );
+            actions.extend(
+                rendered
+                    .and_then(|rendered| rendered.cluster.spec.backups.as_ref())
+                    .map(|_| (name, Action::EtcdBackup)),
+            );
             let upgrade = self.record(name).and_then(|record| record.rollout.as_ref()?.upgrade.as_ref());
             actions.extend(upgrade.iter().flat_map(|upgrade| &upgrade.steps).map(|step| (name, step.action)));
         }
@@ -97,7 +104,7 @@ impl<'a> Planner<'a> {
             let targets = record
                 .targets
                 .iter()
-                .filter(|(name, it)| !it.is_over() || record.requests.decisions.contains_key(*name));
+                .filter(|(name, target)| !target.is_over() || record.requests.decisions.contains_key(*name));
             actions.extend(targets.flat_map(|(name, _)| record.steps.iter().map(|step| (name.as_str(), step.action))));
         }
         let files = self.fleet.operations.iter().filter_map(|file| Some(&file.content.as_ref()?.0));

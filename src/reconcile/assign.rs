@@ -10,20 +10,24 @@ use crate::plan::{Blocker, ClusterPlan};
 
 impl Reconciler {
     pub(super) async fn assignment(&self, plan: &ClusterPlan<'_>, values: &Values, live: &Live) -> Option<Assignment> {
-        let it = &plan.assessment;
-        let (release, spec) = (it.released.as_ref().filter(|_| it.is_selected)?, it.spec()?);
+        let cluster = &plan.assessment;
+        let (release, spec) = (cluster.released.as_ref().filter(|_| cluster.is_selected)?, cluster.spec()?);
         let (backend, namespace) = (backend::of(release.facts.backend), &release.facts.namespace);
         let own = |kind: &str| {
             live.in_namespace(&metal::kind(kind), namespace)
-                .filter(|object| object.label(CLUSTER_LABEL) == Some(it.name))
+                .filter(|object| object.label(CLUSTER_LABEL) == Some(cluster.name))
                 .collect::<Vec<_>>()
         };
         let has_jobs = !own(metal::JOB).is_empty();
-        let is_scheduled =
-            spec.backups.iter().flat_map(|it| [&it.etcd, &it.machine_configs]).flatten().any(|it| it.every.is_some());
+        let is_scheduled = spec
+            .backups
+            .iter()
+            .flat_map(|backups| [&backups.etcd, &backups.machine_configs])
+            .flatten()
+            .any(|schedule| schedule.every.is_some());
         let is_left_alone = spec.paused
             || matches!(
-                it.blocker,
+                cluster.blocker,
                 Some(
                     Blocker::PausedByBackend
                         | Blocker::Unobservable(_)
@@ -42,28 +46,30 @@ impl Reconciler {
                 || live.find(object).is_some()
                 || plan.decision.deferred.contains(object.id())
         });
-        let is_current = is_whole && it.blocker.as_ref().is_none_or(Blocker::allows_healing);
+        let is_current = is_whole && cluster.blocker.as_ref().is_none_or(Blocker::allows_healing);
         // A cluster that has never come up has nothing to back up.
         let mut backups = spec.backups.clone();
         if !has_jobs && backend.health(release, live) != Health::Healthy {
             backups
                 .iter_mut()
-                .flat_map(|it| [&mut it.etcd, &mut it.machine_configs])
+                .flat_map(|backups| [&mut backups.etcd, &mut backups.machine_configs])
                 .flatten()
-                .for_each(|it| it.every = None);
+                .for_each(|schedule| schedule.every = None);
         }
-        let seed = match it.rendered() {
+        let seed = match cluster.rendered() {
             Some(rendered) => self.secrets.bundle(&rendered.bundle).await.map_err(|error| error.why),
             None => Err("its file is gone or broken".into()),
         };
         let objects = [metal::CLUSTER, metal::MACHINE, metal::JOB].map(own).concat();
-        let marks: Vec<_> =
-            objects.iter().map(|it| (it.uid(), &it["metadata"]["generation"], &it["metadata"]["finalizers"])).collect();
+        let marks: Vec<_> = objects
+            .iter()
+            .map(|object| (object.uid(), &object["metadata"]["generation"], &object["metadata"]["finalizers"]))
+            .collect();
         Some(Assignment {
-            name: it.name.into(),
+            name: cluster.name.into(),
             namespace: namespace.clone(),
-            commit: it.record?.released.as_ref()?.commit.clone(),
-            talosconfig: backend.talosconfig_secret(it.name),
+            commit: cluster.record?.released.as_ref()?.commit.clone(),
+            talosconfig: backend.talosconfig_secret(cluster.name),
             news: digest(&(marks, is_current, &backups, hosts.len()), 16),
             hosts,
             backups,

@@ -130,8 +130,10 @@ impl Reconciler {
         let may_prune = decision.deferred.is_empty() && !is_outdated;
         // An upgrade's steps, an approved recreation, and writes that a revert has made harmless come next.
         let has_more = stored.is_some_and(|old| {
-            let is_reset =
-                old.owned.iter().any(|it| it.uid.is_some() && record.owned(&it.id).is_some_and(|it| it.uid.is_none()));
+            let is_reset = old
+                .owned
+                .iter()
+                .any(|owned| owned.uid.is_some() && record.owned(&owned.id).is_some_and(|owned| owned.uid.is_none()));
             is_reset || (is_release && (!may_prune || old.rollout != record.rollout))
         });
         let has_more =

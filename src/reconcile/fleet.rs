@@ -46,7 +46,9 @@ impl Reconciler {
             require(lease)?;
             self.records.save_fleet(&record).await?;
             let said = before.as_ref().and_then(|before| condition(&before.conditions, READY));
-            let is_news = |it: &&Condition| it.status != "True" && said.is_none_or(|said| said.reason != it.reason);
+            let is_news = |condition: &&Condition| {
+                condition.status != "True" && said.is_none_or(|said| said.reason != condition.reason)
+            };
             if let Some(ready) = condition(&record.conditions, READY).filter(is_news) {
                 self.records.event(lease, None, true, &ready.reason, &ready.message).await;
             }

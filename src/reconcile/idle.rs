@@ -81,14 +81,16 @@ impl Resting {
         LeftOut { objects, names: self.rests.keys().cloned().collect() }
     }
 
-    pub fn add(&mut self, it: &Candidate<'_>, interval: Duration, now: Instant) {
+    pub fn add(&mut self, cluster: &Candidate<'_>, interval: Duration, now: Instant) {
         // Nothing says when these change.
-        let mut secrets = it.rendered.secrets.values().filter(|secret| secret.is_used);
-        let is_polled = secrets.any(|it| matches!(it.locator, Locator::Vault { .. } | Locator::Kubernetes { .. }));
+        let mut secrets = cluster.rendered.secrets.values().filter(|secret| secret.is_used);
+        let is_polled =
+            secrets.any(|secret| matches!(secret.locator, Locator::Vault { .. } | Locator::Kubernetes { .. }));
         let first_beat = *self.first_beat.get_or_insert(now);
-        let until = if is_polled { now + interval } else { end_of_rest(&it.card.name, interval, first_beat, now) };
-        let rest = Rest { card: it.card.clone(), outcome: it.outcome.clone().into(), keys: it.keys(), until };
-        self.rests.insert(it.card.name.clone(), rest);
+        let until = if is_polled { now + interval } else { end_of_rest(&cluster.card.name, interval, first_beat, now) };
+        let rest =
+            Rest { card: cluster.card.clone(), outcome: cluster.outcome.clone().into(), keys: cluster.keys(), until };
+        self.rests.insert(cluster.card.name.clone(), rest);
     }
 
     pub fn wake(&mut self, name: &str) {
@@ -116,7 +118,9 @@ impl Resting {
     pub fn wake_sharers(&mut self, keys: &mut HashSet<u64>) -> HashSet<String> {
         let mut woken = HashSet::new();
         for is_managed in [true, false] {
-            for (name, rest) in self.rests.iter().filter(|(_, it)| (it.outcome.state == State::InSync) == is_managed) {
+            for (name, rest) in
+                self.rests.iter().filter(|(_, rest)| (rest.outcome.state == State::InSync) == is_managed)
+            {
                 if rest.keys.iter().filter(|key| keys.remove(key)).count() > 0 {
                     woken.insert(name.clone());
                 }

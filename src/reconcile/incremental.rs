@@ -125,8 +125,9 @@ impl<'a> IncrementalReconciler<'a> {
         pass.resting = self.resting.outcomes();
         pass.waves = self.resting.count_in(pass.waves, &fleet.settings.config.rollout);
         // Where a watch is refused, every pass lists, and one more would gain nothing.
-        let is_settling =
-            !needs_all && self.let_rest(catalog, &fleet, &pass, &guests) && news.iter().all(|it| !it.is_partial);
+        let is_settling = !needs_all
+            && self.let_rest(catalog, &fleet, &pass, &guests)
+            && news.iter().all(|changes| !changes.is_partial);
         [&reconciler.observer, &reconciler.records.observer].iter().for_each(|observer| observer.pack());
         Ok(Tended { fleet, pass, is_settling })
     }
@@ -148,7 +149,8 @@ impl<'a> IncrementalReconciler<'a> {
         for outcome in pass.clusters.iter().filter(|outcome| !guests.targets.contains(&outcome.name)) {
             let rendered = fleet.get(&outcome.name).and_then(|member| member.rendered.as_deref());
             let Some((card, rendered)) = cards.get(&*outcome.name).zip(rendered) else { continue };
-            let [before, record] = [&pass.before, &pass.after].map(|it| it.records.get(&outcome.name)?.as_deref().ok());
+            let [before, record] =
+                [&pass.before, &pass.after].map(|stored| stored.records.get(&outcome.name)?.as_deref().ok());
             let wave = fleet.settings.config.rollout.wave_of(&card.attributes).1;
             let has_executor = self.reconciler.executor.serves(&card.name);
             let candidate = Candidate { card, rendered, record, outcome, has_executor };

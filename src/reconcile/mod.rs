@@ -69,11 +69,12 @@ pub struct Pass {
 
 impl Pass {
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
-        self.clusters.iter().chain(self.resting.iter().map(|it| &**it))
+        self.clusters.iter().chain(self.resting.iter().map(|outcome| &**outcome))
     }
 
     pub fn has_failures(&self) -> bool {
-        self.clusters.iter().any(|it| it.failure.is_some()) || self.operations.iter().any(|it| it.failure.is_some())
+        self.clusters.iter().any(|outcome| outcome.failure.is_some())
+            || self.operations.iter().any(|outcome| outcome.failure.is_some())
     }
 }
 
@@ -174,24 +175,24 @@ impl Reconciler {
         let planner = Planner::new(fleet, &stored, now());
         let live = self.observer.observe(planner.kinds(&self.selector)).await?;
         let (mut plans, mut others) = (Vec::new(), Vec::new());
-        for it in
+        for assessment in
             planner.selected(&self.selector).into_iter().map(|name| planner.assess(name, planner.record(name), &live))
         {
-            match planner.adoption(&it, &live) {
+            match planner.adoption(&assessment, &live) {
                 Some(plan) => plans.push(plan),
-                None => others.push(Outcome::of(&ClusterPlan::unscheduled(it, None))),
+                None => others.push(Outcome::of(&ClusterPlan::unscheduled(assessment, None))),
             }
         }
         Ok((plans, others))
     }
 
-    async fn values(&self, it: &mut Assessment<'_>, live: &Live) -> Values {
-        let Some(rendered) = it.rendered().filter(|_| it.needs_values()) else { return Values::new() };
+    async fn values(&self, assessment: &mut Assessment<'_>, live: &Live) -> Values {
+        let Some(rendered) = assessment.rendered().filter(|_| assessment.needs_values()) else { return Values::new() };
         let values = self.secrets.values(&rendered.secrets).await.unwrap_or_else(|error| {
-            it.blocker = Some(Blocker::SecretUnavailable { why: error.why, is_outage: error.is_outage });
+            assessment.blocker = Some(Blocker::SecretUnavailable { why: error.why, is_outage: error.is_outage });
             Values::new()
         });
-        it.check_secrets(live, &values);
+        assessment.check_secrets(live, &values);
         values
     }
 
@@ -213,7 +214,7 @@ impl Reconciler {
         let live = self.observer.observe(planner.kinds(&self.selector)).await?;
         let contested = self.backoff.contested();
         let mut all = planner.assess_all(&self.selector, &live);
-        let reads: Vec<_> = all.iter_mut().map(|it| self.values(it, &live)).collect();
+        let reads: Vec<_> = all.iter_mut().map(|assessment| self.values(assessment, &live)).collect();
         let values: Vec<Values> = futures::stream::iter(reads).buffered(CONCURRENT_CLUSTERS).collect().await;
         let plan = planner.plan(all, &live, &contested);
         let operations = match mode {
@@ -227,7 +228,8 @@ impl Reconciler {
                 })
                 .collect(),
         };
-        let has_more = operations.iter().any(|it| it.failure.is_none() && it.record.state < Phase::Expired);
+        let has_more =
+            operations.iter().any(|outcome| outcome.failure.is_none() && outcome.record.state < Phase::Expired);
         let errors = plan.operations.errors;
         let mut pass = Pass { operations, errors, waves: plan.waves, wake: plan.wake, has_more, ..Pass::default() };
 
@@ -254,14 +256,20 @@ impl Reconciler {
             // What was done is still reported, and pruning is tried again.
             if let Err(error) = self.prune(fleet, after.clone(), &live, &settled, &mut pass.clusters, lease).await {
                 let due = |name: &str| {
-                    after.records.get(name).into_iter().flatten().any(|it| Pruning::candidates(it).next().is_some())
+                    after
+                        .records
+                        .get(name)
+                        .into_iter()
+                        .flatten()
+                        .any(|record| Pruning::candidates(record).next().is_some())
                 };
-                let unpruned = pass.clusters.iter_mut().filter(|it| settled.contains(&it.name) && due(&it.name));
-                unpruned.for_each(|it| it.failure = Some(cluster::failure("cannot prune", &error)));
+                let unpruned =
+                    pass.clusters.iter_mut().filter(|outcome| settled.contains(&outcome.name) && due(&outcome.name));
+                unpruned.for_each(|outcome| outcome.failure = Some(cluster::failure("cannot prune", &error)));
             }
         }
-        let saved = pass.operations.iter().filter(|it| it.is_stored);
-        after.operations.extend(saved.map(|it| (it.id.clone(), Ok(Arc::new(it.record.clone())))));
+        let saved = pass.operations.iter().filter(|outcome| outcome.is_stored);
+        after.operations.extend(saved.map(|outcome| (outcome.id.clone(), Ok(Arc::new(outcome.record.clone())))));
         (pass.before, pass.after) = (stored.clone(), after);
         Ok(pass)
     }
@@ -289,8 +297,8 @@ impl Reconciler {
                     pass.clusters[index].after(old);
                 }
             }
-            let known: BTreeSet<String> = pass.operations.iter().map(|it| it.id.clone()).collect();
-            pass.operations.extend(earlier.operations.into_iter().filter(|it| !known.contains(&it.id)));
+            let known: BTreeSet<String> = pass.operations.iter().map(|outcome| outcome.id.clone()).collect();
+            pass.operations.extend(earlier.operations.into_iter().filter(|outcome| !known.contains(&outcome.id)));
         }
         Ok(pass)
     }

@@ -46,7 +46,8 @@ impl Reconciler {
         for id in &planned.forget {
             require(lease)?;
             if let Err(error) = self.records.delete_operation(id).await {
-                let record = stored.operations.get(id).into_iter().flatten().map(|it| OperationRecord::clone(it));
+                let record =
+                    stored.operations.get(id).into_iter().flatten().map(|record| OperationRecord::clone(record));
                 let failure = Some(Failure { is_refusal: false, ..failure("cannot delete its old record", &error) });
                 outcomes.extend(record.map(|record| OperationOutcome {
                     id: id.clone(),

@@ -38,7 +38,9 @@ impl Assessment<'_> {
     pub fn is_ahead_of_git(&self, object: &Object, found: &LiveObject) -> bool {
         let version = |manifest: &Json| Version::of(&manifest["spec"]["version"]);
         let Some((from, to)) = version(found).zip(version(object.manifest())) else { return false };
-        self.released.as_ref().is_some_and(|it| backend::of(it.facts.backend).cannot_go_back(object.id(), &from, &to))
+        self.released
+            .as_ref()
+            .is_some_and(|release| backend::of(release.facts.backend).cannot_go_back(object.id(), &from, &to))
             && !Owners::of(found).at(&VERSION).include_varve()
     }
 
@@ -72,7 +74,8 @@ impl Assessment<'_> {
         differences.retain(|finding| finding.healable || (is_new && adopt::is_leftover(finding)));
         differences.iter().for_each(|finding| copy_from_live(&mut manifest, found, &finding.path));
         let size = release.facts.groups.get(&object.scope()).and_then(|group| group.size);
-        let lacks_bounds = differences.iter().any(|it| it.live.is_null() && it.path.keys().contains(&"annotations"));
+        let lacks_bounds =
+            differences.iter().any(|finding| finding.live.is_null() && finding.path.keys().contains(&"annotations"));
         if !matches!(size, Some(Size::Autoscaled(_))) || lacks_bounds {
             let replicas = found.pointer("/spec/replicas").filter(|_| object.id().configures_machines());
             replicas.into_iter().for_each(|replicas| manifest["spec"]["replicas"] = replicas.clone());
@@ -116,7 +119,9 @@ impl Assessment<'_> {
         let heals = self.drift_policy().action == DriftAction::Heal;
         let is_foreseen = |effect: &Effect| {
             let mut objects = change.release.objects.iter().filter(|object| object.scope() == effect.scope);
-            let is_drifted = |object: &Object| self.findings.iter().any(|it| it.healable && it.object == *object.id());
+            let is_drifted = |object: &Object| {
+                self.findings.iter().any(|finding| finding.healable && finding.object == *object.id())
+            };
             change.effects.iter().any(|known| known.scope == effect.scope && known.impact == effect.impact)
                 || (heals && objects.any(is_drifted))
         };

@@ -42,8 +42,8 @@ impl Planner<'_> {
     /// The first released cluster or live object in whose manifests `find` finds something.
     fn first_user<T>(&self, live: &Live, find: impl Fn(&Json) -> Option<T>) -> Option<(String, T)> {
         let records = self.records.iter().filter_map(|(name, record)| Some((name, record.as_ref().ok()?)));
-        let recorded = records.filter(|(_, it)| it.destroyed.is_none()).find_map(|(name, it)| {
-            let found = it.release()?.all_objects().find_map(|object| find(object.manifest()))?;
+        let recorded = records.filter(|(_, record)| record.destroyed.is_none()).find_map(|(name, record)| {
+            let found = record.release()?.all_objects().find_map(|object| find(object.manifest()))?;
             Some((format!("cluster `{name}`"), found))
         });
         let mut objects = live.0.keys().flat_map(|kind| live.all(kind));
@@ -54,8 +54,8 @@ impl Planner<'_> {
         self.first_user(live, |object| serves(provider, object).then_some(())).map(|(user, ())| user)
     }
 
-    pub fn removals_in_use(&self, it: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
-        let changes = it.change.iter().flat_map(|change| &change.objects);
+    pub fn removals_in_use(&self, cluster: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
+        let changes = cluster.change.iter().flat_map(|change| &change.objects);
         let going =
             changes.filter(|change| change.action == crate::plan::Action::Delete && change.object.id().is_provider());
         let refusal = |provider: &Object| {
@@ -71,8 +71,8 @@ impl Planner<'_> {
                 return None;
             }
             // Its name need not be that of its kinds.
-            let released = it.released.iter().flat_map(Release::all_objects);
-            let known: Vec<&Json> = released.filter(|it| it.id().is_provider()).map(Object::manifest).collect();
+            let released = cluster.released.iter().flat_map(Release::all_objects);
+            let known: Vec<&Json> = released.filter(|object| object.id().is_provider()).map(Object::manifest).collect();
             let unclaimed = |object: &Json| unclaimed_kind(provider.id(), &known, object).map(str::to_owned);
             let (user, kind) = self.first_user(live, unclaimed)?;
             let error = Diagnostic::error(at, format!("provider {name} may serve {kind}, which {user} uses"));

@@ -18,7 +18,7 @@ use crate::yaml::Node;
 const HISTORY: usize = 200;
 
 pub(super) fn find<'s, 'a>(all: &'s [Assessment<'a>], name: &str) -> Option<&'s Assessment<'a>> {
-    all.binary_search_by_key(&name, |it| it.name).ok().map(|index| &all[index])
+    all.binary_search_by_key(&name, |cluster| cluster.name).ok().map(|index| &all[index])
 }
 
 pub(in crate::plan) fn root_uid(record: &ClusterRecord) -> Option<&str> {
@@ -71,7 +71,9 @@ impl<'a> Planner<'a> {
                 Err(errors) => out.errors.extend(errors),
             }
         }
-        records.extend(all.iter().filter(|it| it.is_selected).filter_map(|it| self.accept_upgrade(it)));
+        records.extend(
+            all.iter().filter(|cluster| cluster.is_selected).filter_map(|cluster| self.accept_upgrade(cluster)),
+        );
         out.plans.extend(records.into_iter().map(|(id, record)| (id, OperationPlan { record, acts: Vec::new() })));
         out.ledger.operations_since.get_or_insert(self.now);
         self.retire(&mut out, all);
@@ -146,20 +148,20 @@ impl<'a> Planner<'a> {
         let mut errors = check_clusters(operation, tree, self.fleet, names);
         errors.retain(Diagnostic::is_error);
         let mut targets = Vec::new();
-        for it in names.iter().filter_map(|name| find(all, name)) {
-            let is_meant = operation.select.as_ref().is_none_or(|selector| selector.matches(it.attributes));
-            let Some(spec) = it.spec().filter(|_| is_meant) else { continue };
+        for cluster in names.iter().filter_map(|name| find(all, name)) {
+            let is_meant = operation.select.as_ref().is_none_or(|selector| selector.matches(cluster.attributes));
+            let Some(spec) = cluster.spec().filter(|_| is_meant) else { continue };
             let Ok(nodes) = nodes_on(operation, tree, &spec).map_err(|error| errors.push(error)) else { continue };
             let mut target = Target {
-                root: it.record.and_then(root_uid).unwrap_or_default().into(),
+                root: cluster.record.and_then(root_uid).unwrap_or_default().into(),
                 steps: nodes.into_iter().map(|nodes| StepRun { nodes, ..StepRun::default() }).collect(),
                 ..Target::default()
             };
-            if it.record.is_some_and(|record| record.operations.contains_key(id)) {
+            if cluster.record.is_some_and(|record| record.operations.contains_key(id)) {
                 (target.state, target.message) =
                     (Phase::Skipped, "it has run here before, and its record was deleted".into());
             }
-            targets.push((it.name.to_owned(), target));
+            targets.push((cluster.name.to_owned(), target));
         }
         errors.sort();
         errors.dedup();
@@ -167,20 +169,21 @@ impl<'a> Planner<'a> {
     }
 
     /// The cluster's record holds the intent, so this gives the same operation after any crash.
-    fn accept_upgrade(&self, it: &Assessment<'a>) -> Option<(String, OperationRecord)> {
-        let upgrade =
-            it.upgrade().filter(|it| !it.steps.is_empty() && !self.stored.operations.contains_key(&it.operation))?;
+    fn accept_upgrade(&self, cluster: &Assessment<'a>) -> Option<(String, OperationRecord)> {
+        let upgrade = cluster
+            .upgrade()
+            .filter(|upgrade| !upgrade.steps.is_empty() && !self.stored.operations.contains_key(&upgrade.operation))?;
         let target = Target {
-            root: root_uid(it.record?)?.into(),
+            root: root_uid(cluster.record?)?.into(),
             steps: vec![StepRun::default(); upgrade.steps.len()],
             ..Target::default()
         };
         let record = OperationRecord {
             format: FORMAT,
-            commit: it.record?.released.as_ref()?.commit.clone(),
-            accepted: it.rollout.as_ref()?.started,
+            commit: cluster.record?.released.as_ref()?.commit.clone(),
+            accepted: cluster.rollout.as_ref()?.started,
             steps: upgrade.steps.clone(),
-            targets: [(it.name.to_owned(), target)].into(),
+            targets: [(cluster.name.to_owned(), target)].into(),
             ..OperationRecord::default()
         };
         Some((upgrade.operation.clone(), record))
@@ -189,8 +192,9 @@ impl<'a> Planner<'a> {
     /// A record goes only once the stored ledger makes its operation count as expired.
     fn retire(&self, out: &mut OperationsPlan, all: &[Assessment<'a>]) {
         let is_history = |(id, record): &(&String, &OperationRecord)| {
-            let is_named =
-                |name: &String| find(all, name).and_then(Assessment::upgrade).is_some_and(|it| it.operation == **id);
+            let is_named = |name: &String| {
+                find(all, name).and_then(Assessment::upgrade).is_some_and(|upgrade| upgrade.operation == **id)
+            };
             !out.plans.contains_key(*id)
                 && record.expires.is_none_or(|expires| expires < self.now)
                 && matches!(self.source_of(id, record), Source::Gone)

@@ -127,26 +127,26 @@ impl<'a> Planner<'a> {
         for (id, OperationPlan { record, acts }) in &mut out.plans {
             let mut targets = std::mem::take(&mut record.targets);
             let (source, is_awaited) =
-                (self.source_of(id, record), targets.values().any(|it| it.state == Phase::Pending));
+                (self.source_of(id, record), targets.values().any(|target| target.state == Phase::Pending));
             for (name, target) in &mut targets {
-                let it = find(all, name);
-                if it.is_some_and(|it| !it.is_selected) {
+                let cluster = find(all, name);
+                if cluster.is_some_and(|cluster| !cluster.is_selected) {
                     continue;
                 }
                 acts.extend(tidy(target, live).into_iter().map(|act| (name.clone(), act)));
                 let is_tidy = target.steps.iter().all(|run| run.finished.is_none() || run.object.is_none());
                 if let Some(decision) =
-                    record.requests.decisions.get(name).filter(|it| it.turn == target.turn && is_tidy)
+                    record.requests.decisions.get(name).filter(|decision| decision.turn == target.turn && is_tidy)
                 {
                     decide(target, decision, self.now);
                 }
                 if matches!(target.state, Phase::Pending | Phase::Running) {
-                    let stop = self.reason_to_stop(id, record, target, it, &source);
-                    let (act, proposal) = self.observe_target(id, record, target, it, stop, live);
+                    let stop = self.reason_to_stop(id, record, target, cluster, &source);
+                    let (act, proposal) = self.observe_target(id, record, target, cluster, stop, live);
                     acts.extend(act.map(|act| (name.clone(), act)));
                     proposals.extend(proposal);
                 }
-                self.close(id, record, target, it, is_awaited, live);
+                self.close(id, record, target, cluster, is_awaited, live);
             }
             record.targets = targets;
         }
@@ -160,14 +160,16 @@ impl<'a> Planner<'a> {
         id: &str,
         record: &OperationRecord,
         target: &Target,
-        it: Option<&Assessment<'_>>,
+        cluster: Option<&Assessment<'_>>,
         source: &Source,
     ) -> Option<(Phase, String)> {
-        let root = it.and_then(|it| root_uid(it.record?));
+        let root = cluster.and_then(|cluster| root_uid(cluster.record?));
         let cancelled = |why: &str| Some((Phase::Cancelled, why.to_owned()));
         if target.stopping {
             cancelled(&format!("{} cancelled it", target.decisions.last()?.signature.by))
-        } else if record.is_upgrade() && it.and_then(Assessment::upgrade).is_none_or(|it| it.operation != id) {
+        } else if record.is_upgrade()
+            && cluster.and_then(Assessment::upgrade).is_none_or(|upgrade| upgrade.operation != id)
+        {
             cancelled("a later release took its place")
         } else if record.has(Action::is_destructive) && root != Some(&target.root) {
             cancelled("the cluster is not the one that it was accepted for")
@@ -188,20 +190,24 @@ impl<'a> Planner<'a> {
         step: &Step,
         target: &Target,
         run: &mut StepRun,
-        it: &Assessment<'_>,
+        cluster: &Assessment<'_>,
         live: &Live,
     ) -> Option<StepOutcome> {
-        let (record, release, spec) = (it.record?, it.released.as_ref()?, it.spec()?);
+        let (record, release, spec) = (cluster.record?, cluster.released.as_ref()?, cluster.spec()?);
         let is_shared = |object: &ObjectId| {
-            let mut others = self.fleet.members.iter().filter(|other| other.name() != it.name);
-            self.owners.get(object).is_some_and(|owners| owners.iter().any(|owner| *owner != it.name))
+            let mut others = self.fleet.members.iter().filter(|other| other.name() != cluster.name);
+            self.owners.get(object).is_some_and(|owners| owners.iter().any(|owner| *owner != cluster.name))
                 || others.any(|other| {
                     let is_destroyed = self.record(other.name()).is_some_and(|record| record.destroyed.is_some());
                     !is_destroyed
-                        && other.rendered.iter().flat_map(|it| &it.release.objects).any(|it| it.id() == object)
+                        && other
+                            .rendered
+                            .iter()
+                            .flat_map(|rendered| &rendered.release.objects)
+                            .any(|theirs| theirs.id() == object)
                 })
         };
-        let key = digest(&(id, it.name, target.current()?, run.retries), 10);
+        let key = digest(&(id, cluster.name, target.current()?, run.retries), 10);
         let task = Task {
             step,
             key,
@@ -222,7 +228,7 @@ impl<'a> Planner<'a> {
         id: &str,
         record: &OperationRecord,
         target: &mut Target,
-        it: Option<&Assessment<'_>>,
+        cluster: Option<&Assessment<'_>>,
         stop: Option<(Phase, String)>,
         live: &Live,
     ) -> (Option<Request>, Option<ProposedStep>) {
@@ -231,7 +237,7 @@ impl<'a> Planner<'a> {
             return (None, None);
         };
         let mut run = target.steps[index].clone();
-        let driven = it.and_then(|it| self.drive(id, &record.steps[index], target, &mut run, it, live));
+        let driven = cluster.and_then(|cluster| self.drive(id, &record.steps[index], target, &mut run, cluster, live));
         let next = match driven {
             None if run.state == Phase::Running => StepOutcome::Unknown("the cluster's record is gone".into()),
             None => StepOutcome::Blocked("varve does not manage this cluster".into()),
@@ -251,7 +257,7 @@ impl<'a> Planner<'a> {
             (target.state, target.message, target.open, target.plan) = (state, message, false, None);
             return (None, None);
         }
-        (None, it.map(|it| ProposedStep { id: id.into(), cluster: it.name.into(), run, next }))
+        (None, cluster.map(|cluster| ProposedStep { id: id.into(), cluster: cluster.name.into(), run, next }))
     }
 
     /// Frees the slot of a target that has succeeded, once its cluster is healthy.
@@ -260,17 +266,18 @@ impl<'a> Planner<'a> {
         id: &str,
         record: &OperationRecord,
         target: &mut Target,
-        it: Option<&Assessment<'_>>,
+        cluster: Option<&Assessment<'_>>,
         is_awaited: bool,
         live: &Live,
     ) {
-        let is_superseded = record.is_upgrade() && it.and_then(Assessment::upgrade).is_none_or(|it| it.operation != id);
+        let is_superseded =
+            record.is_upgrade() && cluster.and_then(Assessment::upgrade).is_none_or(|upgrade| upgrade.operation != id);
         let is_harmless = worst_impact(&record.steps) == Impact::None;
         match target.state {
             Phase::Failed if is_harmless || is_superseded => target.open = false,
             Phase::Succeeded if target.open || is_awaited => {
                 let needs_health = !is_harmless && !record.is_upgrade() && !record.has(Action::ends_the_cluster);
-                let health = it.and_then(|it| it.health(live)).filter(|_| needs_health);
+                let health = cluster.and_then(|cluster| cluster.health(live)).filter(|_| needs_health);
                 let is_healthy = health.is_none_or(|health| health == Health::Healthy);
                 target.healthy_since = is_healthy.then(|| target.healthy_since.unwrap_or(self.now));
                 target.open &= !is_healthy;

@@ -60,12 +60,12 @@ pub struct Adoption {
 
 impl Planner<'_> {
     /// Absent unless the cluster is unmanaged.
-    pub fn adoption(&self, it: &Assessment<'_>, live: &Live) -> Option<Adoption> {
-        let rendered = it.rendered().filter(|_| matches!(it.blocker, Some(Blocker::Unmanaged(_))))?;
-        let (release, policy) = (&rendered.release, it.drift_policy());
+    pub fn adoption(&self, cluster: &Assessment<'_>, live: &Live) -> Option<Adoption> {
+        let rendered = cluster.rendered().filter(|_| matches!(cluster.blocker, Some(Blocker::Unmanaged(_))))?;
+        let (release, policy) = (&rendered.release, cluster.drift_policy());
         let backend = backend::of(release.facts.backend);
         let mut plan = Adoption {
-            name: it.name.into(),
+            name: cluster.name.into(),
             digest: String::new(),
             objects: Vec::new(),
             changes: Vec::new(),
@@ -79,12 +79,12 @@ impl Planner<'_> {
             let Some(found) = live.find(object) else {
                 plan.objects.push((Action::Create, id.clone()));
                 plan.refusals.extend(
-                    (id.is_anchor() && it.released.is_none())
+                    (id.is_anchor() && cluster.released.is_none())
                         .then(|| format!("{id} does not exist, and creating it would start a second cluster")),
                 );
                 continue;
             };
-            if id.is_namespace() || self.is_ours(it, id, found) {
+            if id.is_namespace() || self.is_ours(cluster, id, found) {
                 continue;
             }
             let mut changes = compare(object, Some(found), &Rules { backend, ignore: &policy.ignore, applied: false });
@@ -100,7 +100,8 @@ impl Planner<'_> {
             plan.objects.push((Action::Adopt, id.clone()));
             uids.push(found.uid());
         }
-        plan.effects = it.effects_on_live(it.change.as_ref().map_or(release, |change| &change.release), live, |_| true);
+        plan.effects =
+            cluster.effects_on_live(cluster.change.as_ref().map_or(release, |change| &change.release), live, |_| true);
         for effect in plan.effects.iter().filter(|effect| effect.impact.is_disruptive()) {
             plan.refusals.push(format!("its impact on {} would be `{}`", effect.scope, effect.impact));
         }
@@ -112,7 +113,7 @@ impl Planner<'_> {
             .into_iter()
             .flat_map(|kind| live.in_namespace(&kind, &release.facts.namespace));
         let strays = pools
-            .filter(|pool| pool["spec"]["clusterName"] == it.name && pool.id().kind == "MachineDeployment")
+            .filter(|pool| pool["spec"]["clusterName"] == cluster.name && pool.id().kind == "MachineDeployment")
             .map(LiveObject::id);
         plan.warnings.extend(
             strays
@@ -168,7 +169,9 @@ pub fn takeover(object: &Object, live: &LiveObject, release: &Release, ignore: &
         while let Some(parent) = path.0.split_last().map(|(_, parent)| Path(parent.to_vec())) {
             let fields = live.pointer(&parent.pointer()).and_then(Json::as_object);
             let goes = |key: &String| parent.key(key) == *path || all.contains(&parent.key(key));
-            if object.manifest().pointer(&parent.pointer()).is_some() || !fields.is_some_and(|it| it.keys().all(goes)) {
+            if object.manifest().pointer(&parent.pointer()).is_some()
+                || !fields.is_some_and(|fields| fields.keys().all(goes))
+            {
                 break;
             }
             *path = parent;

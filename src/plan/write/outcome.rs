@@ -72,11 +72,11 @@ impl Outcome {
         let is_content = match (&self.blocker, self.state) {
             (None | Some(Blocker::Paused), State::InSync) => true,
             (Some(Blocker::Unmanaged(_)), _) => {
-                record.is_none_or(|it| it.requests.adopt.is_none() && it.released.is_none())
+                record.is_none_or(|record| record.requests.adopt.is_none() && record.released.is_none())
             }
             _ => false,
         };
-        let has_soaked = record.and_then(|it| it.rollout.as_ref()).is_none_or(|rollout| {
+        let has_soaked = record.and_then(|record| record.rollout.as_ref()).is_none_or(|rollout| {
             rollout.finished.and(rollout.healthy_since).is_some_and(|since| wave.soak.after(since) <= now)
         });
         is_content

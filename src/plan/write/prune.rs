@@ -33,16 +33,16 @@ impl Planner<'_> {
         let Some((record, release)) = self.record(name).and_then(|record| Some((record, record.release()?))) else {
             return pruning;
         };
-        let it = self.assess(name, Some(record), live);
+        let cluster = self.assess(name, Some(record), live);
         let sees_all = Pruning::kinds(record)
             .iter()
             .all(|kind| matches!(live.0.get(kind), Some(Listing::Listed { .. } | Listing::NotInstalled)));
-        if !sees_all || it.is_unfinished || !it.blocker.as_ref().is_none_or(Blocker::allows_healing) {
+        if !sees_all || cluster.is_unfinished || !cluster.blocker.as_ref().is_none_or(Blocker::allows_healing) {
             return pruning;
         }
         for owned in Pruning::candidates(record) {
             let found = live.get(&owned.kind(), &owned.id).filter(|found| {
-                owned.uid.as_deref().map_or_else(|| self.is_ours(&it, &owned.id, found), |uid| uid == found.uid())
+                owned.uid.as_deref().map_or_else(|| self.is_ours(&cluster, &owned.id, found), |uid| uid == found.uid())
             });
             let mut others = self.owners[&owned.id]
                 .iter()
