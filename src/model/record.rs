@@ -64,6 +64,9 @@ pub struct ClusterRecord {
     /// What it waits to do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
+    /// An approval of that plan is the first thing that it waits for.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_approval: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
     /// The digest of an approval whose plan stopped waiting. If that plan comes back, it needs a new one.

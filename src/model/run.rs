@@ -93,6 +93,9 @@ pub struct Target {
     /// While it waits for one, the digest that an approval must name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<String>,
+    /// An approval of that plan is the first thing that it waits for.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_approval: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
     /// From its start until the cluster is healthy again, or a person closes its failure.

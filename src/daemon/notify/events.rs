@@ -51,9 +51,7 @@ fn of_cluster(record: &ClusterRecord) -> Vec<Standing> {
         let release = record.released.as_ref().map(|released| format!("{} {}", released.commit, released.time));
         (Kind::RolloutFailed, release.unwrap_or_default() + why, format!("its rollout failed: {why}"))
     });
-    let is_asked =
-        matches!(&*synced.reason, "WaitingForApproval" | "ExecutorUnfit") || synced.message.contains("`varve approve");
-    let plan = record.plan.as_ref().filter(|plan| plan.needs_approval && is_asked);
+    let plan = record.plan.as_ref().filter(|plan| plan.needs_approval && record.awaits_approval);
     let approval = plan.map(|plan| (Kind::ApprovalWaiting, plan.digest.clone(), synced.message.clone()));
     let drift = (record.state == State::Drifted)
         .then(|| (Kind::Drift, synced.last_transition_time.to_string(), format!("it has drifted: {}", synced.message)));
@@ -62,7 +60,7 @@ fn of_cluster(record: &ClusterRecord) -> Vec<Standing> {
 
 fn of_operation(id: &str, record: &OperationRecord) -> Vec<Standing> {
     let asking = Wait::Approval(id.into()).to_string();
-    let waiting = record.targets.values().filter(|target| target.message == asking).count();
+    let waiting = record.targets.values().filter(|target| target.awaits_approval && target.plan.is_some()).count();
     let mut states = BTreeMap::<Phase, usize>::new();
     record.targets.values().for_each(|target| *states.entry(target.state).or_default() += 1);
     let key = format!("{} {}", record.accepted, record.targets.values().map(|target| target.turn).sum::<u32>());

@@ -129,7 +129,9 @@ impl<'a> Planner<'a> {
             let Some(mut target) = plan.record.targets.remove(&name) else { continue };
             let others = open.entry(name.clone()).or_default();
             let start = Start { planner: self, id: &id, operation: &plan.record, cluster: &clusters[index], live };
-            match start.admit(&mut target, &next, others, scheduler) {
+            let admitted = start.admit(&mut target, &next, others, scheduler);
+            target.awaits_approval = matches!(&admitted, Err(Stop::Gate(wait)) if wait.is_for_approval());
+            match admitted {
                 Ok(()) => {
                     others.push(Open { id: id.clone(), state: Phase::Running, is_settling: false });
                     plan.acts.extend(make(&mut target, run, next, self.now).map(|request| (name.clone(), request)));

@@ -82,6 +82,10 @@ impl Wait {
         }
     }
 
+    pub fn is_for_approval(&self) -> bool {
+        matches!(self, Self::Approval(_) | Self::Executor(_))
+    }
+
     /// When it ends with nothing else happening.
     pub fn until(&self) -> Option<Timestamp> {
         match self {

@@ -18,7 +18,7 @@ use crate::model::spec::DriftAction;
 use crate::model::{Live, LiveObject, Object, ObjectId, Release, Size, digest, operation, placeholder};
 use crate::plan::assess::cause;
 use crate::plan::drift::fields::Owners;
-use crate::plan::{Action, Assessment, Blocker, ClusterPlan, Decision, Planner};
+use crate::plan::{Action, Assessment, Blocker, ClusterPlan, Decision, Planner, Wait};
 
 pub struct Steps {
     /// Stored first, so that whatever happens next, the record knows every object that may exist.
@@ -92,6 +92,8 @@ impl Planner<'_> {
             wave: cluster.wave.name.clone(),
             rollout: decision.rollout.clone(),
             plan: decision.plan.clone(),
+            awaits_approval: decision.wait.as_ref().is_some_and(Wait::is_for_approval)
+                || matches!(cluster.blocker, Some(Blocker::Missing(_))),
             ..cluster.record.cloned().unwrap_or_default()
         };
         if let Some(member) = cluster.member.filter(|member| member.rendered.is_some() || cluster.record.is_none()) {
