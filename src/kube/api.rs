@@ -19,6 +19,9 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE_SIZE: usize = 500;
 pub(super) const WATCH_SECONDS: u64 = 280;
 
+/// Server-side apply reports an object that does not fit its type with status 500, and only these words tell.
+const MALFORMED: [&str; 2] = ["failed to create typed patch object", "failed to convert new object"];
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("{message}")]
@@ -68,8 +71,7 @@ impl ApiError {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            // Server-side apply reports a field that the schema lacks as the server's own fault.
-            kube::Error::Api(status) if status.message.starts_with("failed to create typed patch object") => {
+            kube::Error::Api(status) if MALFORMED.iter().any(|start| status.message.starts_with(start)) => {
                 Self::Refused { code: 422, message: status.message }
             }
             kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
