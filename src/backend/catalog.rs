@@ -38,7 +38,7 @@ impl IndexEntry {
         let (entry, rendered) = (&member.entry, member.rendered.as_deref());
         let claims = rendered.into_iter().flat_map(|it| it.release.objects.iter().map(move |object| claim(object, it)));
         let endpoint = rendered.and_then(|it| it.release.facts.endpoint.as_ref());
-        let secret = rendered.and_then(|it| exclusive_secret(&it.release));
+        let secret = rendered.and_then(|rendered| exclusive_secret(&rendered.release));
         let exclusive = [Some(quick_hash(&entry.name)), secret.map(|id| quick_hash(&("identity", id)))];
         Self {
             name: entry.name.clone(),

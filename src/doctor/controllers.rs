@@ -18,8 +18,13 @@ pub(super) enum Provider {
 
 impl Provider {
     pub(super) fn of(kind: &Kind) -> Option<Self> {
-        let other = kind.kind.strip_suffix("Cluster").filter(|_| kind.group() == "infrastructure.cluster.x-k8s.io");
-        controller_of(kind).map(Self::Known).or(other.map(|name| Self::Other(name.to_owned())))
+        match (controller_of(kind), kind.group()) {
+            (Some(controller), _) => Some(Self::Known(controller)),
+            (None, "infrastructure.cluster.x-k8s.io") => {
+                Some(Self::Other(kind.kind.strip_suffix("Cluster")?.to_owned()))
+            }
+            (None, _) => None,
+        }
     }
 
     fn name(&self) -> String {

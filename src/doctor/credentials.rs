@@ -90,7 +90,7 @@ fn named_by_settings(rendered: &Rendered) -> Vec<Credentials> {
         all.push(Credentials::secret(&spec.namespace, &format!("seam-mc-{}-talosconfig", spec.name), &["talosconfig"]));
     }
     let makes_backups = crate::backend::unapplied(spec, &["backups"]).is_none();
-    if let Some(bucket) = spec.backups.as_ref().and_then(|backups| backups.s3.as_ref()).filter(|_| makes_backups) {
+    if makes_backups && let Some(bucket) = spec.backups.as_ref().and_then(|backups| backups.s3.as_ref()) {
         let own = bucket.credentials_secret.as_deref().map(|name| (spec.namespace.as_str(), name));
         let place = own.or(is_on_seam.then_some(SEAM_CREDENTIALS));
         let keys = ["accessKeyID", "secretAccessKey", "region"];

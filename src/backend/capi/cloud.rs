@@ -64,7 +64,10 @@ fn runs_a_manager(text: &str) -> bool {
 
 /// The manager that varve delivers. Two would fight, so any sign of the user's own is enough to leave it out.
 fn built_in_manager(cluster: &Cluster, provider: &Template) -> Option<CloudController> {
-    let wanted = provider.manifest.cloud_controller.filter(|_| cluster.spec.edition >= Edition::SECOND)?;
+    if cluster.spec.edition < Edition::SECOND {
+        return None;
+    }
+    let wanted = provider.manifest.cloud_controller?;
     let is_built_in = match cluster.spec.capi.as_ref().and_then(|capi| capi.cloud_controller) {
         Some(provision) => provision == Provision::BuiltIn,
         None => {

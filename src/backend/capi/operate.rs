@@ -58,7 +58,7 @@ pub fn hosts(spec: &Spec, release: &Release, live: &Live) -> Vec<Host> {
             ["InternalIP", "ExternalIP"].iter().find_map(|kind| addresses.iter().find(|it| it["type"] == *kind))?;
         let deployment = release
             .all_objects()
-            .find(|it| it.id().kind == DEPLOYMENT && machine.label(DEPLOYMENT_LABEL) == Some(&it.id().name));
+            .find(|pool| pool.id().kind == DEPLOYMENT && machine.label(DEPLOYMENT_LABEL) == Some(&pool.id().name));
         Some(Host {
             name: machine["status"]["nodeRef"]["name"].as_str().map_or_else(|| machine.id().name, str::to_owned),
             address: address["address"].as_str()?.into(),
@@ -134,7 +134,7 @@ fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]
         };
         let old: Vec<&&LiveObject> = machines.iter().filter(|it| is_its(it) && created(it) < Some(since)).collect();
         let is_done = if id.kind == CONTROL_PLANE { control_plane_is_steady } else { pool_is_steady };
-        let is_steady = is_done(holder) && !old.iter().any(|it| it.is_terminating());
+        let is_steady = is_done(holder) && !old.iter().any(|machine| machine.is_terminating());
         let asked = time_in(&holder["spec"]["rollout"]["after"]).or(time_in(&holder["spec"]["rolloutAfter"]));
         let members = machines.iter().filter(|machine| is_its(machine)).count() as u64;
         match old.first() {

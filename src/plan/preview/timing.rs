@@ -75,7 +75,9 @@ impl<'a> Preview<'a> {
                 timing.needs_approval |= !route.warnings.is_empty() || uninstalls;
                 timing.may_wait = timing.has_gates(new, head, fleet_size);
             }
-            if let Some(change) = cluster.change.as_ref().filter(|_| cluster.may_wait()) {
+            if cluster.may_wait()
+                && let Some(change) = &cluster.change
+            {
                 cluster.set_effects(after_early_growth(&change.effects, &old.release, &change.release));
             }
             route.warnings.into_iter().for_each(|doubt| self.problems.add_for(cluster.name, doubt));

@@ -66,8 +66,8 @@ fn check_proxmox(fleet: &Fleet, clusters: &[(&str, &Rendered)], problems: &mut P
 pub fn exclusive_secret(release: &Release) -> Option<ObjectId> {
     let cluster = of_kind(release, "VSphereCluster")?;
     let identity = &cluster.manifest()["spec"]["identityRef"];
-    let name = identity["name"].as_str().filter(|_| identity["kind"] == "Secret")?;
-    Some(ObjectId::secret(&cluster.id().namespace, name))
+    let name = identity["name"].as_str()?;
+    (identity["kind"] == "Secret").then(|| ObjectId::secret(&cluster.id().namespace, name))
 }
 
 fn check_vsphere(fleet: &Fleet, clusters: &[(&str, &Rendered)], problems: &mut Problems) {
