@@ -58,7 +58,7 @@ impl Session<'_> {
         let _turn = if is_backup { self.executor.backups.acquire().await.ok() } else { None };
         let progress = async { self.open().await?.run(&spec?, job).await }.await;
         let (state, message) = match progress {
-            Ok(Progress::NodeDone) => return Ok(Next::NextNode),
+            Ok(Progress::NodeDone) => return Ok(Next::BetweenNodes),
             Ok(Progress::Finished(message)) => (Phase::Succeeded, message),
             Ok(Progress::Stopped(message)) => (Phase::Cancelled, message),
             Err(StepError::Wait(why)) if !is_backup => match job.status.stalled.get_or_insert(Timestamp::now()) {

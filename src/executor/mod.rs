@@ -122,7 +122,7 @@ async fn patiently<T>(limit: Duration, mut attempt: impl AsyncFnMut() -> Result<
 enum Next {
     AtOnce,
     /// A node is done. The planner gets its say before the next, which a pause or a cancel may stop.
-    NextNode,
+    BetweenNodes,
     Soon,
     Idle,
 }
@@ -225,7 +225,7 @@ impl Executor {
         let has_more = async |assignment: &Arc<Assignment>| loop {
             match self.step(assignment, lease_guard).await {
                 Ok(Next::AtOnce) => {}
-                result => return matches!(result, Ok(Next::NextNode)),
+                result => return matches!(result, Ok(Next::BetweenNodes)),
             }
         };
         match futures::future::join_all(all.values().map(has_more)).await.into_iter().max() {
@@ -266,7 +266,7 @@ impl Executor {
                 tracing::warn!(cluster = name, commit = assignment.commit, "{trouble}");
             }
             let rest = match result.unwrap_or(Next::Soon) {
-                Next::AtOnce | Next::NextNode => continue,
+                Next::AtOnce | Next::BetweenNodes => continue,
                 Next::Soon => RETRY.min(interval),
                 Next::Idle => interval,
             };

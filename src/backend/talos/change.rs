@@ -14,9 +14,8 @@ fn impact_on_node(old: &Json, new: &Json) -> Impact {
         parse(old).zip(parse(new))
     };
     let drift = old["drift"].as_str().filter(|drift| *drift != NO_DRIFT && old["drift"] != new["drift"]);
-    if ["installer", "version", "schematic"].iter().any(|key| old[key] != new[key]) {
-        Impact::Reboot
-    } else if drift.is_some_and(|drift| drift.starts_with(NEEDS_REBOOT)) {
+    let has_new_image = ["installer", "version", "schematic"].iter().any(|key| old[key] != new[key]);
+    if has_new_image || drift.is_some_and(|drift| drift.starts_with(NEEDS_REBOOT)) {
         Impact::Reboot
     } else if old["config"] == new["config"] {
         if drift.is_some() { Impact::InPlace } else { Impact::None }
