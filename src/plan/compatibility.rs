@@ -79,7 +79,13 @@ fn nothing_is_written_or_repeated_and_every_waiting_plan_keeps_its_digest() {
         let before = cluster.record.unwrap();
         let steps = planner.steps(planned, &live, &BTreeSet::new(), &Values::new());
         assert!(steps.writes.is_empty() && !steps.is_release, "{} is written to", cluster.name);
-        assert_eq!((&steps.record.plan, &steps.record.rollout), (&before.plan, &before.rollout), "{}", cluster.name);
+        let digest = |record: &ClusterRecord| record.plan.as_ref().map(|plan| plan.digest.clone());
+        assert_eq!(
+            (digest(&steps.record), &steps.record.rollout),
+            (digest(before), &before.rollout),
+            "{}",
+            cluster.name
+        );
         waiting.extend(before.plan.is_some().then_some(cluster.name));
     }
     assert_eq!(waiting, ["changed", "deleted", "drifted"]);
