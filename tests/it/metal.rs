@@ -341,6 +341,13 @@ fn the_other_actions_run_on_the_nodes_that_they_name() {
     assert_eq!(metal.log("w1")[before[1]..], ["apply NoReboot", "apply NoReboot", "rollback"]);
     assert_eq!(metal.server.get("Node", "", "sim-127-7-6-11")["spec"]["unschedulable"], true);
     metal.varve(&["status", "acts"]).says("was rolled back to v1.12.6");
+
+    // What a node runs counts, and not what was released for it.
+    metal.repo.replace("defaults.yaml", "v1.12.7", "v1.13.9");
+    metal.settle();
+    metal.operate("back", "action: rollback\nwith: {node: w1}", "succeeded");
+    metal.repo.replace("defaults.yaml", "v1.13.9", "v1.14.0");
+    metal.apply().exits(1).says("on nodes.w1, Talos v1.12.6 to v1.14.0 skips a minor version");
 }
 
 #[test]
