@@ -13,6 +13,8 @@ mod server;
 mod world;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
 
@@ -20,12 +22,11 @@ use crate::model::spec::BackendKind;
 use inventory::Commit;
 use world::World;
 
-/// `make simulate` sets these as it builds, since the planner reads no environment.
-const HISTORIES: Option<&str> = option_env!("VARVE_HISTORIES");
-const FIRST_SEED: Option<&str> = option_env!("VARVE_FIRST_SEED");
 const QUICK_BATCH: u64 = 100;
 const EVENTS: usize = 40;
-const PATIENCE: usize = 150;
+const MAX_ROUNDS_TO_SETTLE: usize = 150;
+/// A run stops once this many histories have failed.
+const MAX_FAILURES: usize = 10;
 
 /// One thing happens, the controllers get on with some of their work, and the daemon makes a pass that may fail.
 fn eventful_round(world: &mut World) {
@@ -68,11 +69,11 @@ fn converge(world: &mut World) {
                 kubernetes: kubernetes.min(runs_kubernetes + 1),
                 ..last
             });
-            settle(world, PATIENCE / 5);
+            settle(world, MAX_ROUNDS_TO_SETTLE / 5);
         }
     }
     world.push(last);
-    assert!(settle(world, PATIENCE), "it did not converge: {}", world.server.unfinished());
+    assert!(settle(world, MAX_ROUNDS_TO_SETTLE), "it did not converge: {}", world.server.unfinished());
     world.assert_machines_run_git();
 }
 
@@ -92,19 +93,25 @@ fn history(seed: u64, starts: &[World]) -> Result<usize, u64> {
 
 fn running_fleet(backend: BackendKind) -> World {
     let mut world = World::new(backend);
-    assert!(settle(&mut world, PATIENCE), "{} did not come up: {}", backend.name(), world.server.unfinished());
+    assert!(settle(&mut world, MAX_ROUNDS_TO_SETTLE), "{} did not come up: {}", backend.name(), world.server.unfinished());
     world
+}
+
+/// `make simulate` sets these.
+fn setting(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|number| number.parse().unwrap())
 }
 
 #[test]
 fn no_history_breaks_a_promise_and_all_converge() {
-    let number = |text: Option<&str>| text.map(|text| text.parse::<u64>().unwrap());
-    let (first, count) = (number(FIRST_SEED).unwrap_or(0), number(HISTORIES).unwrap_or(QUICK_BATCH));
+    let first = setting("VARVE_FIRST_SEED").unwrap_or(0);
+    let count = setting("VARVE_HISTORIES").unwrap_or(QUICK_BATCH);
     let starts = BackendKind::ALL.map(running_fleet);
-    let histories = (first..first + count).into_par_iter().map(|seed| history(seed, &starts));
-    let disturbances = histories.try_reduce(|| 0, |sum, more| Ok(sum + more)).unwrap_or_else(|seed| {
-        panic!("to run it alone: make simulate FIRST_SEED={seed} HISTORIES=1");
-    });
+    let disturbances = AtomicUsize::new(0);
+    let failure = |seed: u64| history(seed, &starts).map(|more| disturbances.fetch_add(more, Relaxed)).err();
+    let failed: Vec<u64> = (first..first + count).into_par_iter().filter_map(failure).take_any(MAX_FAILURES).collect();
+    assert!(failed.is_empty(), "seeds {failed:?} fail; to run one alone: make simulate FIRST_SEED=SEED HISTORIES=1");
+    let disturbances = disturbances.into_inner();
     println!("{count} histories disturbed machines {disturbances} times");
     assert!(disturbances as u64 > 4 * count, "too little happened");
 }
