@@ -14,7 +14,7 @@ use super::reuse::{Comparer, inputs, root_file};
 use super::{Member, Rendered};
 use crate::diagnostic::Problems;
 use crate::inventory::Inventory;
-use crate::model::{Attributes, CLUSTER_LABEL, Object, digest, placeholder, quick_hash};
+use crate::model::{Attributes, Object, digest, placeholder, quick_hash};
 use crate::source::Snapshot;
 use crate::template::Templates;
 
@@ -59,14 +59,12 @@ impl IndexEntry {
 }
 
 fn claim(object: &Object, rendered: &Rendered) -> (u64, Option<u64>) {
-    let id = object.id();
-    let is_its_own = id.is_anchor() || id.holds_machines() || object.label(CLUSTER_LABEL).is_some();
     let content = || {
         let secrets = placeholder::in_json(object.manifest()).into_iter();
         let sources = secrets.map(|found| Some(&rendered.secrets.get(placeholder::name_in(found))?.fingerprint));
         u64::from_str_radix(&digest(&(object, sources.collect::<Vec<_>>()), 16), 16).unwrap_or_default()
     };
-    (id.key(), (!is_its_own).then(content))
+    (object.id().key(), (!object.is_exclusive()).then(content))
 }
 
 /// What a catalog knows apart from its snapshot, and so what can be stored.

@@ -28,7 +28,7 @@ pub fn refuse_conflicts(members: &mut [Member]) {
             let other_secret = placeholder::in_json(object.manifest())
                 .into_iter()
                 .any(|found| source(&members[first], found) != source(&members[index], found));
-            if (theirs != object || other_secret || id.is_anchor() || id.holds_machines())
+            if (theirs != object || other_secret || object.role().is_exclusive())
                 && !conflicts.iter().any(|(known, _)| *known == id)
             {
                 let at = if at.line > 0 { at } else { &members[index].entry.name_at };

@@ -1,8 +1,8 @@
 //! Deleting a cluster whose controllers tear it down when its root object goes.
 
 use super::{Request, StepOutcome, Task};
-use crate::model::LiveObject;
 use crate::model::record::Owned;
+use crate::model::{LiveObject, ObjectRole};
 
 /// The root goes first, while its controllers still have their templates and credentials.
 pub fn destroy(task: &Task<'_>) -> StepOutcome {
@@ -23,7 +23,9 @@ pub fn destroy(task: &Task<'_>) -> StepOutcome {
             _ => {}
         }
     }
-    let rank = |object: &&LiveObject| (Some(&object.id()) != root, object.id().is_secret(), object.id().is_template());
+    let rank = |object: &&LiveObject| {
+        (Some(&object.id()) != root, object.id().is_secret(), object.role() == ObjectRole::Template)
+    };
     let first = left.iter().map(rank).min();
     left.retain(|object| Some(rank(object)) == first);
     match (left.iter().find(|object| !object.is_terminating()), left.first()) {

@@ -8,7 +8,7 @@ use super::job::Job;
 use super::manifest::{self, Draft};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::model::spec::Target;
-use crate::model::{CLUSTER_LABEL, Kind, NODE_LABEL, Object, ObjectId, POOL_LABEL, Scope};
+use crate::model::{CLUSTER_LABEL, Kind, NODE_LABEL, Object, ObjectId, ObjectRole, POOL_LABEL, Scope};
 use crate::yaml::{Node, Value};
 
 /// A cluster's record holds all its objects, and must fit etcd's 1.5 MiB with room for kept ones.
@@ -191,17 +191,17 @@ fn patched(original: &Json, operations: &[Node], namespace: &str) -> Result<Json
 
 /// An object comes after what it refers to.
 fn stage(id: &ObjectId, root: &Kind) -> u8 {
-    if id.is_namespace() || id.is_crd() {
+    let role = ObjectRole::by_kind(id);
+    if role == ObjectRole::Container {
         0
     } else if id.is(root.group(), &root.kind) {
         3
-    } else if id.is_anchor() {
+    } else if role == ObjectRole::Cluster {
         2
     } else if id.kind == "MachineConfig" {
         // Seam's operator reads these when it first sees the cluster.
         1
-    } else if id.holds_machines()
-        || id.is_provider()
+    } else if matches!(role, ObjectRole::Machines | ObjectRole::Provider)
         || id.kind == "MachineHealthCheck"
         || id.kind.ends_with("Schedule")
     {

@@ -47,8 +47,10 @@ pub use secrets::{AGE_ARMOR, SOPS_MARK, Secret};
 pub use task::{Request, StepOutcome, Task, Unsupported, UpgradePlan};
 pub use viti::gigabytes as viti_gigabytes;
 
+use std::collections::BTreeSet;
+
 use crate::model::spec::{BackendKind, Spec};
-use crate::model::{Live, LiveObject, Object, Release, Scope, time_in};
+use crate::model::{Kind, Live, LiveObject, Object, ObjectId, Release, Scope, time_in};
 use contract::Render;
 use job::Job;
 
@@ -67,6 +69,10 @@ pub fn importers() -> impl Iterator<Item = &'static dyn contract::Import> {
     BackendKind::ALL.into_iter().filter_map(|kind| of(kind).importer())
 }
 
+pub fn root_kinds() -> BTreeSet<Kind> {
+    BackendKind::ALL.into_iter().map(|kind| of(kind).root_kind()).collect()
+}
+
 pub fn root(release: &Release) -> Option<&Object> {
     let kind = of(release.facts.backend).root_kind();
     release.objects.iter().find(|object| object.id().is(kind.group(), &kind.kind))
@@ -74,6 +80,12 @@ pub fn root(release: &Release) -> Option<&Object> {
 
 pub fn live_root<'a>(release: &Release, live: &'a Live) -> Option<&'a LiveObject> {
     live.find(root(release)?)
+}
+
+/// The cluster's pools that are objects of their own, whether or not the release has them.
+pub fn live_pools(cluster: &str, release: &Release, live: &Live) -> Vec<ObjectId> {
+    let pools = live.in_namespace(&capi::core_kind(release, capi::DEPLOYMENT), &release.facts.namespace);
+    pools.filter(|pool| pool["spec"]["clusterName"] == cluster).map(LiveObject::id).collect()
 }
 
 /// A time in the status of each of a release's objects of one kind.
@@ -92,6 +104,19 @@ pub fn unapplied(spec: &Spec, keys: &[&str]) -> Option<&'static str> {
         }
         (own, Scope::Pool(_), ["bootstrap"]) if own != BackendKind::Kamaji => Some("only kamaji has kubeadm pools"),
         (own, ..) => of(own).unapplied(spec, &scope, rest),
+    }
+}
+
+/// The sections of a spec that hold settings which only steer varve.
+pub const STEERING_SECTIONS: [&str; 5] = ["locked", "paused", "drift", "maintenance", "seam"];
+
+/// Whether the setting at `keys`, within its scope, steers varve and reaches no object.
+pub fn only_steers(spec: &Spec, keys: &[&str]) -> bool {
+    match keys {
+        ["locked" | "drift" | "paused", ..] | ["maintenance", "freezes", ..] | ["seam", "executor", ..] => true,
+        // Seam has an object for the windows.
+        ["maintenance", ..] => spec.backend != BackendKind::Seam,
+        _ => false,
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::manifest::Draft;
 use crate::model::spec::Adopted;
-use crate::model::{Object, ObjectId, digest};
+use crate::model::{Object, ObjectId, ObjectRole, digest};
 
 const HASH_DIGITS: usize = 10;
 
@@ -18,9 +18,10 @@ pub fn adoption_key(id: &ObjectId) -> String {
 /// What an adopted object's `inputs` must equal for it to stay as it was found. A template is judged by its
 /// whole spec, and any other object by the fields that are kept.
 pub fn inputs_hash<'a>(manifest: &Json, kept: impl Iterator<Item = &'a String>) -> String {
-    match ObjectId::of(manifest).is_template() {
-        true => digest(&manifest["spec"], HASH_DIGITS),
-        false => digest(&kept.map(|pointer| manifest.pointer(pointer)).collect::<Vec<_>>(), HASH_DIGITS),
+    if ObjectRole::by_kind(&ObjectId::of(manifest)) == ObjectRole::Template {
+        digest(&manifest["spec"], HASH_DIGITS)
+    } else {
+        digest(&kept.map(|pointer| manifest.pointer(pointer)).collect::<Vec<_>>(), HASH_DIGITS)
     }
 }
 
@@ -29,26 +30,27 @@ pub fn name_objects(drafts: &mut Vec<Draft>, adopted: &BTreeMap<String, Adopted>
     for index in 0..drafts.len() {
         let Draft { manifest, scope: Some(_), .. } = &mut drafts[index] else { continue };
         let id = ObjectId::of(manifest);
+        let is_template = ObjectRole::by_kind(&id) == ObjectRole::Template;
         let entry = adopted.get(&adoption_key(&id));
         let current = entry.filter(|entry| entry.inputs == Some(inputs_hash(manifest, entry.fields.keys())));
         for (pointer, value) in current.iter().flat_map(|entry| &entry.fields) {
             manifest.pointer_mut(pointer).into_iter().for_each(|field| *field = value.clone());
         }
         // Providers refuse edits to their templates, so each version gets a name of its own.
-        let name = match if id.is_template() { current } else { entry }.and_then(|entry| entry.name.clone()) {
+        let name = match if is_template { current } else { entry }.and_then(|entry| entry.name.clone()) {
             Some(name) => name,
-            None if id.is_template() => format!("{}-{}", id.name, digest(&manifest["spec"], HASH_DIGITS)),
+            None if is_template => format!("{}-{}", id.name, digest(&manifest["spec"], HASH_DIGITS)),
             None => continue,
         };
         manifest["metadata"]["name"] = json!(name);
         if current.is_some_and(|entry| entry.shared) {
             // Several clusters render it, so it must come out the same for each.
             manifest["metadata"] = json!({"name": name, "namespace": id.namespace});
-        } else if id.is_template() {
+        } else if is_template {
             manifest["metadata"]["annotations"][Object::BASE_NAME] = json!(id.name);
         }
         // Pools that were found sharing a template go on sharing it.
-        if id.is_template() && !taken.insert(ObjectId::of(manifest)) {
+        if is_template && !taken.insert(ObjectId::of(manifest)) {
             repeats.push(index);
         }
         for spec in drafts.iter_mut().filter_map(|draft| draft.manifest.get_mut("spec")) {

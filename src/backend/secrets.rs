@@ -79,7 +79,7 @@ impl Context<'_> {
                     continue;
                 };
                 secret.is_used = true;
-                secret.reaches_machines |= object.id().configures_machines();
+                secret.reaches_machines |= object.role().configures_machines();
                 // Even a Secret's metadata shows in listings that hide its data.
                 let is_hidden = (object.id().is_secret() || object.id().keeps_placeholders())
                     && !placeholder::in_json(&object.manifest()["metadata"]).contains(&found);

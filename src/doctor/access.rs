@@ -53,7 +53,7 @@ pub(super) fn add(all: &mut BTreeMap<Resource, Access>, cluster: &str, rendered:
     }
     for object in &release.objects {
         let writes: &[&str] =
-            if object.id().is_never_pruned() { &["create", "patch"] } else { &["create", "patch", "delete"] };
+            if object.role().is_never_pruned() { &["create", "patch"] } else { &["create", "patch", "delete"] };
         want(any(object.kind()), &READS, "");
         want(any(object.kind()), writes, &object.id().namespace);
     }

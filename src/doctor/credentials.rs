@@ -9,7 +9,7 @@ use crate::backend::Rendered;
 use crate::model::backups::SEAM_CREDENTIALS;
 use crate::model::secret::Locator;
 use crate::model::spec::{BackendKind, SeamMode};
-use crate::model::{Edition, Kind, LiveObject, Object, ObjectId};
+use crate::model::{Edition, Kind, LiveObject, Object, ObjectId, ObjectRole};
 
 /// A Secret, or another object that stands for credentials.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -72,7 +72,7 @@ fn named_by(object: &Object, edition: Edition) -> Option<Credentials> {
         "HetznerCluster" => {
             secret(&spec["hetznerSecretRef"], &[spec["hetznerSecretRef"]["key"]["hcloudToken"].as_str()?])
         }
-        _ if object.id().is_provider() => secret(&spec["configSecret"], &[]),
+        _ if object.role() == ObjectRole::Provider => secret(&spec["configSecret"], &[]),
         _ => None,
     }
 }

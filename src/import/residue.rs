@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::{Texts, render, to_file, tree};
 use crate::backend::{self, Counterpart, Fleet, Reading, Rendered, adoption_key, inputs_hash};
-use crate::model::{LiveObject, Object, ObjectId, Scope};
+use crate::model::{LiveObject, Object, ObjectId, ObjectRole, Scope};
 use crate::plan::{differences, was_stated};
 use crate::yaml::Path;
 
@@ -112,10 +112,11 @@ pub fn complete(
             .iter()
             .filter_map(|(pointer, _)| Some((pointer.to_string(), pair.object.pointer(pointer)?.clone())))
             .collect();
+        let is_template = ObjectRole::by_kind(&id) == ObjectRole::Template;
         let mut entry = serde_json::Map::new();
-        entry.extend((id.is_template() || id.name != live_id.name).then(|| ("name".to_owned(), json!(live_id.name))));
+        entry.extend((is_template || id.name != live_id.name).then(|| ("name".to_owned(), json!(live_id.name))));
         entry.extend(
-            (id.is_template() || !fields.is_empty())
+            (is_template || !fields.is_empty())
                 .then(|| ("inputs".to_owned(), json!(inputs_hash(object.manifest(), fields.keys())))),
         );
         entry.extend((!fields.is_empty()).then(|| ("fields".to_owned(), json!(fields))));

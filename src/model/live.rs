@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::ObjectId;
+use super::{ObjectId, ObjectRole};
 
 /// varve's field manager.
 pub const MANAGER: &str = "varve";
@@ -110,6 +110,10 @@ impl LiveObject {
 
     pub fn id(&self) -> ObjectId {
         ObjectId::of(self)
+    }
+
+    pub fn role(&self) -> ObjectRole {
+        ObjectRole::of(&self.id(), self)
     }
 
     pub fn uid(&self) -> &str {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
-use super::Kind;
+use super::{Kind, ObjectRole};
 
 pub const CLUSTER_LABEL: &str = "varve.dev/cluster";
 /// A pool's name, or `controlPlane`, which no pool can be called.
@@ -63,37 +63,9 @@ impl ObjectId {
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
     }
 
-    /// A root, control-plane or infrastructure-cluster object: a cluster does not survive losing one.
-    pub fn is_anchor(&self) -> bool {
-        self.kind.ends_with("Cluster") || self.kind.ends_with("ControlPlane")
-    }
-
-    pub fn is_provider(&self) -> bool {
-        self.group == super::management::GROUP
-    }
-
-    /// Its provider refuses edits to it.
-    pub fn is_template(&self) -> bool {
-        self.kind.ends_with("Template")
-    }
-
-    /// Deleting it would delete machines, or forget one.
-    pub fn holds_machines(&self) -> bool {
-        let kinds = ["Machine", "MachineDeployment", "MachineSet", "MachinePool", "MachineConfig"];
-        kinds.iter().any(|kind| self.kind.ends_with(kind))
-    }
-
-    pub fn configures_machines(&self) -> bool {
-        self.is_template() || self.is_anchor() || self.holds_machines() || self.kind == "HardeningProfile"
-    }
-
     /// Its placeholders are filled in only on the way to a node.
     pub fn keeps_placeholders(&self) -> bool {
         self.group == super::metal::GROUP
-    }
-
-    pub fn is_never_pruned(&self) -> bool {
-        self.is_anchor() || self.is_namespace() || self.is_crd() || self.is_secret() || self.kind.ends_with("Identity")
     }
 }
 
@@ -107,7 +79,15 @@ impl fmt::Display for ObjectId {
 /// An immutable manifest. Cloning one is cheap.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Json")]
-pub struct Object(Arc<(ObjectId, Json, OnceLock<String>)>);
+pub struct Object(Arc<Parts>);
+
+#[derive(Debug)]
+struct Parts {
+    id: ObjectId,
+    role: ObjectRole,
+    manifest: Json,
+    digest: OnceLock<String>,
+}
 
 impl PartialEq for Object {
     fn eq(&self, other: &Self) -> bool {
@@ -122,11 +102,11 @@ impl Object {
     pub const DECLARED_AS: &str = "varve.dev/declared-as";
 
     pub fn id(&self) -> &ObjectId {
-        &self.0.0
+        &self.0.id
     }
 
     pub fn manifest(&self) -> &Json {
-        &self.0.1
+        &self.0.manifest
     }
 
     pub fn kind(&self) -> Kind {
@@ -145,10 +125,13 @@ impl Object {
         self.manifest()["metadata"]["annotations"][Self::DECLARED_AS].as_str()
     }
 
-    /// Whether the cluster does not survive losing it. An entry of `objects` has no label, and a name like
-    /// `RabbitmqCluster` says nothing.
-    pub fn is_anchor(&self) -> bool {
-        self.id().is_anchor() && (self.label(CLUSTER_LABEL).is_some() || self.id().group.ends_with("cluster.x-k8s.io"))
+    pub fn role(&self) -> ObjectRole {
+        self.0.role
+    }
+
+    /// Whether it is one cluster's alone.
+    pub fn is_exclusive(&self) -> bool {
+        self.role().is_exclusive() || self.label(CLUSTER_LABEL).is_some()
     }
 
     /// The names of a Secret's entries, whether or not they have placeholders.
@@ -173,13 +156,15 @@ impl Object {
     }
 
     pub fn digest(&self) -> String {
-        self.0.2.get_or_init(|| digest(self.manifest(), 16)).clone()
+        self.0.digest.get_or_init(|| digest(self.manifest(), 16)).clone()
     }
 }
 
 impl From<Json> for Object {
     fn from(manifest: Json) -> Self {
-        Self(Arc::new((ObjectId::of(&manifest), manifest, OnceLock::new())))
+        let id = ObjectId::of(&manifest);
+        let role = ObjectRole::of(&id, &manifest);
+        Self(Arc::new(Parts { id, role, manifest, digest: OnceLock::new() }))
     }
 }
 

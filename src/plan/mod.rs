@@ -28,7 +28,7 @@ mod simulation;
 pub use assess::Assessment;
 pub use assess::blocker::Blocker;
 pub use assess::change::{Action, Change, ObjectChange};
-pub use drift::report::{DriftReport, LeftOut, root_kinds};
+pub use drift::report::{DriftReport, LeftOut};
 pub use drift::{Finding, differences, was_stated};
 pub use operations::{OperationPlan, OperationsPlan, Resolved, review_operations};
 pub use planner::Planner;

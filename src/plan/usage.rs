@@ -33,11 +33,7 @@ pub fn usage(member: &Member, line: &BTreeSet<&Span>) -> Usage {
     let Some(rendered) = &member.rendered else { return Usage::Invalid };
     let (spec, tree) = (&rendered.cluster.spec, &rendered.cluster.tree);
     let mut values = effective_values(rendered);
-    values.extend(
-        ["locked", "paused", "drift", "maintenance", "seam"]
-            .into_iter()
-            .flat_map(|key| origins(tree, &Path::of(&[key]))),
-    );
+    values.extend(backend::STEERING_SECTIONS.into_iter().flat_map(|key| origins(tree, &Path::of(&[key]))));
     let comes_from_it = |value: &&Origin<'_>| !value.sources().is_disjoint(line);
     let winner = |values: &[Origin<'_>]| {
         values.iter().flat_map(Origin::beaten).find(|(loser, _)| line.contains(loser)).map(|(_, winner)| winner)

@@ -4,7 +4,6 @@ use super::Reconciler;
 use crate::backend::{self, Health};
 use crate::executor::Assignment;
 use crate::model::secret::Values;
-use crate::model::spec::BackendKind;
 use crate::model::{CLUSTER_LABEL, Live, digest, metal};
 use crate::plan::{Blocker, ClusterPlan};
 
@@ -35,7 +34,8 @@ impl Reconciler {
                         | Blocker::Destroying(_)
                 )
             );
-        if is_left_alone || !(spec.backend == BackendKind::Talos || is_scheduled || has_jobs) {
+        let has_own_nodes = release.objects.iter().any(|object| object.id().group == metal::GROUP);
+        if is_left_alone || !(has_own_nodes || is_scheduled || has_jobs) {
             return None;
         }
         let mut hosts = backend.hosts(&spec, release, live)?;

@@ -18,7 +18,7 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
 
-use crate::backend::Fleet;
+use crate::backend::{self, Fleet};
 use crate::diagnostic::Diagnostic;
 use crate::executor::{self, Executor, Turn};
 use crate::kube::{Api, ApiError, Lease, Observer, RecordStore};
@@ -28,7 +28,7 @@ use crate::model::run::Phase;
 use crate::model::secret::Values;
 use crate::model::{Live, Selector};
 use crate::plan::{
-    Adoption, Assessment, Blocker, ClusterPlan, DriftReport, LeftOut, Outcome, Planner, Preview, Pruning, root_kinds,
+    Adoption, Assessment, Blocker, ClusterPlan, DriftReport, LeftOut, Outcome, Planner, Preview, Pruning,
 };
 use crate::secret::{self, Sources};
 use backoff::Backoff;
@@ -154,7 +154,9 @@ impl Reconciler {
     async fn survey_of(&self, fleet: &Fleet, stored: &Stored, left_out: &LeftOut) -> Result<DriftReport, ApiError> {
         let planner = Planner::new(fleet, stored, now());
         let mut kinds = planner.kinds(&self.selector);
-        kinds.extend(root_kinds().filter(|_| self.selector.is_empty()));
+        if self.selector.is_empty() {
+            kinds.extend(backend::root_kinds());
+        }
         let live = self.observer.observe(kinds).await?;
         Ok(planner.survey(&live, &self.selector, left_out))
     }

@@ -81,3 +81,15 @@ fn decisions_are_pure_and_one_module_names_the_yaml_crates() {
         }
     }
 }
+
+#[test]
+fn the_planner_and_the_reconciler_name_no_back_end_and_no_kind() {
+    let banned = ["BackendKind", "kind == \"", "kind != \"", "kind.ends_with", "by_kind", "\"seam\"", "\"capi\""];
+    let is_test =
+        |path: &Path| ["simulation", "compatibility", "tests"].iter().any(|name| path.iter().any(|part| part == *name));
+    for (path, text) in ["plan", "reconcile"].iter().flat_map(|module| files(&source().join(module))) {
+        if !is_test(&path.strip_prefix(source()).unwrap().with_extension("")) {
+            assert_eq!(banned.iter().find(|word| text.contains(*word)), None, "in {}", path.display());
+        }
+    }
+}

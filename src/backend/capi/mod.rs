@@ -32,7 +32,9 @@ use crate::model::metal::{self, Host};
 use crate::model::operation::{Action, Step};
 use crate::model::run::StepRun;
 use crate::model::spec::{CoreVersion, Provision, Spec};
-use crate::model::{Edition, Effect, Facts, Kind, Live, LiveObject, Object, ObjectId, Release, Scope, Version};
+use crate::model::{
+    Edition, Effect, Facts, Kind, Live, LiveObject, Object, ObjectId, ObjectRole, Release, Scope, Version,
+};
 
 const CORE_API: &str = "cluster.x-k8s.io/v1beta2";
 const OLD_CORE_API: &str = "cluster.x-k8s.io/v1beta1";
@@ -128,7 +130,7 @@ impl Transition for Capi {
     }
 
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
-        id.is_anchor() && to.minor < from.minor
+        ObjectRole::by_kind(id) == ObjectRole::Cluster && to.minor < from.minor
     }
 
     fn refusals(&self, _: &Release, _: &Rendered, _: &Running) -> Vec<Diagnostic> {

@@ -22,7 +22,7 @@ pub fn route(running: &Facts, released: &Facts, rendered: &Rendered) -> UpgradeP
 
 pub fn scaled_up(old: &Release, new: &Release) -> Release {
     let mut release = old.clone();
-    for object in release.objects.iter_mut().filter(|object| object.id().configures_machines()) {
+    for object in release.objects.iter_mut().filter(|object| object.role().configures_machines()) {
         let wanted = new.objects.iter().find(|wanted| wanted.id() == object.id());
         let mut manifest = object.manifest().clone();
         let larger = match (size(&manifest), wanted.and_then(|wanted| size(wanted.manifest()))) {

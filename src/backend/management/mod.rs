@@ -22,12 +22,12 @@ use crate::model::operation::Step;
 use crate::model::run::StepRun;
 use crate::model::secret::Values;
 use crate::model::spec::Spec;
-use crate::model::{Effect, Facts, Kind, Live, Object, ObjectId, Release, Scope, Version};
+use crate::model::{Effect, Facts, Kind, Live, Object, ObjectId, ObjectRole, Release, Scope, Version};
 
 pub struct Management;
 
 pub fn providers(release: &Release) -> impl Iterator<Item = &Object> {
-    release.objects.iter().filter(|object| object.id().is_provider())
+    release.objects.iter().filter(|object| object.role() == ObjectRole::Provider)
 }
 
 fn version(provider: &Object) -> Option<Version> {
@@ -143,7 +143,7 @@ impl Transition for Management {
     }
 
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
-        id.is_provider() && to.precedes(from)
+        ObjectRole::by_kind(id) == ObjectRole::Provider && to.precedes(from)
     }
 
     fn refusals(&self, old: &Release, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {

@@ -7,7 +7,6 @@ use serde_json::Value as Json;
 use crate::backend::{self, Rendered};
 use crate::inventory::provenance::{Origin, origins, origins_where};
 use crate::model::record::Released;
-use crate::model::spec::BackendKind;
 use crate::model::{Cause, Scope, digest};
 use crate::yaml::{Node, Path};
 
@@ -22,11 +21,9 @@ pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
     origins_where(&rendered.cluster.tree, |keys| {
         let (scope, rest) = Scope::split(keys);
         let is_used = match rest {
-            ["vars" | "secrets" | "locked" | "drift" | "paused", ..]
-            | ["maintenance", "freezes", ..]
-            | ["seam", "executor", ..] => false,
+            ["vars" | "secrets", ..] => false,
+            _ if backend::only_steers(spec, rest) => false,
             ["machine", "images", version, ..] if spec.talos_in(&scope).version.to_string() != *version => false,
-            ["maintenance", ..] if spec.backend != BackendKind::Seam => false,
             ["infrastructure", ..] if scope == Scope::Cluster => true,
             ["talos", "version"] if scope == Scope::Cluster && has_cluster_wide_talos => true,
             // Each scope repeats what it inherits, and only the narrowest copy has any effect.

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::backend::{self, Rendered};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::model::{Effect, Group, Object, Release, Scope};
+use crate::model::{Effect, Group, Object, ObjectRole, Release, Scope};
 use crate::yaml::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -78,7 +78,9 @@ impl Change {
             .all_objects()
             .filter(|object| !rendered_lineages.contains(&object.lineage()) && !rendered_lineages.contains(object.id()))
         {
-            let is_kept = outlives_absence(object, rendered);
+            // Format 1 kept an extra object whose kind was spelt like a cluster's. Upgrading varve must not delete it.
+            let was_kept_by_name = object.role() == ObjectRole::Extra && old.kept.contains(object);
+            let is_kept = was_kept_by_name || outlives_absence(object, rendered);
             if is_kept {
                 release.kept.push(object.clone());
             }
@@ -86,7 +88,7 @@ impl Change {
                 continue;
             } else if is_kept {
                 warnings.push(kept_warning(object, rendered));
-            } else if object.id().kind == "HelmChartProxy"
+            } else if object.role() == ObjectRole::Chart
                 && let Some(keys) = declaration(object)
             {
                 warnings.push(Diagnostic::warning(
@@ -98,7 +100,7 @@ impl Change {
             objects.push(ObjectChange { action, object: object.clone(), before: Some(object.clone()) });
         }
         for (scope, group) in &old.facts.groups {
-            if release.kept.iter().any(|object| object.scope() == *scope && object.id().holds_machines()) {
+            if release.kept.iter().any(|object| object.scope() == *scope && object.role() == ObjectRole::Machines) {
                 release.facts.groups.entry(scope.clone()).or_insert_with(|| Group { kept: true, ..group.clone() });
             }
         }
@@ -137,20 +139,20 @@ fn declaration(object: &Object) -> Option<Vec<&str>> {
 
 /// Absence never destroys: only `remove: true` lets machines, a chart or a provider go.
 fn outlives_absence(object: &Object, rendered: &Rendered) -> bool {
-    let id = object.id();
+    let role = object.role();
+    if role.is_never_pruned() {
+        return true;
+    }
     let is_removed = |declared: &Node| declared.get("remove").is_some_and(|remove| remove.to_json() == true);
-    id.is_never_pruned()
-        || match (declaration(object), object.scope()) {
-            (Some(keys), _) => rendered
-                .cluster
-                .tree
-                .dig(&keys)
-                .is_none_or(|declared| !is_removed(declared) && id.kind == "HelmChartProxy"),
-            (_, Scope::Pool(name)) => {
-                rendered.cluster.spec.pools.get(&name).is_none_or(|pool| !pool.remove && id.holds_machines())
-            }
-            _ => id.holds_machines(),
+    match (declaration(object), object.scope()) {
+        (Some(keys), _) => {
+            rendered.cluster.tree.dig(&keys).is_none_or(|declared| !is_removed(declared) && role == ObjectRole::Chart)
         }
+        (None, Scope::Pool(name)) => {
+            rendered.cluster.spec.pools.get(&name).is_none_or(|pool| !pool.remove && role == ObjectRole::Machines)
+        }
+        (None, _) => role == ObjectRole::Machines,
+    }
 }
 
 /// The line that removed a setting, or else the nearest one above it.
@@ -169,8 +171,8 @@ fn absent_pool(name: &str, rendered: &Rendered) -> Diagnostic {
 }
 
 fn kept_warning(object: &Object, rendered: &Rendered) -> Diagnostic {
-    match (declaration(object).filter(|_| !object.id().is_never_pruned()), object.scope()) {
-        (Some(keys), _) => Diagnostic::warning(
+    match (declaration(object), object.scope()) {
+        (Some(keys), _) if !object.role().is_never_pruned() => Diagnostic::warning(
             where_it_was(&keys, rendered),
             format!("`{}` is no longer in the inventory as it was, and stays installed", keys.join(".")),
         )
@@ -185,5 +187,35 @@ fn kept_warning(object: &Object, rendered: &Rendered) -> Diagnostic {
             rendered.cluster.tree.nearest(&["name"]).at(),
             format!("{} is no longer rendered, and varve never deletes a {}", object.id(), object.id().kind),
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::Fleet;
+    use crate::inventory::fixture::snapshot;
+
+    const DATABASE: &str = "objects: {db: {apiVersion: db.example/v1, kind: DatabaseCluster, metadata: {name: db}}}";
+
+    fn rendered(site: &str) -> std::sync::Arc<Rendered> {
+        Fleet::render(&snapshot([site, "", ""], &[])).unwrap().members[0].rendered.clone().unwrap()
+    }
+
+    fn actions(old: &Release) -> Vec<Action> {
+        Change::between(Some(old), &rendered("")).objects.iter().map(|change| change.action).collect()
+    }
+
+    #[test]
+    fn an_extra_object_goes_with_its_entry_however_its_kind_is_spelt() {
+        assert_eq!(actions(&rendered(DATABASE).release), [Action::Delete]);
+    }
+
+    #[test]
+    fn an_extra_object_that_format_1_kept_stays() {
+        let mut old = rendered(DATABASE).release.clone();
+        old.kept = old.objects.extract_if(.., |object| object.role() == ObjectRole::Extra).collect();
+        assert_eq!((old.kept.len(), actions(&old)), (1, Vec::new()));
+        assert_eq!(Change::between(Some(&old), &rendered("")).release, old);
     }
 }

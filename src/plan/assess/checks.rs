@@ -5,7 +5,7 @@ use crate::diagnostic::Diagnostic;
 use crate::model::operation::Action;
 use crate::model::rollout::Plan;
 use crate::model::run::Phase;
-use crate::model::{CLUSTER_LABEL, Listing, Live, LiveObject, Object, ObjectId, Release, digest};
+use crate::model::{CLUSTER_LABEL, Listing, Live, LiveObject, Object, ObjectId, ObjectRole, Release, digest};
 use crate::plan::assess::refusal;
 use crate::plan::drift::fields::Owners;
 use crate::plan::operations::root_uid;
@@ -62,8 +62,8 @@ impl Planner<'_> {
         if let Some(why) = created().chain(desired()).find_map(|object| unobservable(object, live, &definitions)) {
             return Some(Blocker::Unobservable(why));
         }
-        let mut anchors = created().filter(|object| object.is_anchor());
-        if let Some(gone) = anchors.find(|anchor| live.find(anchor).is_none_or(LiveObject::is_terminating)) {
+        let mut essential = created().filter(|object| object.role() == ObjectRole::Cluster);
+        if let Some(gone) = essential.find(|object| live.find(object).is_none_or(LiveObject::is_terminating)) {
             return Some(Blocker::Missing(gone.id().clone()));
         }
         let Some(rendered) = cluster.rendered() else {
@@ -76,7 +76,7 @@ impl Planner<'_> {
         };
         let refusals = if cluster.change.is_some() { self.refusals(cluster, rendered, live) } else { Vec::new() };
         let mut in_force = if refusals.is_empty() { desired().collect::<Vec<_>>() } else { released().collect() };
-        in_force.sort_by_key(|object| !object.id().is_anchor());
+        in_force.sort_by_key(|object| object.role() != ObjectRole::Cluster);
         let existing = || in_force.iter().filter_map(|object| Some((object.id(), live.find(object)?)));
         if let Some((id, _)) = existing().find(|(id, found)| !id.is_namespace() && !self.is_ours(cluster, id, found)) {
             Some(Blocker::Unmanaged(id.clone()))
@@ -126,15 +126,15 @@ impl Planner<'_> {
         found.extend(self.removals_in_use(cluster, rendered, live));
         for (object, at) in rendered.release.objects.iter().zip(&rendered.places) {
             let other = self.owners.get(object.id()).into_iter().flatten().find(|name| **name != cluster.name);
-            if let Some(other) = other.filter(|_| {
-                object.label(CLUSTER_LABEL).is_some() || object.id().is_anchor() || object.id().holds_machines()
-            }) {
+            if let Some(other) = other
+                && object.is_exclusive()
+            {
                 found.push(Diagnostic::error(at, format!("{} belongs to cluster `{other}`", object.id())));
             }
             let scope = object.scope();
             let mut before = old.into_iter().flat_map(Release::all_objects).filter(|before| before.id() == object.id());
-            let was_autoscaled =
-                object.id().holds_machines() && before.any(|before| before.manifest()["spec"]["replicas"].is_null());
+            let was_autoscaled = object.role() == ObjectRole::Machines
+                && before.any(|before| before.manifest()["spec"]["replicas"].is_null());
             let sizes = object.manifest()["spec"]["replicas"]
                 .as_u64()
                 .zip(live.find(object).and_then(|found| found["spec"]["replicas"].as_u64()));

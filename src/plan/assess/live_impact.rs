@@ -77,7 +77,7 @@ impl Assessment<'_> {
         let lacks_bounds =
             differences.iter().any(|finding| finding.live.is_null() && finding.path.keys().contains(&"annotations"));
         if !matches!(size, Some(Size::Autoscaled(_))) || lacks_bounds {
-            let replicas = found.pointer("/spec/replicas").filter(|_| object.id().configures_machines());
+            let replicas = found.pointer("/spec/replicas").filter(|_| object.role().configures_machines());
             replicas.into_iter().for_each(|replicas| manifest["spec"]["replicas"] = replicas.clone());
         }
         manifest.into()
@@ -91,7 +91,7 @@ impl Assessment<'_> {
             let last = self.last_released(object);
             // In the API version that was released, which the change may be leaving.
             let found = last.and_then(|last| live.find(last)).or(live.find(object));
-            match found.filter(|_| object.id().configures_machines() && is_written(object)) {
+            match found.filter(|_| object.role().configures_machines() && is_written(object)) {
                 Some(found) => {
                     let release = if last.is_some() { old } else { target };
                     before.objects.push(self.as_live(last.unwrap_or(object), release, found));

@@ -20,7 +20,7 @@ use crate::backend::{self, Health, Member, Rendered, Seen};
 use crate::model::record::ClusterRecord;
 use crate::model::rollout::{Approval, Rollout, Upgrade, Wave};
 use crate::model::spec::{Drift, Spec};
-use crate::model::{Attributes, Cause, Effect, Live, Object, ObjectId, Release};
+use crate::model::{Attributes, Cause, Effect, Live, Object, ObjectId, ObjectRole, Release};
 use crate::plan::drift::fields::Owners;
 use crate::plan::drift::{Finding, Rules, compare};
 use crate::plan::{Blocker, Change, Planner};
@@ -134,9 +134,11 @@ fn without_deleted(release: &Release, live: &Live) -> Release {
     let mut release = release.clone();
     release.kept.retain(|object| !live.is_listed(&object.kind()) || live.find(object).is_some());
     let running: BTreeSet<_> =
-        release.kept.iter().filter(|object| object.id().holds_machines()).map(Object::scope).collect();
+        release.kept.iter().filter(|object| object.role() == ObjectRole::Machines).map(Object::scope).collect();
     release.kept.retain(|object| {
-        object.id().is_never_pruned() || object.declared_as().is_some() || running.contains(&object.scope())
+        let is_kept_for_itself =
+            object.role().is_never_pruned() || object.role() == ObjectRole::Extra || object.declared_as().is_some();
+        is_kept_for_itself || running.contains(&object.scope())
     });
     release.facts.groups.retain(|scope, group| !group.kept || running.contains(scope));
     release

@@ -4,20 +4,15 @@ use std::collections::BTreeSet;
 
 use crate::backend::{self, Health};
 use crate::model::spec::DriftAction;
-use crate::model::{Effect, Impact, Live, Object, ObjectId, Release, Scope};
+use crate::model::{Effect, Impact, Live, Object, ObjectId, ObjectRole, Release, Scope};
 use crate::plan::{Assessment, Pruning};
-
-/// Writing it may set machines moving, as writing a template does not.
-pub fn moves_machines(object: &Object) -> bool {
-    object.id().configures_machines() && !object.id().is_template()
-}
 
 impl Assessment<'_> {
     /// Writes that were not made, healing, and pools to delete. A plan's digest covers these pairs as they are.
     pub fn find_pending(&self, live: &Live) -> Vec<(ObjectId, Vec<Effect>)> {
         let (Some(release), Some(record)) = (&self.released, self.record) else { return Vec::new() };
         let mut pending = Vec::new();
-        for object in release.objects.iter().filter(|object| moves_machines(object)) {
+        for object in release.objects.iter().filter(|object| object.role().moves_machines()) {
             let is_unwritten = self.is_unfinished && !self.is_applied(object);
             if is_unwritten || self.needs_healing(object) {
                 let effects = self.effects_on_live(release, live, |other| other.id() == object.id());
@@ -27,7 +22,7 @@ impl Assessment<'_> {
             }
         }
         for owned in Pruning::candidates(record) {
-            if owned.id.holds_machines() && live.get(&owned.kind(), &owned.id).is_some() {
+            if live.get(&owned.kind(), &owned.id).is_some_and(|found| found.role() == ObjectRole::Machines) {
                 let removal = Effect { scope: Scope::Cluster, impact: Impact::Remove, machines: None };
                 pending.push((owned.id.clone(), vec![removal]));
             }

@@ -6,7 +6,7 @@ use crate::backend::Rendered;
 use crate::backend::management::{KINDS, listed_kinds, providers, readiness, serves, unclaimed_kind};
 use crate::diagnostic::Diagnostic;
 use crate::model::management::NAME;
-use crate::model::{Live, Object, Release};
+use crate::model::{Live, Object, ObjectRole, Release};
 use crate::plan::{Assessment, Blocker, Planner};
 
 /// The providers that are not yet running as they are about to be released, each with why.
@@ -56,8 +56,9 @@ impl Planner<'_> {
 
     pub fn removals_in_use(&self, cluster: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
         let changes = cluster.change.iter().flat_map(|change| &change.objects);
-        let going =
-            changes.filter(|change| change.action == crate::plan::Action::Delete && change.object.id().is_provider());
+        let going = changes.filter(|change| {
+            change.action == crate::plan::Action::Delete && change.object.role() == ObjectRole::Provider
+        });
         let refusal = |provider: &Object| {
             let mut all = rendered.cluster.spec.providers.all();
             let declared = all.find(|declared| provider.declared_as() == Some(&declared.keys().join(".")))?;
@@ -72,7 +73,8 @@ impl Planner<'_> {
             }
             // Its name need not be that of its kinds.
             let released = cluster.released.iter().flat_map(Release::all_objects);
-            let known: Vec<&Json> = released.filter(|object| object.id().is_provider()).map(Object::manifest).collect();
+            let known: Vec<&Json> =
+                released.filter(|object| object.role() == ObjectRole::Provider).map(Object::manifest).collect();
             let unclaimed = |object: &Json| unclaimed_kind(provider.id(), &known, object).map(str::to_owned);
             let (user, kind) = self.first_user(live, unclaimed)?;
             let error = Diagnostic::error(at, format!("provider {name} may serve {kind}, which {user} uses"));

@@ -3,7 +3,7 @@
 use crate::backend::{Rendered, Running};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::model::config::Config;
-use crate::model::{CLUSTER_LABEL, Facts, Release, Scope, Size, Version};
+use crate::model::{CLUSTER_LABEL, Facts, ObjectRole, Release, Scope, Size, Version};
 
 /// `running` is what controllers report. Where they report nothing, the old release stands in.
 pub fn refusals(old: Option<&Release>, rendered: &Rendered, config: &Config, running: &Running) -> Vec<Diagnostic> {
@@ -48,8 +48,10 @@ fn fixed_settings(old: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
         }
     }
     if found.is_empty() {
-        let anchors =
-            old.objects.iter().filter(|object| object.id().is_anchor() && object.label(CLUSTER_LABEL).is_some());
+        let anchors = old
+            .objects
+            .iter()
+            .filter(|object| object.role() == ObjectRole::Cluster && object.label(CLUSTER_LABEL).is_some());
         found.extend(anchors.filter(|anchor| new.objects.iter().all(|object| object.id() != anchor.id())).map(
             |anchor| {
                 let message = format!(

@@ -38,7 +38,7 @@ impl Assessment<'_> {
         };
         let mut objects = released
             .chain(rendered.release.objects.iter().filter(is_new_to_varve))
-            .filter(|object| object.id().configures_machines() && !object.id().keeps_placeholders());
+            .filter(|object| object.role().configures_machines() && !object.id().keeps_placeholders());
         let stale =
             objects.find_map(|object| placeholder::first_stale(object.manifest(), live.find(object)?, values))?;
         let name = placeholder::name_in(&stale);

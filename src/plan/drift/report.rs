@@ -7,8 +7,7 @@ use rayon::prelude::*;
 use crate::backend;
 use crate::model::record::State;
 use crate::model::rollout::WaveProgress;
-use crate::model::spec::BackendKind;
-use crate::model::{Kind, Listing, Live, ObjectId, Selector};
+use crate::model::{Listing, Live, ObjectId, Selector};
 use crate::plan::{Assessment, Blocker, ClusterPlan, FleetPlan, Outcome, Planner, Wait};
 
 pub struct DriftReport {
@@ -26,10 +25,6 @@ pub struct LeftOut {
     pub names: HashSet<String>,
     /// By key.
     pub objects: HashSet<u64>,
-}
-
-pub fn root_kinds() -> impl Iterator<Item = Kind> {
-    BackendKind::ALL.into_iter().map(|kind| backend::of(kind).root_kind()).collect::<BTreeSet<_>>().into_iter()
 }
 
 impl Planner<'_> {
@@ -63,7 +58,7 @@ impl Planner<'_> {
             .filter_map(|rendered| Some(backend::root(&rendered.release)?.id()))
             .chain(self.owners.keys().copied())
             .collect();
-        for kind in root_kinds() {
+        for kind in backend::root_kinds() {
             if let Some(Listing::Unreadable(why)) = live.0.get(&kind) {
                 survey.gaps.push(format!("clusters that the inventory does not know; {why}"));
             }

@@ -9,7 +9,6 @@ use crate::model::operation::{Action, Step};
 use crate::model::rollout::{Rollout, Upgrade};
 use crate::model::run::{Phase, StepRun, Target};
 use crate::model::{Facts, Live, Object, ObjectId, Release, Scope, digest};
-use crate::plan::assess::pending::moves_machines;
 use crate::plan::{Assessment, Planner, Wait};
 
 /// The upgrade that a change leaves in force.
@@ -182,7 +181,7 @@ impl<'a> Planner<'a> {
 
     /// The backup comes first, and each stage is written once those before it are healthy.
     pub fn held_back(&self, cluster: &Assessment<'_>, upgrade: &Upgrade, release: &Release, live: &Live) -> HeldBack {
-        let is_unwritten = |object: &&Object| moves_machines(object) && !cluster.is_applied(object);
+        let is_unwritten = |object: &&Object| object.role().moves_machines() && !cluster.is_applied(object);
         let unwritten = || release.objects.iter().filter(is_unwritten);
         let steps = self.unfinished_steps(cluster.name, upgrade).map(|steps| steps.message);
 

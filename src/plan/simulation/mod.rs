@@ -93,7 +93,12 @@ fn history(seed: u64, starts: &[World]) -> Result<usize, u64> {
 
 fn running_fleet(backend: BackendKind) -> World {
     let mut world = World::new(backend);
-    assert!(settle(&mut world, MAX_ROUNDS_TO_SETTLE), "{} did not come up: {}", backend.name(), world.server.unfinished());
+    assert!(
+        settle(&mut world, MAX_ROUNDS_TO_SETTLE),
+        "{} did not come up: {}",
+        backend.name(),
+        world.server.unfinished()
+    );
     world
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use crate::backend::{self, Rendered};
 use crate::model::spec::Ignore;
-use crate::model::{Effect, Live, LiveObject, Object, ObjectId, Release, digest};
+use crate::model::{Effect, Live, LiveObject, Object, ObjectId, ObjectRole, Release, digest};
 use crate::plan::drift::{Finding, LAST_APPLIED, Rules, compare};
 use crate::plan::{Action, Assessment, Blocker, Planner};
 use crate::yaml::Path;
@@ -79,7 +79,7 @@ impl Planner<'_> {
             let Some(found) = live.find(object) else {
                 plan.objects.push((Action::Create, id.clone()));
                 plan.refusals.extend(
-                    (id.is_anchor() && cluster.released.is_none())
+                    (object.role() == ObjectRole::Cluster && cluster.released.is_none())
                         .then(|| format!("{id} does not exist, and creating it would start a second cluster")),
                 );
                 continue;
@@ -89,7 +89,7 @@ impl Planner<'_> {
             }
             let mut changes = compare(object, Some(found), &Rules { backend, ignore: &policy.ignore, applied: false });
             changes.retain(|finding| finding.healable || is_leftover(finding));
-            plan.refusals.extend(changes.iter().find_map(|finding| cannot_change(rendered, finding)));
+            plan.refusals.extend(changes.iter().find_map(|finding| cannot_change(rendered, object, finding)));
             plan.refusals.extend(found.is_terminating().then(|| format!("{id} is being deleted")));
             plan.warnings.extend(still_managed(found));
             plan.changes.extend(
@@ -108,18 +108,11 @@ impl Planner<'_> {
         if rendered.cluster.spec.paused || backend.is_paused(release, live) {
             plan.refusals.push("it is paused".into());
         }
-        let pools = backend
-            .dependent_kinds(release)
-            .into_iter()
-            .flat_map(|kind| live.in_namespace(&kind, &release.facts.namespace));
-        let strays = pools
-            .filter(|pool| pool["spec"]["clusterName"] == cluster.name && pool.id().kind == "MachineDeployment")
-            .map(LiveObject::id);
-        plan.warnings.extend(
-            strays
-                .filter(|id| release.objects.iter().all(|object| object.id() != id))
-                .map(|id| format!("{id} is not in the inventory, and stays unmanaged")),
-        );
+        for pool in backend::live_pools(cluster.name, release, live) {
+            if release.objects.iter().all(|object| *object.id() != pool) {
+                plan.warnings.push(format!("{pool} is not in the inventory, and stays unmanaged"));
+            }
+        }
         plan.warnings.sort();
         plan.warnings.dedup();
         let changes: Vec<_> =
@@ -129,13 +122,13 @@ impl Planner<'_> {
     }
 }
 
-fn cannot_change(rendered: &Rendered, finding: &Finding) -> Option<String> {
+fn cannot_change(rendered: &Rendered, object: &Object, finding: &Finding) -> Option<String> {
     let (facts, keys) = (&rendered.release.facts, finding.path.keys());
     let setting =
         backend::of(facts.backend).setting_behind(&finding.object.kind, &keys).map(|setting| setting.join("."));
     let is_fixed = match keys[..] {
-        ["spec", ..] if finding.object.is_template() => true,
-        ["spec", "version"] if finding.object.is_provider() => true,
+        ["spec", ..] if object.role() == ObjectRole::Template => true,
+        ["spec", "version"] if object.role() == ObjectRole::Provider => true,
         ["spec", "controlPlaneRef" | "infrastructureRef", ..] => true,
         _ => setting.is_some_and(|setting| facts.fixed.contains_key(&setting) || setting == "kubernetes.version"),
     };

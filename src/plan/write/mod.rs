@@ -15,7 +15,7 @@ use crate::model::record::{ClusterRecord, Owned, Released};
 use crate::model::run::Phase;
 use crate::model::secret::Values;
 use crate::model::spec::DriftAction;
-use crate::model::{Live, LiveObject, Object, ObjectId, Release, Size, digest, operation, placeholder};
+use crate::model::{Live, LiveObject, Object, ObjectId, ObjectRole, Release, Size, digest, operation, placeholder};
 use crate::plan::assess::cause;
 use crate::plan::drift::fields::Owners;
 use crate::plan::{Action, Assessment, Blocker, ClusterPlan, Decision, Planner, Wait};
@@ -191,7 +191,7 @@ impl Planner<'_> {
         // Git's values go with git's manifest: a new password does not fit the old user name.
         let takes_new_values = || {
             let mut in_git = cluster.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
-            !id.configures_machines()
+            !object.role().configures_machines()
                 && in_git.find(|new| new.id() == id).is_none_or(|new| new == object)
                 && cluster.findings.iter().all(|finding| finding.object != *id || !finding.healable)
         };
@@ -208,7 +208,7 @@ impl Planner<'_> {
             // It was written before there was something to look up.
             Some(found)
                 if has_no_findings
-                    && !id.is_template()
+                    && object.role() != ObjectRole::Template
                     && !looked_up.is_empty()
                     && placeholder::first_stale(object.manifest(), found, looked_up).is_some() =>
             {
@@ -241,7 +241,7 @@ impl Planner<'_> {
                 Some(Size::Autoscaled(bounds)) => bounds.min.into(),
                 _ => 0,
             };
-        let lets_go = owns_replicas && id.holds_machines() && body["spec"]["replicas"].is_null();
+        let lets_go = owns_replicas && object.role() == ObjectRole::Machines && body["spec"]["replicas"].is_null();
         let hand_over = existing
             .and_then(|found| found["spec"]["replicas"].as_u64())
             .filter(|_| lets_go)
@@ -264,8 +264,8 @@ fn spent_approval(ClusterPlan { assessment: cluster, decision }: &ClusterPlan<'_
 /// Forgetting that the vanished objects ever existed makes them new.
 fn recreate_if_approved(cluster: &Assessment<'_>, record: &mut ClusterRecord, live: &Live) {
     let is_approved = record.plan.as_ref().is_some_and(|plan| cluster.approval_of(&plan.digest).is_some());
-    let mut anchors = record.owned.iter().filter(|owned| owned.id.is_anchor());
-    let is_going = anchors.any(|owned| live.get(&owned.kind(), &owned.id).is_some_and(LiveObject::is_terminating));
+    let mut present = record.owned.iter().filter_map(|owned| live.get(&owned.kind(), &owned.id));
+    let is_going = present.any(|found| found.role() == ObjectRole::Cluster && found.is_terminating());
     if matches!(cluster.blocker, Some(Blocker::Missing(_))) && is_approved && !is_going {
         for owned in record.owned.iter_mut().filter(|owned| live.get(&owned.kind(), &owned.id).is_none()) {
             owned.uid = None;

@@ -2,7 +2,7 @@
 
 use crate::backend::{self, Health};
 use crate::model::record::{ClusterRecord, Owned};
-use crate::model::{Kind, Listing, Live, ObjectId, Release, refers_to};
+use crate::model::{Kind, Listing, Live, LiveObject, ObjectId, ObjectRole, Release, refers_to};
 use crate::plan::{Blocker, Planner};
 
 #[derive(Default)]
@@ -49,15 +49,14 @@ impl Planner<'_> {
                 .filter(|other| **other != name)
                 .filter_map(|other| self.record(other)?.release());
             match found {
-                _ if owned.id.is_never_pruned()
-                    || others.any(|other| other.all_objects().any(|object| *object.id() == owned.id)) =>
-                {
+                _ if others.any(|other| other.all_objects().any(|object| *object.id() == owned.id)) => {
                     pruning.forget.push(owned.id.clone());
                 }
+                Some(found) if found.role().is_never_pruned() => pruning.forget.push(owned.id.clone()),
                 None => pruning.forget.push(owned.id.clone()),
                 Some(found)
-                    if found.is_terminating() || self.is_wanted(&owned.id) || is_in_use(&owned.id, release, live) => {}
-                Some(found) if owned.id.is_provider() && self.provider_user(found, live).is_some() => {}
+                    if found.is_terminating() || self.is_wanted(&owned.id) || is_in_use(found, release, live) => {}
+                Some(found) if found.role() == ObjectRole::Provider && self.provider_user(found, live).is_some() => {}
                 Some(found) => pruning.delete.push(Owned { uid: Some(found.uid().to_owned()), ..owned.clone() }),
             }
         }
@@ -72,7 +71,8 @@ impl Planner<'_> {
     }
 }
 
-fn is_in_use(id: &ObjectId, release: &Release, live: &Live) -> bool {
+fn is_in_use(found: &LiveObject, release: &Release, live: &Live) -> bool {
+    let id = &found.id();
     let own = || release.all_objects().filter_map(|object| live.find(object));
     let neighbours = live.0.keys().flat_map(|kind| live.in_namespace(kind, &id.namespace));
     // A controller in mid-rollout may yet create something from the template that it last saw.
@@ -81,5 +81,5 @@ fn is_in_use(id: &ObjectId, release: &Release, live: &Live) -> bool {
             && backend::of(release.facts.backend).health(release, live) != Health::Healthy
     };
     own().chain(neighbours).any(|user| refers_to(&user["spec"], id) && user.id() != *id)
-        || (id.is_template() && is_rolling())
+        || (found.role() == ObjectRole::Template && is_rolling())
 }

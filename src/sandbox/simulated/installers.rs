@@ -7,7 +7,7 @@ use super::{MANAGER, World, condition, fault};
 use crate::backend::CONTROLLERS;
 use crate::kube::{Api, Patch};
 use crate::model::management::GROUP;
-use crate::model::{Kind, Live};
+use crate::model::{Kind, Live, ObjectRole};
 
 pub const PROVIDERS: [&str; 6] = [
     "CoreProvider",
@@ -51,7 +51,7 @@ pub async fn reconcile(world: &mut World, live: &Live) {
         let is_done = world.has_settled(object) && fault(object) != "stall";
         let name = if object["kind"] == "ClusterResourceSet" { "ResourcesApplied" } else { "Ready" };
         let mut status = json!({"observedGeneration": object["metadata"]["generation"], "conditions": [condition(object, name, is_done)]});
-        if is_done && object.id().is_provider() {
+        if is_done && object.role() == ObjectRole::Provider {
             status["installedVersion"] = object["spec"]["version"].clone();
         }
         world.set(object, "status", status).await;
