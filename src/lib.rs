@@ -44,6 +44,8 @@ mod reconcile;
 
 mod daemon;
 
+mod localapi;
+
 mod sandbox;
 
 mod cli;

@@ -14,12 +14,12 @@ use crate::backend::Fleet;
 use crate::daemon::shutdown;
 use crate::executor::{bundle_name, read_bundle};
 use crate::kube::{self, AcquireMode, Api, Lease, Patch, RecordStore};
+use crate::localapi::LocalApi;
 use crate::model::record::{ClusterRecord, condition};
 use crate::model::spec::{Role, Spec};
 use crate::model::{Kind, MANAGER};
 use crate::plan::HEALTHY;
 use crate::reconcile::Reconciler;
-use crate::sandbox::{Options, Sandbox};
 use crate::talos::{Credentials, Node};
 
 pub async fn bootstrap(shared: &Shared, name: &str, folder: Option<&Path>) -> Result<Answer> {
@@ -38,11 +38,10 @@ pub async fn bootstrap(shared: &Shared, name: &str, folder: Option<&Path>) -> Re
         "until {name} runs, its records and secrets are in {}; run this again to resume\n",
         folder.display()
     ));
-    let sandbox = Sandbox::start(&folder, &Options { crds: None, pace: None, has_strict_nodes: false }).await?;
-    let moved =
-        async { hand_over(&sandbox.api, shared, spec, &bring_up(&sandbox.api, shared, &fleet, name).await?).await };
+    let local = LocalApi::start(&folder).await?;
+    let moved = async { hand_over(&local.api, shared, spec, &bring_up(&local.api, shared, &fleet, name).await?).await };
     tokio::select! { moved = moved => moved?, () = shutdown()? => bail!("interrupted; it is safe to run again") }
-    drop(sandbox);
+    drop(local);
     std::fs::remove_dir_all(&folder)?;
     print(&format!("{name} runs, and holds its own records and secrets\n"))?;
     Ok(Answer::Fine)

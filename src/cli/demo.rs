@@ -9,10 +9,11 @@ use include_dir::{Dir, include_dir};
 use super::{Answer, files, show};
 use crate::daemon::shutdown;
 use crate::kube::{RecordStore, SYSTEM_NAMESPACE};
+use crate::localapi::Process;
 use crate::model::record::{FleetRecord, Stored, condition};
 use crate::plan::{HEALTHY, SYNCED};
 use crate::report;
-use crate::sandbox::{Options, Process, Sandbox};
+use crate::sandbox::{Options, Sandbox};
 
 static EXAMPLE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/inventory-example");
 
@@ -71,9 +72,10 @@ async fn perform(folder: &Path, options: &Options, once: bool) -> Result<()> {
     files::create(folder, &super::scaffold::schema_files("schemas/"))?;
     let first = push(&clone, "Describe the fleet")?;
     let varve = std::env::current_exe()?;
-    let arguments = [Path::new("run"), Path::new("--repo"), &remote, Path::new("--kubeconfig"), &sandbox.kubeconfig];
+    let arguments =
+        [Path::new("run"), Path::new("--repo"), &remote, Path::new("--kubeconfig"), &sandbox.local.kubeconfig];
     let mut daemon = Process::spawn(&varve, &arguments, &log)?;
-    let store = RecordStore::new(&sandbox.api, SYSTEM_NAMESPACE, None);
+    let store = RecordStore::new(&sandbox.local.api, SYSTEM_NAMESPACE, None);
     until(&store, &mut daemon, |fleet, stored| has_arrived(fleet, stored, &first)).await?;
     let run = |arguments: &[&str]| -> Result<()> {
         step(&format!("varve {}", arguments.join(" ")))?;
@@ -82,7 +84,7 @@ async fn perform(folder: &Path, options: &Options, once: bool) -> Result<()> {
             .args(arguments)
             .current_dir(&clone)
             .env_clear()
-            .env("VARVE_KUBECONFIG", &sandbox.kubeconfig)
+            .env("VARVE_KUBECONFIG", &sandbox.local.kubeconfig)
             .output()?;
         anyhow::ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         show(&String::from_utf8_lossy(&output.stdout))
@@ -124,7 +126,7 @@ async fn perform(folder: &Path, options: &Options, once: bool) -> Result<()> {
     }
 
     step("Your turn. In another terminal:")?;
-    let (kubeconfig, bin) = (sandbox.kubeconfig.display(), varve.parent().unwrap_or(folder).display());
+    let (kubeconfig, bin) = (sandbox.local.kubeconfig.display(), varve.parent().unwrap_or(folder).display());
     show(&format!(
         "  export KUBECONFIG={kubeconfig} PATH={bin}:$PATH\n  cd {}\n  $EDITOR environments/dev.yaml\n  varve preview --base origin/main\n  \
          git commit -am 'Try varve' && git push\n  varve status\n\n\

@@ -27,7 +27,7 @@ pub async fn sandbox(args: &SandboxArgs) -> Result<Answer> {
     let serve = async {
         print_stderr(&format!("starting {}\n", describe(&options)));
         let mut sandbox = Sandbox::start(&folder, &options).await?;
-        print(&format!("export KUBECONFIG={}\n", sandbox.kubeconfig.display()))?;
+        print(&format!("export KUBECONFIG={}\n", sandbox.local.kubeconfig.display()))?;
         print_stderr("ready; Ctrl-C stops it\n");
         if !args.until_eof {
             std::future::pending::<()>().await;
@@ -35,7 +35,7 @@ pub async fn sandbox(args: &SandboxArgs) -> Result<Answer> {
         let mut lines = BufReader::new(tokio::io::stdin()).split(b'\n');
         while let Some(line) = lines.next_segment().await? {
             if let Some(server) = String::from_utf8_lossy(&line).trim().strip_prefix("restart ") {
-                sandbox.restart(server).await?;
+                sandbox.local.restart(server).await?;
                 print(&format!("restarted {server}\n"))?;
             }
         }

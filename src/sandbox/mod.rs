@@ -2,8 +2,6 @@
 
 mod crds;
 mod nodes;
-mod process;
-mod servers;
 mod simulated;
 
 use std::path::{Path, PathBuf};
@@ -11,15 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-pub use process::Process;
-
-use crate::kube::Api;
+use crate::localapi::LocalApi;
 
 pub struct Sandbox {
-    pub api: Api,
-    pub kubeconfig: PathBuf,
+    /// Dropped first, so that they do not outlive the servers.
     _simulations: tokio::task::JoinSet<()>,
-    servers: servers::Servers,
+    pub local: LocalApi,
 }
 
 pub struct Options {
@@ -36,22 +31,18 @@ impl Sandbox {
     pub async fn start(folder: &Path, options: &Options) -> Result<Self> {
         let mut definitions = crds::load(options.crds.as_deref())?;
         definitions.extend(options.pace.map(|_| crds::runner_config()));
-        let kubeconfig = folder.join("kubeconfig");
-        let (servers, api) = servers::Servers::start(folder, &kubeconfig).await?;
-        crds::install(&api, &definitions).await.context("cannot install the sandbox's CRDs")?;
+        let local = LocalApi::start(folder).await?;
+        let LocalApi { api, kubeconfig, .. } = &local;
+        crds::install(api, &definitions).await.context("cannot install the sandbox's CRDs")?;
         for own in crate::kube::definitions().iter().filter(|it| it["spec"]["group"] == crate::model::metal::GROUP) {
             api.patch(crate::kube::Patch::Apply(crate::model::MANAGER), own).await?;
         }
-        simulated::prepare(&api, options.pace.is_some()).await?;
+        simulated::prepare(api, options.pace.is_some()).await?;
         let mut simulations = tokio::task::JoinSet::new();
         if let Some(pace) = options.pace {
-            simulations.spawn(simulated::run(api.clone(), pace, options.has_strict_nodes, std::fs::read(&kubeconfig)?));
-            simulations.spawn(nodes::run(api.clone(), pace, std::fs::read(&kubeconfig)?));
+            simulations.spawn(simulated::run(api.clone(), pace, options.has_strict_nodes, std::fs::read(kubeconfig)?));
+            simulations.spawn(nodes::run(api.clone(), pace, std::fs::read(kubeconfig)?));
         }
-        Ok(Self { api, kubeconfig, _simulations: simulations, servers })
-    }
-
-    pub async fn restart(&mut self, server: &str) -> Result<()> {
-        self.servers.restart(server, &self.kubeconfig).await
+        Ok(Self { _simulations: simulations, local })
     }
 }
