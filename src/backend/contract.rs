@@ -84,7 +84,7 @@ pub trait Transition {
     fn scaled_up(&self, old: &Release, new: &Release) -> Release;
 
     /// How to upgrade. `running` is what some machines may still run, and `released` what they were last asked to.
-    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan;
+    fn plan_upgrade(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan;
 }
 
 /// Reading what is live.
@@ -145,6 +145,9 @@ pub trait Confirm {
 
 /// What a cluster takes besides writing its objects.
 pub trait Setup {
+    /// The Secrets of other controllers that it reads. Beyond these and its own, varve reads none.
+    fn secrets_read(&self, release: &Release) -> Vec<ObjectId>;
+
     /// The values of the release's look-ups, as far as they exist yet.
     fn look_ups(&self, release: &Release, live: &Live) -> Values;
 
@@ -214,7 +217,7 @@ pub struct Mismatch {
     pub live: Json,
 }
 
-/// Work beyond writing the cluster's objects. Once it is done, `marks` go into the record's `errands`.
+/// Work beyond writing the cluster's objects. Once it is done, `marks` go into the record's `setup_marks`.
 pub struct SetupTask {
     pub marks: Vec<(&'static str, String)>,
     pub work: Work,
@@ -224,5 +227,5 @@ pub enum Work {
     /// Fill an empty Secret. The function is given a source of random lower-case letters and digits.
     Generate(LiveObject, fn(&dyn Fn(usize) -> String) -> Json),
     /// Apply these objects inside the cluster, through the first kubeconfig that works.
-    Furnish { kubeconfigs: Vec<Plaintext>, objects: Vec<Json> },
+    ApplyInCluster { kubeconfigs: Vec<Plaintext>, objects: Vec<Json> },
 }

@@ -8,7 +8,6 @@ mod talos;
 mod viti;
 
 mod advice;
-mod catalog;
 mod conflicts;
 mod contract;
 mod controllers;
@@ -16,6 +15,7 @@ mod destroy;
 mod finish;
 mod fleet;
 mod health;
+mod index;
 mod inputs;
 mod job;
 mod manifest;
@@ -34,11 +34,11 @@ mod tests;
 
 pub use advice::{explain_refusal, not_installed, not_served};
 pub use capi::checks::{PROXMOX_VARIABLES, check_credentials};
-pub use catalog::{ClusterIndex, IndexEntries, IndexEntry};
 pub use contract::{Backend, Mismatch, Running, Seen, SetupTask, Work};
 pub use controllers::{CONTROLLERS, Controller, controller_of};
 pub use fleet::{Fleet, Member, Rendered};
 pub use health::Health;
+pub use index::{ClusterIndex, IndexEntries, IndexEntry};
 pub use manifest::drop_nulls;
 pub use naming::{adoption_key, inputs_hash};
 pub use reading::{Counterpart, Reading, secret_in};

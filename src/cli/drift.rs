@@ -31,7 +31,7 @@ pub async fn drift(shared: &Shared, server: &ServerArgs) -> Result<Answer> {
     let Some((snapshot, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
     let bar = spinner("comparing");
     let (reconciler, stored) = looking.await??;
-    let survey = reconciler.survey_with(&fleet, stored).await?;
+    let survey = reconciler.drift_report_with(&fleet, stored).await?;
     super::abandon((fleet, reconciler));
     drop(bar);
     ensure!(selector.is_empty() || !survey.clusters.is_empty(), "--select matches no cluster");

@@ -39,7 +39,7 @@ pub async fn from_nodes(talosconfig: &Path, args: &ImportArgs, inventory: Option
     let addresses = if args.node.is_empty() { listed.collect() } else { args.node.clone() };
     ensure!(!addresses.is_empty(), "name every node with --node");
     let read = async |address: String| -> Result<Running> {
-        let sight = async { Node::connect(&address, &credentials).await?.sight().await }
+        let sight = async { Node::connect(&address, &credentials).await?.inspect().await }
             .await
             .with_context(|| format!("cannot read {address}"))?;
         let config = Config::parse(&String::from_utf8_lossy(sight.config.expose()))

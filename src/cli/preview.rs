@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use super::args::PreviewArgs;
-use super::catalog_cache::CatalogCache;
+use super::index_cache::CatalogCache;
 use super::progress::{during, spinner};
 use super::remote::{format_name, relay};
 use super::shared::{Format, Shared};
@@ -69,7 +69,7 @@ fn from_git(shared: &Shared, args: &PreviewArgs, format: Format) -> Result<(Answ
     let narrow = known.iter().flatten().find_map(|base| Comparison::narrow(base, &snapshot, now));
     let comparison = narrow.unwrap_or_else(|| Comparison::whole(base, snapshot));
     if let Some(None) = known {
-        comparison.base_catalog().inspect(|catalog| cache.store(catalog));
+        comparison.base_index().inspect(|catalog| cache.store(catalog));
     }
     let preview = comparison.preview(&selector, crds.as_ref(), now).context("--select matches no cluster")?;
     drop(bar);

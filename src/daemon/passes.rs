@@ -14,7 +14,7 @@ use super::publish::Publisher;
 use super::{memory, retry_delay};
 use crate::kube::{ApiError, Lease};
 use crate::model::record::FleetRecord;
-use crate::reconcile::{IncrementalReconciler, Progress, Reconciler, Tended};
+use crate::reconcile::{IncrementalPass, IncrementalReconciler, Progress, Reconciler};
 
 /// Changes come in bursts, and one pass serves a whole burst.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -118,7 +118,7 @@ impl Passes<'_> {
     }
 
     /// Nothing, while there is no usable inventory.
-    async fn pass(&mut self, latest: &Latest, stint: &mut Term<'_>) -> Result<Option<Tended>, ApiError> {
+    async fn pass(&mut self, latest: &Latest, stint: &mut Term<'_>) -> Result<Option<IncrementalPass>, ApiError> {
         self.relay(latest, stint).await?;
         let role = self.acting_role(latest, stint).await?;
         // A look at a large fleet would hold up the pass that the fetch is about to bring.
@@ -215,7 +215,7 @@ impl Passes<'_> {
 }
 
 /// How soon a pass is due with nothing else happening.
-fn next_due(Tended { pass, is_settling, .. }: Tended) -> Option<Duration> {
+fn next_due(IncrementalPass { pass, is_settling, .. }: IncrementalPass) -> Option<Duration> {
     let until = |time: jiff::Timestamp| time.duration_since(jiff::Timestamp::now()).try_into().unwrap_or(SETTLE);
     [pass.has_more.then_some(SETTLE), is_settling.then_some(TIDY_AFTER), pass.wake.map(until)]
         .into_iter()

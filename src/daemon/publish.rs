@@ -11,7 +11,7 @@ use crate::api::{View, convert, v1};
 use crate::model::record::{ClusterRecord, FleetRecord, State};
 use crate::model::run::Operations;
 use crate::plan::{Outcome, restate};
-use crate::reconcile::{Tended, now};
+use crate::reconcile::{IncrementalPass, now};
 
 const MAX_FINDINGS: usize = 50;
 
@@ -43,7 +43,7 @@ impl Publisher {
         });
     }
 
-    pub fn clusters(&mut self, tended: &Tended, role: Role<'_>) {
+    pub fn clusters(&mut self, tended: &IncrementalPass, role: Role<'_>) {
         let (pass, shown) = (&tended.pass, self.view.borrow().clone());
         let described = pass.clusters.par_iter().map(|it| describe(it, tended, shown.clusters.get(&it.name), role));
         let clusters: Vec<_> =
@@ -70,7 +70,12 @@ impl Publisher {
 }
 
 /// The writer's record knows more than a look does, such as a write that failed.
-fn describe(outcome: &Outcome, tended: &Tended, shown: Option<&Arc<v1::Cluster>>, role: Role<'_>) -> v1::Cluster {
+fn describe(
+    outcome: &Outcome,
+    tended: &IncrementalPass,
+    shown: Option<&Arc<v1::Cluster>>,
+    role: Role<'_>,
+) -> v1::Cluster {
     let stored = tended.pass.after.records.get(&outcome.name).and_then(|record| record.as_deref().ok());
     let (mut record, member) = (stored.cloned().unwrap_or_default(), tended.fleet.get(&outcome.name));
     if let Some(member) = member.filter(|_| record.file.is_empty()) {

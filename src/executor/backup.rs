@@ -62,7 +62,7 @@ impl Cluster<'_> {
             return Err(StepError::Failed("machine configs are saved only encrypted; set `backups.recipients`".into()));
         }
         for host in &self.assignment.hosts {
-            let sight = async { Ok(self.reach(host).await?.sight().await?) }
+            let sight = async { Ok(self.reach(host).await?.inspect().await?) }
                 .await
                 .map_err(|trouble: StepError| trouble.on(host))?;
             configs.insert(&host.name, String::from_utf8_lossy(sight.config.expose()).into_owned());

@@ -114,7 +114,7 @@ impl Cluster<'_> {
                 Err(StepError::Wait("installing".into()))
             }
             (Contact::Configured(node), uuid) => {
-                let sight = node.sight().await?;
+                let sight = node.inspect().await?;
                 (status.version, status.schematic, status.extensions) =
                     (Some(sight.version.clone()), sight.schematic.clone(), sight.extensions.clone());
                 if !status.joined && !status.installed {

@@ -241,7 +241,7 @@ impl Cluster<'_> {
             .find(|machine| machine.host().name == host.name)
             .ok_or(StepError::Failed("it is not varve's".into()))?;
         let (node, wanted) = (self.reach(host).await?, self.wanted(machine)?);
-        if config_of(&node.sight().await?)?.needs_reboot(&wanted) {
+        if config_of(&node.inspect().await?)?.needs_reboot(&wanted) {
             return Err(StepError::Failed("its config differs in a way that needs a reboot".into()));
         }
         self.send(&node, &wanted, Mode::NoReboot).await?;
@@ -252,7 +252,7 @@ impl Cluster<'_> {
         let saved = Config::parse(saved.ok_or(StepError::Failed("the backup has no config for it".into()))?)
             .map_err(StepError::Failed)?;
         let node = self.reach(host).await?;
-        let current = config_of(&node.sight().await?)?;
+        let current = config_of(&node.inspect().await?)?;
         if current.differences(&saved).iter().any(|path| path.starts_with("machine.ca.")) {
             Err(StepError::Failed("the backup is from before a rotation, and would lock varve out".into()))
         } else if current.needs_reboot(&saved) || job.status.notes.contains_key(&format!("boot.{}", host.name)) {

@@ -175,7 +175,7 @@ impl Cluster<'_> {
     async fn until_taken(&self, machine: &mut Machine, wanted: &Config) -> Result<()> {
         let host = machine.host();
         let look = async || {
-            let sight = self.reach(&host).await?.sight().await?;
+            let sight = self.reach(&host).await?.inspect().await?;
             match &config_of(&sight)?.differences(wanted)[..] {
                 [] => Ok(self.bundle()?.seal(sight.config.expose())),
                 paths => Err(StepError::Wait(listed(paths))),
@@ -244,7 +244,7 @@ impl Cluster<'_> {
         let host = machine.host();
         let refresh = async {
             let node = self.reach(&host).await?;
-            let (sight, wanted) = (node.sight().await?, self.wanted(machine)?);
+            let (sight, wanted) = (node.inspect().await?, self.wanted(machine)?);
             let paths = config_of(&sight)?.differences(&wanted);
             if machine.is_behind() {
                 return Err(StepError::Failed("it has yet to take a change from git".into()));

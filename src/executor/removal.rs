@@ -10,7 +10,7 @@ use crate::talos::Node;
 
 /// From Talos 1.14 these may be volumes of their own, beside EPHEMERAL.
 pub(super) async fn own_volumes<'a>(node: &Node, labels: &[&'a str]) -> Result<Vec<&'a str>> {
-    Ok(if node.sight().await?.version.minor >= Minor::v1(14) { labels.to_vec() } else { Vec::new() })
+    Ok(if node.inspect().await?.version.minor >= Minor::v1(14) { labels.to_vec() } else { Vec::new() })
 }
 
 impl Cluster<'_> {

@@ -16,7 +16,7 @@ use crate::model::{Kind, Listing, Live, LiveObject, ObjectId};
 
 const CONCURRENT_LISTS: usize = 4;
 /// More changes than this are not worth telling apart.
-const MAX_NEWS: usize = 50_000;
+const MAX_CHANGES: usize = 50_000;
 
 #[derive(Clone)]
 pub struct Observer {
@@ -70,7 +70,7 @@ impl Observer {
     }
 
     /// Since this was last called.
-    pub fn take_news(&self) -> ChangeSet {
+    pub fn take_changes(&self) -> ChangeSet {
         self.watches.as_ref().map(|watches| std::mem::take(&mut *watches.news())).unwrap_or_default()
     }
 
@@ -219,7 +219,7 @@ impl Watches {
 
     fn news(&self) -> MutexGuard<'_, ChangeSet> {
         let mut news = self.news.lock();
-        if news.objects.len() > MAX_NEWS {
+        if news.objects.len() > MAX_CHANGES {
             *news = ChangeSet { objects: BTreeSet::new(), is_partial: true };
         }
         news

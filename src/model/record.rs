@@ -79,8 +79,8 @@ pub struct ClusterRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub destroyed: Option<String>,
     /// What was done for it beyond writing objects, and must not be done again.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub errands: BTreeMap<String, String>,
+    #[serde(rename = "errands", skip_serializing_if = "BTreeMap::is_empty")]
+    pub setup_marks: BTreeMap<String, String>,
     /// The digest of the last release that was seen healthy, for a back end that reports no generation.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub settled: String,

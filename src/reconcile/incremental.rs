@@ -21,7 +21,7 @@ pub struct IncrementalReconciler<'a> {
     last: Option<(Snapshot, Arc<Fleet>)>,
 }
 
-pub struct Tended {
+pub struct IncrementalPass {
     /// Without the clusters that were resting.
     pub fleet: Arc<Fleet>,
     pub pass: Pass,
@@ -83,13 +83,13 @@ impl<'a> IncrementalReconciler<'a> {
     }
 
     /// Without a Lease, it only looks.
-    pub async fn pass(&mut self, catalog: &ClusterIndex, lease: Option<&Lease>) -> Result<Tended, ApiError> {
+    pub async fn pass(&mut self, catalog: &ClusterIndex, lease: Option<&Lease>) -> Result<IncrementalPass, ApiError> {
         let reconciler = self.reconciler;
         // News is taken before anything is read, so whatever this pass misses wakes its cluster for the next.
-        let news = [&reconciler.observer, &reconciler.records.observer].map(|observer| observer.take_news());
+        let news = [&reconciler.observer, &reconciler.records.observer].map(|observer| observer.take_changes());
         self.resting.wake_changed(catalog, &news[0], &news[1], Instant::now());
         let (mut stored, guests) = match self.gather(catalog).await {
-            Err(error) if error.is(403) && lease.is_none() => return self.survey_blind(catalog).await,
+            Err(error) if error.is(403) && lease.is_none() => return self.report_without_records(catalog).await,
             gathered => gathered?,
         };
         let mut snapshot = catalog.part(|card| {
@@ -112,7 +112,7 @@ impl<'a> IncrementalReconciler<'a> {
                 reconciler.pass_over(&fleet, stored, &|name| self.resting.contains(name), Mode::Write(lease)).await?
             }
             None => {
-                let survey = reconciler.survey_of(&fleet, &stored, &self.resting.left_out()).await?;
+                let survey = reconciler.drift_report_of(&fleet, &stored, &self.resting.left_out()).await?;
                 Pass {
                     clusters: survey.clusters,
                     waves: survey.waves,
@@ -122,23 +122,23 @@ impl<'a> IncrementalReconciler<'a> {
                 }
             }
         };
-        pass.resting = self.resting.outcomes();
+        pass.idle = self.resting.outcomes();
         pass.waves = self.resting.count_in(pass.waves, &fleet.settings.config.rollout);
         // Where a watch is refused, every pass lists, and one more would gain nothing.
         let is_settling = !needs_all
             && self.let_rest(catalog, &fleet, &pass, &guests)
             && news.iter().all(|changes| !changes.is_partial);
         [&reconciler.observer, &reconciler.records.observer].iter().for_each(|observer| observer.pack());
-        Ok(Tended { fleet, pass, is_settling })
+        Ok(IncrementalPass { fleet, pass, is_settling })
     }
 
     /// For an identity that may not read the records.
-    async fn survey_blind(&mut self, catalog: &ClusterIndex) -> Result<Tended, ApiError> {
+    async fn report_without_records(&mut self, catalog: &ClusterIndex) -> Result<IncrementalPass, ApiError> {
         self.wake_all();
         let fleet = self.render(catalog.snapshot.clone())?;
         let fleet = self.last.insert((catalog.snapshot.clone(), fleet.into())).1.clone();
-        let pass = Pass { clusters: self.reconciler.survey(&fleet).await?.clusters, ..Pass::default() };
-        Ok(Tended { fleet, pass, is_settling: false })
+        let pass = Pass { clusters: self.reconciler.drift_report(&fleet).await?.clusters, ..Pass::default() };
+        Ok(IncrementalPass { fleet, pass, is_settling: false })
     }
 
     /// Says whether any cluster now rests, or has changed and so may next time.

@@ -33,7 +33,7 @@ use crate::plan::{
 use crate::secret::{self, Sources};
 use backoff::Backoff;
 pub use fleet::Progress;
-pub use incremental::{IncrementalReconciler, Tended};
+pub use incremental::{IncrementalPass, IncrementalReconciler};
 pub use operations::OperationOutcome;
 
 const CONCURRENT_CLUSTERS: usize = 16;
@@ -61,7 +61,7 @@ pub struct Pass {
     /// It stored something that the next pass can act on at once.
     pub has_more: bool,
     /// The clusters that it left out because nothing about them has changed, as they were last seen.
-    pub resting: Vec<Arc<Outcome>>,
+    pub idle: Vec<Arc<Outcome>>,
     /// The records of the others, before and after.
     pub before: Stored,
     pub after: Stored,
@@ -69,7 +69,7 @@ pub struct Pass {
 
 impl Pass {
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
-        self.clusters.iter().chain(self.resting.iter().map(|outcome| &**outcome))
+        self.clusters.iter().chain(self.idle.iter().map(|outcome| &**outcome))
     }
 
     pub fn has_failures(&self) -> bool {
@@ -123,8 +123,8 @@ impl Reconciler {
     }
 
     /// Only gets and lists.
-    pub async fn survey(&self, fleet: &Fleet) -> Result<DriftReport, ApiError> {
-        self.survey_with(fleet, self.visible_records().await?).await
+    pub async fn drift_report(&self, fleet: &Fleet) -> Result<DriftReport, ApiError> {
+        self.drift_report_with(fleet, self.visible_records().await?).await
     }
 
     /// The inner error is the refusal to list the clusters' records.
@@ -142,23 +142,32 @@ impl Reconciler {
         Ok(Ok(Stored { records, operations, ..Stored::default() }))
     }
 
-    pub async fn survey_with(&self, fleet: &Fleet, stored: Result<Stored, ApiError>) -> Result<DriftReport, ApiError> {
+    pub async fn drift_report_with(
+        &self,
+        fleet: &Fleet,
+        stored: Result<Stored, ApiError>,
+    ) -> Result<DriftReport, ApiError> {
         // There may be records, so nothing can be said about who manages what.
         let stored = stored.unwrap_or_else(|error| {
             let records = fleet.members.iter().map(|member| (member.name().to_owned(), Err(error.to_string())));
             Stored { records: records.collect(), ..Stored::default() }
         });
-        self.survey_of(fleet, &stored, &LeftOut::default()).await
+        self.drift_report_of(fleet, &stored, &LeftOut::default()).await
     }
 
-    async fn survey_of(&self, fleet: &Fleet, stored: &Stored, left_out: &LeftOut) -> Result<DriftReport, ApiError> {
+    async fn drift_report_of(
+        &self,
+        fleet: &Fleet,
+        stored: &Stored,
+        left_out: &LeftOut,
+    ) -> Result<DriftReport, ApiError> {
         let planner = Planner::new(fleet, stored, now());
         let mut kinds = planner.kinds(&self.selector);
         if self.selector.is_empty() {
             kinds.extend(backend::root_kinds());
         }
         let live = self.observer.observe(kinds).await?;
-        Ok(planner.survey(&live, &self.selector, left_out))
+        Ok(planner.drift_report(&live, &self.selector, left_out))
     }
 
     /// Only gets and lists, and reads no secret's value.

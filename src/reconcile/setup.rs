@@ -48,7 +48,7 @@ impl Reconciler {
         else {
             return Ok(false);
         };
-        let is_new = marks.iter().any(|(key, mark)| record.errands.get(*key) != Some(mark));
+        let is_new = marks.iter().any(|(key, mark)| record.setup_marks.get(*key) != Some(mark));
         if is_new {
             self.claim(name, record, lease).await.map_err(cannot_record)?;
         }
@@ -58,12 +58,12 @@ impl Reconciler {
                 // Beside its mark, the empty Secret would look like one that has lost its data.
                 filled.map(|stored| live.insert(stored))
             }
-            Work::Furnish { kubeconfigs, objects } => {
+            Work::ApplyInCluster { kubeconfigs, objects } => {
                 self.visit(name, is_new, furnish(&kubeconfigs, &objects, lease)).await
             }
         };
         match result {
-            Ok(()) => record.errands.extend(marks.into_iter().map(|(key, mark)| (key.to_owned(), mark))),
+            Ok(()) => record.setup_marks.extend(marks.into_iter().map(|(key, mark)| (key.to_owned(), mark))),
             Err(message) if is_new => return Err(Failure { message, is_refusal: false }),
             // It has what it needs, as far as anyone knows. Its health tells the rest.
             Err(_) => {}

@@ -145,7 +145,7 @@ impl Node {
         Ok(Self::content::<cosi::SystemInformation>(self.resource(cosi::SYSTEM, "systeminformation").await?)?.uuid)
     }
 
-    pub async fn sight(&self) -> Result<NodeState> {
+    pub async fn inspect(&self) -> Result<NodeState> {
         let reply = within(QUICK, self.machine().version(Empty {})).await?.into_inner();
         let tag = only(reply.messages, |answer| &answer.metadata)?.version.unwrap_or_default().tag;
         let mut sight = NodeState {

@@ -162,8 +162,8 @@ impl Transition for Capi {
         upgrade::scaled_up(old, new)
     }
 
-    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, _: &Config) -> UpgradePlan {
-        upgrade::route(running, released, rendered)
+    fn plan_upgrade(&self, running: &Facts, released: &Facts, rendered: &Rendered, _: &Config) -> UpgradePlan {
+        upgrade::plan_upgrade(running, released, rendered)
     }
 }
 

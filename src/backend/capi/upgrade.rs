@@ -9,7 +9,7 @@ use crate::model::{Facts, Release, Scope, Size};
 
 /// The control plane, then each pool. A new machine brings both versions at once, so no machine ever runs a
 /// pair other than the old or the new one.
-pub fn route(running: &Facts, released: &Facts, rendered: &Rendered) -> UpgradePlan {
+pub fn plan_upgrade(running: &Facts, released: &Facts, rendered: &Rendered) -> UpgradePlan {
     let new = &rendered.release.facts;
     let moves = |scope: &&Scope| {
         [running, released].iter().any(|old| {

@@ -28,6 +28,12 @@ pub fn related(release: &Release) -> Vec<(Kind, String)> {
     places.map(|(kind, namespace)| (Kind::new("v1", kind), namespace.to_owned())).to_vec()
 }
 
+pub fn secrets_read(release: &Release) -> Vec<ObjectId> {
+    let Some(cluster) = control_plane(release).map(|hosted| &hosted.id().name) else { return Vec::new() };
+    let secret = |suffix: &str| ObjectId::secret(&release.facts.namespace, &format!("{cluster}-{suffix}"));
+    ["talos-ca", "ca", "talos-secrets", "admin-kubeconfig"].map(secret).to_vec()
+}
+
 fn decoded(secret: &LiveObject, key: &str) -> Option<String> {
     String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str()?).ok()?).ok()
 }
@@ -99,7 +105,7 @@ pub fn stranded_pool(old: &Release, rendered: &Rendered) -> Option<Diagnostic> {
 }
 
 fn has_mark(seen: &Seen<'_>, name: &str, value: &str) -> bool {
-    seen.record.and_then(|record| record.errands.get(name)).is_some_and(|mark| mark == value)
+    seen.record.and_then(|record| record.setup_marks.get(name)).is_some_and(|mark| mark == value)
 }
 
 /// The secrets were made once, and are gone.
@@ -191,7 +197,10 @@ pub fn setup_task(seen: &Seen<'_>) -> Option<SetupTask> {
     marks.push((TENANT_MARK, tenant_mark(seen)?));
     Some(SetupTask {
         marks,
-        work: Work::Furnish { kubeconfigs: kubeconfigs.collect(), objects: tenant_objects(token.split_once('.')?) },
+        work: Work::ApplyInCluster {
+            kubeconfigs: kubeconfigs.collect(),
+            objects: tenant_objects(token.split_once('.')?),
+        },
     })
 }
 

@@ -139,8 +139,8 @@ impl Transition for Kamaji {
         Capi.scaled_up(old, new)
     }
 
-    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
-        Capi.route(running, released, rendered, config)
+    fn plan_upgrade(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
+        Capi.plan_upgrade(running, released, rendered, config)
     }
 }
 
@@ -207,6 +207,10 @@ impl Operate for Kamaji {
 }
 
 impl Setup for Kamaji {
+    fn secrets_read(&self, release: &Release) -> Vec<ObjectId> {
+        joining::secrets_read(release)
+    }
+
     fn look_ups(&self, release: &Release, live: &Live) -> Values {
         joining::look_ups(release, live)
     }

@@ -181,7 +181,7 @@ impl Transition for Management {
         old.clone()
     }
 
-    fn route(&self, _: &Facts, _: &Facts, _: &Rendered, _: &Config) -> UpgradePlan {
+    fn plan_upgrade(&self, _: &Facts, _: &Facts, _: &Rendered, _: &Config) -> UpgradePlan {
         UpgradePlan::default()
     }
 }
@@ -253,6 +253,10 @@ impl Operate for Management {
 }
 
 impl Setup for Management {
+    fn secrets_read(&self, _: &Release) -> Vec<ObjectId> {
+        Vec::new()
+    }
+
     fn look_ups(&self, _: &Release, _: &Live) -> Values {
         Values::new()
     }

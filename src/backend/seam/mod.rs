@@ -158,8 +158,8 @@ impl Transition for Seam {
         old.clone()
     }
 
-    fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
-        upgrade::route(running, rendered, config)
+    fn plan_upgrade(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
+        upgrade::plan_upgrade(running, rendered, config)
     }
 }
 

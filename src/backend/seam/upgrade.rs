@@ -8,7 +8,7 @@ use crate::model::operation::{Action, Step, With};
 use crate::model::spec::Ability;
 use crate::model::{Facts, Minor};
 
-pub fn route(running: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
+pub fn plan_upgrade(running: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
     let spec = &rendered.cluster.spec;
     let Some(old) = running.groups.values().find(|group| !group.kept) else { return UpgradePlan::default() };
     let talos = Some(spec.talos.version.clone()).filter(|new| *new != old.talos);

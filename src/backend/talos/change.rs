@@ -40,7 +40,7 @@ pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
 }
 
 /// Node by node, control planes first. Kubernetes follows, unless the new Talos does not support the old one.
-pub fn route(
+pub fn plan_upgrade(
     running: &Facts,
     released: &Facts,
     rendered: &Rendered,

@@ -130,8 +130,8 @@ impl Transition for Talos {
         old.clone()
     }
 
-    fn route(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
-        change::route(running, released, rendered, config)
+    fn plan_upgrade(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
+        change::plan_upgrade(running, released, rendered, config)
     }
 }
 

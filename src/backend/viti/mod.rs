@@ -138,8 +138,8 @@ impl Transition for Viti {
         topology::scaled_up(old, new)
     }
 
-    fn route(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
-        upgrade::route(running, rendered, config)
+    fn plan_upgrade(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
+        upgrade::plan_upgrade(running, rendered, config)
     }
 }
 

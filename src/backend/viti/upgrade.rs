@@ -21,7 +21,7 @@ fn talos_of(facts: &Facts) -> Option<&Version> {
 }
 
 /// One component at a time: Talos first, unless the new one does not support the running Kubernetes.
-pub fn route(running: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
+pub fn plan_upgrade(running: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
     let spec = &rendered.cluster.spec;
     let talos = Some(spec.talos.version.clone()).filter(|new| Some(new) != talos_of(running));
     let kubernetes = Some(spec.kubernetes.version.clone()).filter(|new| *new != running.kubernetes);

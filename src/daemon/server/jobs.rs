@@ -72,7 +72,8 @@ impl State {
         }
         let fleet =
             Fleet::render(&self.catalog()?.snapshot).map_err(|_| unavailable("the inventory cannot be read"))?;
-        let mut survey = self.looker(&self.selector.narrowed(&asked)).survey(&fleet).await.map_err(unavailable)?;
+        let mut survey =
+            self.looker(&self.selector.narrowed(&asked)).drift_report(&fleet).await.map_err(unavailable)?;
         if survey.clusters.is_empty() && !asked.is_empty() {
             return Err(Status::not_found("--select matches no cluster"));
         }

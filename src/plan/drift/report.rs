@@ -28,7 +28,7 @@ pub struct LeftOut {
 }
 
 impl Planner<'_> {
-    pub fn survey(&self, live: &Live, selector: &Selector, left_out: &LeftOut) -> DriftReport {
+    pub fn drift_report(&self, live: &Live, selector: &Selector, left_out: &LeftOut) -> DriftReport {
         let FleetPlan { clusters, waves, .. } = self.plan(self.assess_all(selector, live), live, &BTreeSet::new());
         let is_reported = |ClusterPlan { assessment: cluster, .. }: &&ClusterPlan<'_>| {
             cluster.is_selected && (cluster.blocker != Some(Blocker::Orphaned) || cluster.released.is_some())

@@ -63,7 +63,7 @@ impl Comparison {
         &self.history[0].snapshot
     }
 
-    pub fn base_catalog(&self) -> Option<ClusterIndex> {
+    pub fn base_index(&self) -> Option<ClusterIndex> {
         self.history[0].fleet.as_ref().map(|fleet| ClusterIndex::of(fleet, self.base()))
     }
 

@@ -372,7 +372,7 @@ fn incremental_results_equal_full_ones() {
             format!("{:?} {:?} {}", clusters.collect::<Vec<_>>(), preview.problems, preview.repaired)
         };
         let full = Comparison::whole(base, head.clone());
-        for catalog in [earlier, full.base_catalog().unwrap()] {
+        for catalog in [earlier, full.base_index().unwrap()] {
             if let Some(narrow) = Comparison::narrow(&catalog, &head, now) {
                 narrowed.set(narrowed.get() + 1);
                 prop_assert_eq!(said(&narrow), said(&full));

@@ -44,7 +44,7 @@ pub fn plan_upgrade(running: &Facts, released: &Facts, rendered: &Rendered, conf
         return None;
     }
     let backend = backend::of(new.backend);
-    let mut plan = backend.route(running, released, rendered, config);
+    let mut plan = backend.plan_upgrade(running, released, rendered, config);
     let has_work = !plan.steps.is_empty() || !plan.stages.is_empty();
     let backup = Step { action: Action::EtcdBackup, with: Default::default() };
     if has_work && spec.backups.is_some() && backend.accept(&backup, spec).is_ok() {

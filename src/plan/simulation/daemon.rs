@@ -217,7 +217,7 @@ fn run_setup_task(world: &mut World, record: &mut ClusterRecord) {
     if let Work::Generate(secret, make) = &task.work {
         world.server.edit(secret, &json!({"data": make(&|length| "x".repeat(length))}));
     }
-    record.errands.extend(task.marks.into_iter().map(|(key, mark)| (key.to_owned(), mark)));
+    record.setup_marks.extend(task.marks.into_iter().map(|(key, mark)| (key.to_owned(), mark)));
 }
 
 fn prune(world: &mut World, names: &[&str]) -> Sent {

@@ -272,6 +272,6 @@ fn recreate_if_approved(cluster: &Assessment<'_>, record: &mut ClusterRecord, li
             owned.applied = None;
         }
         record.plan = None;
-        record.errands.clear();
+        record.setup_marks.clear();
     }
 }
