@@ -4,6 +4,7 @@ pub mod addon;
 pub mod backups;
 pub mod config;
 pub mod format;
+pub mod lifecycle;
 pub mod maintenance;
 pub mod management;
 pub mod metal;

@@ -69,7 +69,8 @@ impl OperationRecord {
     pub fn is_current(&self) -> bool {
         let mut decisions = self.requests.decisions.iter();
         !self.is_over()
-            || decisions.any(|(name, it)| self.targets.get(name).is_some_and(|target| target.turn == it.turn))
+            || decisions
+                .any(|(name, decision)| self.targets.get(name).is_some_and(|target| target.turn == decision.turn))
     }
 
     pub fn is_over(&self) -> bool {
@@ -98,12 +99,12 @@ pub struct Target {
     pub awaits_approval: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
-    /// From its start until the cluster is healthy again, or a person closes its failure.
+    /// It holds a slot. With `state`, this is the stored form of its [`Lifecycle`](super::lifecycle::Lifecycle).
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub open: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub healthy_since: Option<Timestamp>,
-    /// A step has been seen at work, so expiry and reverts no longer stop it.
+    /// A step has been seen running, so expiry and reverts no longer stop it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub begun: bool,
     /// It stops before its next step.
@@ -135,7 +136,7 @@ impl Target {
         self.steps.iter().any(|step| step.state == Phase::Running && step.settling)
     }
 
-    /// Whether a step may be at work on the cluster.
+    /// Whether a step may be running on the cluster.
     pub fn is_running(&self) -> bool {
         self.open && self.steps.iter().any(|step| matches!(step.state, Phase::Running | Phase::Unknown))
     }
@@ -159,7 +160,7 @@ pub struct StepRun {
     pub settling: bool,
     /// How often a person has had it tried again.
     pub retries: u32,
-    /// Raised and stored before every act, so that a writer with an old record can do nothing.
+    /// Raised and stored before every request, so that a writer with an old record can do nothing.
     pub claims: u32,
     /// The back end's object for it, from when it is seen until it is cleared away.
     #[serde(skip_serializing_if = "Option::is_none")]

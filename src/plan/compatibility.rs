@@ -69,7 +69,7 @@ fn nothing_is_written_or_repeated_and_every_waiting_plan_keeps_its_digest() {
 
     assert_eq!(stored.operations.len(), 2);
     for (id, operation) in &plan.operations.plans {
-        assert!(operation.acts.is_empty(), "{id} acts again");
+        assert!(operation.requests.is_empty(), "{id} requests again");
         assert_eq!(progress(&operation.record), progress(stored.operations[id].as_ref().unwrap()), "{id}");
     }
 

@@ -79,12 +79,13 @@ impl Reconciler {
             return outcome;
         }
         outcome.is_stored = true;
-        let acts: Vec<_> = plan
-            .acts
+        let requests: Vec<_> = plan
+            .requests
             .iter()
             .map(|(cluster, act)| async move { (cluster, self.act(act, turns, lease).await) })
             .collect();
-        for (cluster, result) in futures::stream::iter(acts).buffered(CONCURRENT_CLUSTERS).collect::<Vec<_>>().await {
+        for (cluster, result) in futures::stream::iter(requests).buffered(CONCURRENT_CLUSTERS).collect::<Vec<_>>().await
+        {
             match result {
                 // Whatever got in between, the next pass sees it.
                 Err(error) if error.is(409) => {}

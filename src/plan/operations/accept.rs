@@ -1,5 +1,7 @@
 //! Freezing new operations into records, and letting go of old records.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::check::{by_id, check_clusters, duplicate, has_expired, meant, nodes_on};
@@ -8,6 +10,7 @@ use crate::backend;
 use crate::diagnostic::Diagnostic;
 use crate::inventory::operations::OperationFile;
 use crate::model::config::FORMAT;
+use crate::model::lifecycle::Event;
 use crate::model::operation::Operation;
 use crate::model::record::ClusterRecord;
 use crate::model::run::{OperationRecord, Phase, StepRun, Target};
@@ -31,6 +34,22 @@ pub(super) enum Source {
     Gone,
     /// Edited, broken or doubled, so nobody can tell what is meant.
     Unclear,
+}
+
+fn check_unedited(
+    id: &str,
+    stored: &Result<Arc<OperationRecord>, String>,
+    file: &OperationFile,
+    now: Timestamp,
+) -> Result<(), Diagnostic> {
+    match (stored, &file.content) {
+        (Err(why), _) => Err(Diagnostic::error(&file.at, format!("operation `{id}` is left alone: {why}"))),
+        (Ok(old), Some((new, _))) if new.digest() != old.digest && !has_expired(file, now) => {
+            let error = Diagnostic::error(&file.at, format!("operation `{id}` was edited after it was accepted"));
+            Err(error.help("put it back; to do something else, use a new id"))
+        }
+        (Ok(_), _) => Ok(()),
+    }
 }
 
 impl<'a> Planner<'a> {
@@ -74,7 +93,7 @@ impl<'a> Planner<'a> {
         records.extend(
             all.iter().filter(|cluster| cluster.is_selected).filter_map(|cluster| self.accept_upgrade(cluster)),
         );
-        out.plans.extend(records.into_iter().map(|(id, record)| (id, OperationPlan { record, acts: Vec::new() })));
+        out.plans.extend(records.into_iter().map(|(id, record)| (id, OperationPlan { record, requests: Vec::new() })));
         out.ledger.operations_since.get_or_insert(self.now);
         self.retire(&mut out, all);
         out
@@ -97,21 +116,16 @@ impl<'a> Planner<'a> {
             accepted: self.now,
             ..OperationRecord::default()
         };
-        let doubled = duplicate(id, files, now);
-        let (operation, tree) = match (self.stored.operations.get(id), &file.content, doubled) {
-            (None, None, _) if is_first_pass => return Ok(Some(blank(Phase::Skipped))),
-            (None, Some(content), _) if is_first_pass => content,
-            (_, _, Some(error)) => return Err(vec![error]),
-            (Some(Ok(old)), Some((new, _)), _) if new.digest() != old.digest && !has_expired(file, now) => {
-                let error = Diagnostic::error(&file.at, format!("operation `{id}` was edited after it was accepted"));
-                return Err(vec![error.help("put it back; to do something else, use a new id")]);
-            }
-            (Some(Err(why)), ..) => {
-                return Err(vec![Diagnostic::error(&file.at, format!("operation `{id}` is left alone: {why}"))]);
-            }
-            (Some(_), ..) | (_, None, _) => return Ok(None),
-            (None, Some(content), None) => content,
-        };
+        // In the first pass nothing runs, so even a doubled or broken file can be put on record.
+        let stored = self.stored.operations.get(id);
+        let is_skipped = is_first_pass && stored.is_none();
+        if !is_skipped && let Some(error) = duplicate(id, files, now) {
+            return Err(vec![error]);
+        }
+        if let Some(stored) = stored {
+            return check_unedited(id, stored, file, now).map(|()| None).map_err(|error| vec![error]);
+        }
+        let Some((operation, tree)) = &file.content else { return Ok(is_skipped.then(|| blank(Phase::Skipped))) };
         let (state, message) = if is_first_pass {
             (Phase::Skipped, "it was in git before the fleet was")
         } else if has_expired(file, now) {
@@ -150,16 +164,25 @@ impl<'a> Planner<'a> {
         let mut targets = Vec::new();
         for cluster in names.iter().filter_map(|name| find(all, name)) {
             let is_meant = operation.select.as_ref().is_none_or(|selector| selector.matches(cluster.attributes));
-            let Some(spec) = cluster.spec().filter(|_| is_meant) else { continue };
-            let Ok(nodes) = nodes_on(operation, tree, &spec).map_err(|error| errors.push(error)) else { continue };
+            if !is_meant {
+                continue;
+            }
+            let Some(spec) = cluster.spec() else { continue };
+            let nodes = match nodes_on(operation, tree, &spec) {
+                Ok(nodes) => nodes,
+                Err(error) => {
+                    errors.push(error);
+                    continue;
+                }
+            };
             let mut target = Target {
                 root: cluster.record.and_then(root_uid).unwrap_or_default().into(),
                 steps: nodes.into_iter().map(|nodes| StepRun { nodes, ..StepRun::default() }).collect(),
                 ..Target::default()
             };
             if cluster.record.is_some_and(|record| record.operations.contains_key(id)) {
-                (target.state, target.message) =
-                    (Phase::Skipped, "it has run here before, and its record was deleted".into());
+                target.step(Event::Stopped(Phase::Skipped));
+                target.message = "it has run here before, and its record was deleted".into();
             }
             targets.push((cluster.name.to_owned(), target));
         }
@@ -191,6 +214,9 @@ impl<'a> Planner<'a> {
 
     /// A record goes only once the stored ledger makes its operation count as expired.
     fn retire(&self, out: &mut OperationsPlan, all: &[Assessment<'a>]) {
+        if self.stored.operations.len() <= HISTORY {
+            return;
+        }
         let is_history = |(id, record): &(&String, &OperationRecord)| {
             let is_named = |name: &String| {
                 find(all, name).and_then(Assessment::upgrade).is_some_and(|upgrade| upgrade.operation == **id)
@@ -201,10 +227,12 @@ impl<'a> Planner<'a> {
                 && !record.targets.keys().any(is_named)
         };
         let records = self.stored.operations.iter().filter_map(|(id, record)| Some((id, record.as_deref().ok()?)));
-        let mut old: Vec<_> = records.filter(|_| self.stored.operations.len() > HISTORY).filter(is_history).collect();
+        let mut old: Vec<_> = records.filter(is_history).collect();
         old.sort_by_key(|(_, record)| std::cmp::Reverse(record.accepted));
         for (id, record) in old.into_iter().skip(HISTORY) {
-            out.forget.extend((record.expires <= self.stored.ledger.forgotten_until).then(|| id.clone()));
+            if record.expires <= self.stored.ledger.forgotten_until {
+                out.forget.push(id.clone());
+            }
             out.ledger.forgotten_until = out.ledger.forgotten_until.max(record.expires);
         }
     }

@@ -58,13 +58,13 @@ pub(super) fn check_clusters(operation: &Operation, tree: &Node, fleet: &Fleet, 
     for name in names.iter().filter(|name| fleet.get(name).is_none()) {
         let mut listed = tree.nearest(&["clusters"]).items().iter();
         let at = listed.find(|item| item.text() == Some(name)).map_or(at, Node::at);
-        found.push(match steps.iter().any(|step| step.action.is_destructive()) {
-            true => {
-                Diagnostic::warning(at, format!("`{name}` is not in the inventory, so this can only mean an orphan"))
-            }
-            false => Diagnostic::error(at, format!("there is no cluster `{name}`"))
-                .suggest(name, fleet.members.iter().map(Member::name)),
-        });
+        if steps.iter().any(|step| step.action.is_destructive()) {
+            let message = format!("`{name}` is not in the inventory, so this can only mean an orphan");
+            found.push(Diagnostic::warning(at, message));
+        } else {
+            let error = Diagnostic::error(at, format!("there is no cluster `{name}`"));
+            found.push(error.suggest(name, fleet.members.iter().map(Member::name)));
+        }
     }
     found
 }
@@ -76,43 +76,53 @@ pub(in crate::plan) fn has_expired(file: &OperationFile, now: Timestamp) -> bool
 /// The files that claim each id.
 pub(super) fn by_id(fleet: &Fleet) -> BTreeMap<&str, Vec<&OperationFile>> {
     let mut files = BTreeMap::<_, Vec<_>>::new();
-    fleet
-        .operations
-        .iter()
-        .filter_map(|file| Some((file.id.as_deref()?, file)))
-        .for_each(|(id, file)| files.entry(id).or_default().push(file));
+    for file in fleet.operations.iter() {
+        if let Some(id) = file.id.as_deref() {
+            files.entry(id).or_default().push(file);
+        }
+    }
     files
 }
 
 pub(super) fn duplicate(id: &str, files: &[&OperationFile], now: Timestamp) -> Option<Diagnostic> {
-    let second = files.get(1).filter(|_| !files.iter().all(|file| has_expired(file, now)))?;
+    let second = files.get(1)?;
+    if files.iter().all(|file| has_expired(file, now)) {
+        return None;
+    }
     let error = Diagnostic::error(&second.at, format!("two operations have the id `{id}`"));
     Some(error.help(format!("the other is at {}; an id runs only once", files[0].at)))
 }
 
 /// Adds what is wrong with operations, and returns those that can still run. An expired one may name anything.
 pub fn review_operations<'a>(fleet: &'a Fleet, now: Timestamp, problems: &mut Problems) -> Vec<Resolved<'a>> {
-    fleet.operations.iter().flat_map(|file| &file.diagnostics).for_each(|error| problems.add(error.clone()));
+    for error in fleet.operations.iter().flat_map(|file| &file.diagnostics) {
+        problems.add(error.clone());
+    }
     let mut runnable = Vec::new();
     for (id, files) in by_id(fleet) {
         if let Some(error) = duplicate(id, &files, now) {
             problems.add(error);
             continue;
         }
-        let Some((operation, tree)) = files[0].content.as_ref().filter(|_| !has_expired(files[0], now)) else {
+        if has_expired(files[0], now) {
             continue;
-        };
+        }
+        let Some((operation, tree)) = &files[0].content else { continue };
         let clusters = meant(operation, fleet);
         let found = check_clusters(operation, tree, fleet, &clusters);
         let mut is_valid = !crate::diagnostic::has_errors(&found);
-        found.into_iter().for_each(|diagnostic| problems.add(diagnostic));
+        for diagnostic in found {
+            problems.add(diagnostic);
+        }
         for rendered in clusters.iter().filter_map(|name| fleet.get(name)?.rendered.as_deref()) {
             if let Err(error) = nodes_on(operation, tree, &rendered.cluster.spec) {
                 problems.add_for(&rendered.cluster.spec.name, error);
                 is_valid = false;
             }
         }
-        runnable.extend(is_valid.then_some(Resolved { file: files[0], operation, clusters }));
+        if is_valid {
+            runnable.push(Resolved { file: files[0], operation, clusters });
+        }
     }
     runnable
 }

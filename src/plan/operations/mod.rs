@@ -1,9 +1,10 @@
 //! Operations, from their files to their records, and from there one step at a time.
 
 mod accept;
-mod advance;
 mod check;
+mod observe;
 mod start;
+mod target;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -19,10 +20,10 @@ use crate::model::record::{Ledger, Stored};
 use crate::model::run::{OperationRecord, Phase};
 
 pub struct OperationPlan {
-    /// Stored before any of the acts is made.
+    /// Stored before any of the requests is made.
     pub record: OperationRecord,
     /// Each for a cluster.
-    pub acts: Vec<(String, Request)>,
+    pub requests: Vec<(String, Request)>,
 }
 
 /// What one pass makes of operations.
@@ -36,32 +37,34 @@ pub struct OperationsPlan {
     pub forget: Vec<String>,
     /// Why files are not acted on.
     pub errors: Vec<Diagnostic>,
-    /// For a cluster, the operation that its own changes must wait for.
-    at_work: HashMap<String, String>,
 }
 
 impl OperationsPlan {
-    pub(super) fn running_on(&self, cluster: &str) -> Option<&str> {
-        self.at_work.get(cluster).map(String::as_str)
-    }
-
-    fn note_who_is_at_work(&mut self) {
+    /// By cluster, the operation that its own changes must wait for.
+    pub(super) fn running(&self) -> HashMap<&str, &str> {
+        let mut running = HashMap::new();
         for (id, OperationPlan { record, .. }) in &self.plans {
-            // Between an upgrade's steps, a revert can still cancel the rest.
-            let targets = record.targets.iter().filter(|(_, target)| {
-                target.is_running() || (target.state == Phase::Running && target.begun && !record.is_upgrade())
-            });
-            let targets =
-                targets.filter(|(_, target)| !target.is_settling() && worst_impact(&record.steps) > Impact::None);
-            self.at_work.extend(targets.map(|(name, _)| (name.clone(), id.clone())));
+            if worst_impact(&record.steps) == Impact::None {
+                continue;
+            }
+            for (cluster, target) in &record.targets {
+                // Between an upgrade's steps, a revert can still cancel the rest.
+                let has_steps_to_come = target.state == Phase::Running && target.begun && !record.is_upgrade();
+                if (target.is_running() || has_steps_to_come) && !target.is_settling() {
+                    running.insert(cluster.as_str(), id.as_str());
+                }
+            }
         }
+        running
     }
 
-    pub(super) fn conclude(&mut self, stored: &Stored) {
+    /// With each record's summary, and without those that are stored as they are.
+    pub(super) fn changed_since(mut self, stored: &Stored) -> Self {
         for OperationPlan { record, .. } in self.plans.values_mut() {
             record.summary = describe(&record.steps);
             record.state = record.targets.values().map(|target| target.state).min().unwrap_or(record.state);
         }
         self.plans.retain(|id, plan| stored.operations.get(id).is_none_or(|old| old.as_deref() != Ok(&plan.record)));
+        self
     }
 }

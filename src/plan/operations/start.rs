@@ -6,8 +6,10 @@ use jiff::Timestamp;
 
 use super::OperationsPlan;
 use super::accept::{Source, find};
-use super::advance::{ProposedStep, make};
+use super::observe::ProposedStep;
+use super::target::note_outcome;
 use crate::backend::{self, StepOutcome};
+use crate::model::lifecycle::Lifecycle;
 use crate::model::operation::{Action, worst_impact};
 use crate::model::rollout::RolloutState;
 use crate::model::run::{OperationRecord, Phase, Target};
@@ -58,7 +60,7 @@ fn open_operations(operations: &OperationsPlan) -> HashMap<String, Vec<Open>> {
     for (id, plan) in &operations.plans {
         for (cluster, target) in &plan.record.targets {
             let is_between_steps = plan.record.is_upgrade() && target.state == Phase::Running && !target.is_running();
-            if target.open && !is_between_steps {
+            if target.lifecycle().holds_slot() && !is_between_steps {
                 let operation = Open { id: id.clone(), state: target.state, is_settling: target.is_settling() };
                 open.entry(cluster.clone()).or_default().push(operation);
             }
@@ -90,17 +92,18 @@ impl<'a> Planner<'a> {
             }
             for (name, target) in &plan.record.targets {
                 let Some(cluster) = find(all, name) else { continue };
-                let has_failed = matches!(target.state, Phase::Failed | Phase::Unknown);
-                if target.open {
-                    scheduler.hold_slot(cluster.reference(), has_failed);
+                let lifecycle = target.lifecycle();
+                if lifecycle.holds_slot() {
+                    scheduler.hold_slot(cluster.reference(), matches!(lifecycle, Lifecycle::NeedsPerson(_)));
                 }
-                let status = match target.state {
-                    _ if target.open => Some(if has_failed { WaveStatus::Failed } else { WaveStatus::Rolling }),
-                    Phase::Pending => Some(WaveStatus::Waiting),
-                    Phase::Succeeded => {
+                let status = match lifecycle {
+                    Lifecycle::Queued => Some(WaveStatus::Waiting),
+                    Lifecycle::Running | Lifecycle::Resuming | Lifecycle::AwaitingHealth => Some(WaveStatus::Rolling),
+                    Lifecycle::NeedsPerson(_) => Some(WaveStatus::Failed),
+                    Lifecycle::Closed(Phase::Succeeded) => {
                         WaveStatus::of(RolloutState::after(target.healthy_since, cluster.wave, self.now))
                     }
-                    _ => None,
+                    Lifecycle::Closed(_) => None,
                 };
                 if cluster.holds_up_later_waves(self.now)
                     && let Some(status) = status
@@ -111,16 +114,16 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Returns the times at which some that wait may go on.
+    /// Also returns the times at which some that wait may go on.
     pub(in crate::plan) fn start_operations(
         &self,
-        operations: &mut OperationsPlan,
+        mut operations: OperationsPlan,
         mut proposals: Vec<ProposedStep>,
         clusters: &[ClusterPlan<'a>],
         scheduler: &mut Scheduler<'a>,
         live: &Live,
-    ) -> Vec<Timestamp> {
-        let mut open = open_operations(operations);
+    ) -> (OperationsPlan, Vec<Timestamp>) {
+        let mut open = open_operations(&operations);
         proposals.sort_by_key(|proposal| operations.plans[&proposal.id].record.accepted);
         let mut times = Vec::new();
         for ProposedStep { id, cluster: name, run, next } in proposals {
@@ -134,7 +137,8 @@ impl<'a> Planner<'a> {
             match admitted {
                 Ok(()) => {
                     others.push(Open { id: id.clone(), state: Phase::Running, is_settling: false });
-                    plan.acts.extend(make(&mut target, run, next, self.now).map(|request| (name.clone(), request)));
+                    plan.requests
+                        .extend(note_outcome(&mut target, run, next, self.now).map(|request| (name.clone(), request)));
                 }
                 Err(Stop::Other(why)) => target.message = why,
                 Err(Stop::Gate(wait)) => {
@@ -144,7 +148,7 @@ impl<'a> Planner<'a> {
             }
             plan.record.targets.insert(name, target);
         }
-        times
+        (operations, times)
     }
 }
 
@@ -163,7 +167,7 @@ impl<'a> Start<'_, 'a> {
         self.check_other_operations(others)?;
         match next {
             StepOutcome::Blocked(why) => Err(Stop::Other(why.clone())),
-            StepOutcome::Failed(why) if !target.open => Err(Stop::Other(why.clone())),
+            StepOutcome::Failed(why) if !target.lifecycle().holds_slot() => Err(Stop::Other(why.clone())),
             _ => self.check_gates(target, scheduler),
         }
     }
@@ -177,7 +181,7 @@ impl<'a> Start<'_, 'a> {
             Some(rollout) if self.operation.is_upgrade() => rollout.approval.as_ref(),
             _ => None,
         };
-        let earlier = if target.open { target.approval.take() } else { None };
+        let earlier = if target.lifecycle().holds_slot() { target.approval.take() } else { None };
         target.approval = own.or(inherited).cloned().or(earlier);
         target.plan = Some(plan);
     }
@@ -233,7 +237,7 @@ impl<'a> Start<'_, 'a> {
         let (cluster, operation) = (&self.cluster.assessment, self.operation);
         let spec = cluster.spec().ok_or(Stop::Other("its spec is not known".into()))?;
         let approval = target.approval.as_ref();
-        if target.open || operation.is_upgrade() {
+        if target.lifecycle().holds_slot() || operation.is_upgrade() {
             let impact = target.current().map_or(Impact::None, |index| operation.steps[index].impact());
             return Ok(check_time(&spec.maintenance, impact, approval, self.planner.now)?);
         }

@@ -75,8 +75,8 @@ impl<'a> ClusterPlan<'a> {
 impl<'a> Planner<'a> {
     /// `assessments` is sorted by name. `contested` objects are not healed: another writer keeps changing them back.
     pub fn plan(&self, assessments: Vec<Assessment<'a>>, live: &Live, contested: &BTreeSet<ObjectId>) -> FleetPlan<'a> {
-        let mut operations = self.accept_operations(&assessments);
-        let proposals = self.observe_operations(&mut operations, &assessments, live);
+        let operations = self.accept_operations(&assessments);
+        let (operations, proposals) = self.observe_operations(operations, &assessments, live);
 
         let mut scheduler = Scheduler::new(&self.fleet.settings.config.rollout, self.now);
         for cluster in &assessments {
@@ -84,14 +84,15 @@ impl<'a> Planner<'a> {
         }
         self.register_operations(&operations, &assessments, &mut scheduler);
 
+        let running = operations.running();
         let mut clusters = Vec::new();
         for assessment in providers::note_unready(assessments, live) {
-            let running_operation = operations.running_on(assessment.name);
+            let running_operation = running.get(assessment.name).copied();
             let admission = Admission { planner: self, cluster: &assessment, running_operation, contested, live };
             clusters.push(ClusterPlan { decision: admission.decide(&mut scheduler), assessment });
         }
-        let mut times = self.start_operations(&mut operations, proposals, &clusters, &mut scheduler, live);
-        operations.conclude(self.stored);
+        let (operations, mut times) = self.start_operations(operations, proposals, &clusters, &mut scheduler, live);
+        let operations = operations.changed_since(self.stored);
 
         times.extend(clusters.iter().filter_map(|cluster| cluster.decision.wait.as_ref()?.until()));
         let wake = times.into_iter().filter(|time| *time > self.now).min();

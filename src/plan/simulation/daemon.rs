@@ -107,7 +107,7 @@ fn operate(world: &mut World, operations: &OperationsPlan) -> Sent {
         send(world, format!("record {id}: {}", targets.collect::<Vec<_>>().join(", ")), |world| {
             world.server.stored.operations.insert(id.clone(), Ok(Arc::new(plan.record.clone())));
         })?;
-        for (cluster, request) in &plan.acts {
+        for (cluster, request) in &plan.requests {
             send(world, format!("{cluster}: a request of {id}"), |world| {
                 judged(world, cluster, |world| act(world, cluster, request));
             })?;
