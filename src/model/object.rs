@@ -174,6 +174,11 @@ impl Serialize for Object {
     }
 }
 
+/// The size of a pool or a control plane, where Kubernetes's scale subresource has it.
+pub fn replicas(manifest: &Json) -> Option<u64> {
+    manifest["spec"]["replicas"].as_u64()
+}
+
 /// The same only within one build of varve.
 pub fn quick_hash(value: &impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)

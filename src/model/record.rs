@@ -127,6 +127,20 @@ impl ClusterRecord {
         self.requests.approve.as_ref().filter(|approval| self.spent_approval != Some(super::digest(approval, 16)))
     }
 
+    /// Lists an object as varve's, before it is written.
+    pub fn take_on(&mut self, object: &super::Object, existing: Option<&super::LiveObject>) -> &Owned {
+        let index = self.owned.iter().position(|owned| owned.id == *object.id()).unwrap_or(self.owned.len());
+        if index == self.owned.len() {
+            self.owned.push(Owned::new(object.id()));
+        }
+        let owned = &mut self.owned[index];
+        owned.api_version = object.kind().api_version;
+        if let Some(found) = existing {
+            owned.uid = Some(found.uid().to_owned());
+        }
+        owned
+    }
+
     /// The server has accepted `object`, and now has it as `stored`.
     pub fn note_applied(&mut self, object: &super::Object, stored: &super::LiveObject) {
         if let Some(owned) = self.owned.iter_mut().find(|owned| owned.id == *object.id()) {

@@ -84,7 +84,9 @@ impl Release {
             self.objects.iter().filter(|object| !object.id().is_secret() && !object.id().keeps_placeholders());
         !self.facts.secrets.is_empty()
             && plain.any(|object| {
-                super::placeholder::in_json(object.manifest()).into_iter().any(|it| !super::placeholder::is_look_up(it))
+                super::placeholder::in_json(object.manifest())
+                    .into_iter()
+                    .any(|found| !super::placeholder::is_look_up(found))
             })
     }
 

@@ -9,7 +9,10 @@
 //! | [`Planner::plan`] | `rollout`, `operations` | A [`FleetPlan`]: what starts now, and the [`Wait`] of all else |
 //! | [`Planner::steps`] | `write` | For one cluster, the record to store and then the objects to write |
 //! | [`Planner::prune`] | `write` | What may be deleted, judged on a fresh listing after those writes |
+//!
+//! `admission` says what is refused and what needs approval. `review` and `preview` ask it too, from git alone.
 
+mod admission;
 mod assess;
 mod drift;
 mod operations;
@@ -37,8 +40,9 @@ pub use review::{SAVED_CRDS, rendered_kinds, review};
 pub use rollout::wait::Wait;
 pub use rollout::{ClusterPlan, Decision, FleetPlan};
 pub use usage::{Usage, places_on_line, usage};
+pub use write::Steps;
 pub use write::adopt::{Adoption, takeover};
+pub use write::object::Write;
 pub use write::outcome::{Failure, Outcome};
 pub use write::prune::Pruning;
 pub use write::status::{HEALTHY, KEPT, NOTICE, SYNCED, restate};
-pub use write::{Steps, Write};

@@ -10,7 +10,7 @@ use crate::backend::{self, Fleet, Member};
 use crate::model::operation::Action;
 use crate::model::record::{ClusterRecord, Records, Stored};
 use crate::model::run::{OperationRecord, Target};
-use crate::model::{Facts, Kind, Live, Object, ObjectId, Selector};
+use crate::model::{Facts, Kind, Live, Object, ObjectId, Release, Selector};
 
 pub struct Planner<'a> {
     pub fleet: &'a Fleet,
@@ -20,37 +20,51 @@ pub struct Planner<'a> {
     /// The clusters whose records list each object.
     pub(super) owners: HashMap<&'a ObjectId, Vec<&'a str>>,
     /// Released clusters that no valid file describes.
-    pub(super) strays: Vec<(&'a str, &'a Facts)>,
+    pub(super) orphans: Vec<(&'a str, &'a Facts)>,
     /// For each cluster, the operations that have acted on it.
-    pub(super) acted: HashMap<&'a str, Vec<(&'a str, &'a OperationRecord, &'a Target)>>,
+    acted: HashMap<&'a str, Vec<Acted<'a>>>,
+}
+
+/// An operation that has acted on a cluster, and its record there.
+#[derive(Clone, Copy)]
+pub(super) struct Acted<'a> {
+    pub id: &'a str,
+    pub operation: &'a OperationRecord,
+    pub target: &'a Target,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(fleet: &'a Fleet, stored: &'a Stored, now: Timestamp) -> Self {
         let records = &stored.records;
-        let (mut owners, mut strays) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        let (mut owners, mut orphans) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for (name, record) in records.iter().filter_map(|(name, record)| Some((name.as_str(), record.as_ref().ok()?))) {
-            record.owned.iter().for_each(|owned| owners.entry(&owned.id).or_default().push(name));
-            strays.extend(
-                record
-                    .release()
-                    .filter(|_| fleet.get(name).is_none() && record.destroyed.is_none())
-                    .map(|release| (name, &release.facts)),
-            );
+            for owned in &record.owned {
+                owners.entry(&owned.id).or_default().push(name);
+            }
+            if let Some(release) = record.release()
+                && fleet.get(name).is_none()
+                && record.destroyed.is_none()
+            {
+                orphans.push((name, &release.facts));
+            }
         }
         let mut acted = HashMap::<_, Vec<_>>::new();
         for (id, record) in
             stored.operations.iter().filter_map(|(id, record)| Some((id.as_str(), record.as_deref().ok()?)))
         {
             for (name, target) in record.targets.iter().filter(|(_, target)| target.has_acted()) {
-                acted.entry(name.as_str()).or_default().push((id, record, target));
+                acted.entry(name.as_str()).or_default().push(Acted { id, operation: record, target });
             }
         }
-        Self { fleet, now, stored, records, owners, strays, acted }
+        Self { fleet, now, stored, records, owners, orphans, acted }
     }
 
     pub fn record(&self, name: &str) -> Option<&'a ClusterRecord> {
         self.records.get(name)?.as_deref().ok()
+    }
+
+    pub(super) fn operations_on(&self, cluster: &str) -> impl Iterator<Item = Acted<'a>> {
+        self.acted.get(cluster).into_iter().flatten().copied()
     }
 
     /// A record that this version cannot read must not be written over.
@@ -77,48 +91,76 @@ impl<'a> Planner<'a> {
         self.selected(selector).into_iter().chain(self.records.keys().map(String::as_str)).collect()
     }
 
+    /// The release in git and the one on record, as far as the cluster has them.
+    fn releases(&self, name: &str) -> impl Iterator<Item = &'a Release> + use<'a> {
+        let rendered = self.fleet.get(name).and_then(|member| member.rendered.as_deref());
+        rendered.map(|rendered| &rendered.release).into_iter().chain(self.record(name).and_then(ClusterRecord::release))
+    }
+
     /// Every kind that planning looks at.
     pub fn kinds(&self, selector: &Selector) -> BTreeSet<Kind> {
         let mut kinds = BTreeSet::new();
-        let mut actions = Vec::<(&str, Action)>::new();
-        for name in self.considered(selector) {
+        let considered = self.considered(selector);
+        for name in &considered {
             let rendered = self.fleet.get(name).and_then(|member| member.rendered.as_deref());
             kinds.extend(rendered.iter().flat_map(|rendered| &rendered.release.objects).map(Object::kind));
             kinds.extend(self.record(name).iter().flat_map(|record| &record.owned).map(|owned| owned.kind()));
-            let releases = rendered
-                .map(|rendered| &rendered.release)
-                .into_iter()
-                .chain(self.record(name).and_then(ClusterRecord::release));
-            kinds.extend(
-                releases.flat_map(|release| backend::of(release.facts.backend).related(release)).map(|(kind, _)| kind),
-            );
-            actions.extend(
-                rendered
-                    .and_then(|rendered| rendered.cluster.spec.backups.as_ref())
-                    .map(|_| (name, Action::EtcdBackup)),
-            );
-            let upgrade = self.record(name).and_then(|record| record.rollout.as_ref()?.upgrade.as_ref());
-            actions.extend(upgrade.iter().flat_map(|upgrade| &upgrade.steps).map(|step| (name, step.action)));
+            for release in self.releases(name) {
+                kinds.extend(backend::of(release.facts.backend).related(release).into_iter().map(|(kind, _)| kind));
+            }
+        }
+        for (name, action) in self.possible_actions(&considered) {
+            if let Some(release) = self.record(name).and_then(ClusterRecord::release) {
+                kinds.extend(backend::of(release.facts.backend).kinds_for(release, action));
+            }
+        }
+        kinds
+    }
+
+    /// The only Secrets that planning looks at: those that varve writes, and those that a back end names.
+    pub fn secrets(&self, selector: &Selector) -> BTreeSet<ObjectId> {
+        self.considered(selector).into_iter().flat_map(|name| self.secrets_of(name)).collect()
+    }
+
+    pub fn secrets_of(&self, name: &str) -> Vec<ObjectId> {
+        let owned = self.record(name).into_iter().flat_map(|record| &record.owned).map(|owned| &owned.id);
+        let rendered = self.releases(name).flat_map(Release::all_objects).map(Object::id);
+        let mut secrets: Vec<ObjectId> = owned.chain(rendered).filter(|id| id.is_secret()).cloned().collect();
+        for release in self.releases(name) {
+            if let Some(setup) = backend::of(release.facts.backend).setup() {
+                secrets.extend(setup.secrets_read(release));
+            }
+        }
+        secrets
+    }
+
+    /// What backups, upgrades and operations may come to do in this pass, and on which cluster.
+    fn possible_actions(&self, considered: &BTreeSet<&'a str>) -> Vec<(&'a str, Action)> {
+        let mut actions = Vec::new();
+        for &name in considered {
+            let rendered = self.fleet.get(name).and_then(|member| member.rendered.as_deref());
+            if rendered.is_some_and(|rendered| rendered.cluster.spec.backups.is_some()) {
+                actions.push((name, Action::EtcdBackup));
+            }
+            if let Some(upgrade) = self.record(name).and_then(|record| record.rollout.as_ref()?.upgrade.as_ref()) {
+                actions.extend(upgrade.steps.iter().map(|step| (name, step.action)));
+            }
         }
         for record in self.stored.operations.values().flatten() {
-            let targets = record
-                .targets
-                .iter()
-                .filter(|(name, target)| !target.is_over() || record.requests.decisions.contains_key(*name));
-            actions.extend(targets.flat_map(|(name, _)| record.steps.iter().map(|step| (name.as_str(), step.action))));
+            for (name, target) in &record.targets {
+                if !target.is_over() || record.requests.decisions.contains_key(name) {
+                    actions.extend(record.steps.iter().map(|step| (name.as_str(), step.action)));
+                }
+            }
         }
         let files = self.fleet.operations.iter().filter_map(|file| Some(&file.content.as_ref()?.0));
         for operation in files.filter(|operation| !self.stored.operations.contains_key(&operation.id)) {
-            let (steps, names) = (operation.all_steps(), super::operations::meant(operation, self.fleet));
-            actions.extend(names.into_iter().flat_map(|name| steps.iter().map(move |step| (name, step.action))));
+            let steps = operation.all_steps();
+            for name in super::operations::meant(operation, self.fleet) {
+                actions.extend(steps.iter().map(|step| (name, step.action)));
+            }
         }
-        for (name, action) in actions {
-            let release = self.record(name).and_then(ClusterRecord::release);
-            kinds.extend(
-                release.into_iter().flat_map(|release| backend::of(release.facts.backend).kinds_for(release, action)),
-            );
-        }
-        kinds
+        actions
     }
 
     /// Sorted by name.

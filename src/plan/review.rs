@@ -10,8 +10,8 @@ use crate::inventory::provenance::origins;
 use crate::machineconfig::schematic_id;
 use crate::model::format::same_meaning;
 use crate::model::{Kind, Object, Version};
+use crate::plan::admission::{self, Before};
 use crate::plan::assess::cause::effective_values;
-use crate::plan::assess::refusal::unsupported_versions;
 use crate::source::Snapshot;
 use crate::yaml::{Node, Path};
 
@@ -35,21 +35,25 @@ pub fn review(snapshot: &Snapshot, fleet: &Fleet, members: &[&Member], crds: Opt
     let rendered: Vec<(&str, &Rendered)> =
         members.iter().filter_map(|member| Some((member.name(), member.rendered.as_deref()?))).collect();
     let check = |(name, rendered): &(&str, &Rendered)| {
-        // Only a warning here: a cluster that already runs such a pair must stay manageable.
-        let pairs = unsupported_versions(None, rendered, &fleet.settings.config)
+        // Each is judged as if it were new. That is only a warning, since one that already runs must stay manageable.
+        let refusals = admission::refusals(&Before::default(), rendered, &fleet.settings.config)
             .into_iter()
             .map(|error| Diagnostic { severity: Severity::Warning, ..error });
-        let found: Vec<Diagnostic> = pairs
+        let found: Vec<Diagnostic> = refusals
             .chain(pinned_installers(rendered))
             .chain(schemas.iter().flat_map(|schemas| schemas.check(rendered)))
             .collect();
         (name.to_string(), found)
     };
     for (name, found) in rendered.par_iter().map(check).collect::<Vec<_>>() {
-        found.into_iter().for_each(|diagnostic| problems.add_for(&name, diagnostic));
+        for diagnostic in found {
+            problems.add_for(&name, diagnostic);
+        }
     }
     check_credentials(fleet, &rendered, &mut problems);
-    unknown_wave_keys(fleet).into_iter().for_each(|warning| problems.add(warning));
+    for warning in unknown_wave_keys(fleet) {
+        problems.add(warning);
+    }
     // A line that is idle for these clusters may matter to one that was left out or is broken.
     let sees_all = rendered.len() == fleet.members.len();
     for (at, (inherited, names)) in
@@ -60,7 +64,9 @@ pub fn review(snapshot: &Snapshot, fleet: &Fleet, members: &[&Member], crds: Opt
             format!("this repeats what it inherits from {inherited}, and would hide a change there"),
         );
         let warning = warning.help("remove it, or add its path to `locked` if it is meant as a pin");
-        names.into_iter().for_each(|name| problems.add_for(name, warning.clone()));
+        for name in names {
+            problems.add_for(name, warning.clone());
+        }
     }
     problems
 }
@@ -112,13 +118,14 @@ fn pinned_installers(rendered: &Rendered) -> Vec<Diagnostic> {
     for (scope, group) in &rendered.release.facts.groups {
         let documents = rendered.cluster.patches(scope).flat_map(Node::one_or_many);
         for document in documents {
-            let by_operation = document
-                .get("value")
-                .filter(|_| document.get("path").and_then(Node::text) == Some("/machine/install/image"));
+            let by_operation = match document.get("path").and_then(Node::text) {
+                Some("/machine/install/image") => document.get("value"),
+                _ => None,
+            };
             let Some(image) = document.dig(&["machine", "install", "image"]).or(by_operation) else { continue };
             let tag = image.text().and_then(|text| text.split('@').next()?.rsplit_once(':')?.1.parse::<Version>().ok());
             let schematic = &rendered.cluster.spec.talos_in(scope).schematic;
-            let id = schematic_id(schematic, image).ok().filter(|_| *schematic != Default::default());
+            let id = if *schematic == Default::default() { None } else { schematic_id(schematic, image).ok() };
             if let Some(tag) = tag.filter(|tag| *tag != group.talos) {
                 let warning = Diagnostic::warning(
                     image.at(),

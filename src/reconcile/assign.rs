@@ -46,7 +46,7 @@ impl Reconciler {
                 || live.find(object).is_some()
                 || plan.decision.deferred.contains(object.id())
         });
-        let is_current = is_whole && cluster.blocker.as_ref().is_none_or(Blocker::allows_healing);
+        let is_current = is_whole && cluster.is_looked_after();
         // A cluster that has never come up has nothing to back up.
         let mut backups = spec.backups.clone();
         if !has_jobs && backend.health(release, live) != Health::Healthy {

@@ -114,9 +114,7 @@ impl Reconciler {
             is_outdated = self.write_all(&writes, values, &mut record, &mut after, &mut outcome, lease).await;
         }
 
-        let is_looked_after = cluster.blocker.as_ref().is_none_or(Blocker::allows_healing)
-            && cluster.unready_provider.is_none()
-            && !is_outdated;
+        let is_looked_after = cluster.is_looked_after() && cluster.unready_provider.is_none() && !is_outdated;
         let mut ran_setup_task = false;
         if is_looked_after && outcome.failure.is_none() {
             match self.run_setup_task(name, &mut record, &mut after, lease).await {

@@ -197,14 +197,18 @@ impl Reconciler {
         Ok((plans, others))
     }
 
-    async fn values(&self, assessment: &mut Assessment<'_>, live: &Live) -> Values {
-        let Some(rendered) = assessment.rendered().filter(|_| assessment.needs_values()) else { return Values::new() };
-        let values = self.secrets.values(&rendered.secrets).await.unwrap_or_else(|error| {
-            assessment.blocker = Some(Blocker::SecretUnavailable { why: error.why, is_outage: error.is_outage });
-            Values::new()
-        });
-        assessment.check_secrets(live, &values);
-        values
+    /// The cluster as its secrets leave it, and their values.
+    async fn read_secrets<'a>(&self, cluster: Assessment<'a>, live: &Live) -> (Assessment<'a>, Values) {
+        let (Some(rendered), true) = (cluster.rendered(), cluster.needs_values()) else {
+            return (cluster, Values::new());
+        };
+        match self.secrets.values(&rendered.secrets).await {
+            Ok(values) => (cluster.with_secrets(live, &values), values),
+            Err(error) => {
+                let blocker = Blocker::SecretUnavailable { why: error.why, is_outage: error.is_outage };
+                (Assessment { blocker: Some(blocker), ..cluster }, Values::new())
+            }
+        }
     }
 
     /// One cluster's trouble is in its outcome. An error means that no cluster could be looked at.
@@ -224,9 +228,9 @@ impl Reconciler {
         let planner = Planner::new(fleet, &stored, now());
         let live = self.observer.observe(planner.kinds(&self.selector)).await?;
         let contested = self.backoff.contested();
-        let mut all = planner.assess_all(&self.selector, &live);
-        let reads: Vec<_> = all.iter_mut().map(|assessment| self.values(assessment, &live)).collect();
-        let values: Vec<Values> = futures::stream::iter(reads).buffered(CONCURRENT_CLUSTERS).collect().await;
+        let assessments = planner.assess_all(&self.selector, &live).into_iter();
+        let reads: Vec<_> = assessments.map(|cluster| self.read_secrets(cluster, &live)).collect();
+        let (all, values): (Vec<_>, Vec<_>) = futures::stream::iter(reads).buffered(CONCURRENT_CLUSTERS).unzip().await;
         let plan = planner.plan(all, &live, &contested);
         let operations = match mode {
             Mode::Write(lease) => self.operate(&plan.operations, &stored, lease).await?,

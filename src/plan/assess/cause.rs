@@ -60,7 +60,9 @@ fn edit_keys(causes: &[Cause], old: &Released, rendered: &Rendered) -> BTreeSet<
         match (old.as_object(), new) {
             (_, None) => found.push(path),
             (Some(map), Some(new)) => {
-                map.iter().for_each(|(key, old)| removed(old, new.get(key), path.key(key), found))
+                for (key, old) in map {
+                    removed(old, new.get(key), path.key(key), found);
+                }
             }
             _ => {}
         }

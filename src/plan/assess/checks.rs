@@ -1,18 +1,19 @@
 //! What keeps a cluster from following git, whatever the gates say.
 
-use crate::backend::{self, Rendered, Running};
+use crate::backend::{self, Rendered};
 use crate::diagnostic::Diagnostic;
 use crate::model::operation::Action;
 use crate::model::rollout::Plan;
 use crate::model::run::Phase;
-use crate::model::{CLUSTER_LABEL, Listing, Live, LiveObject, Object, ObjectId, ObjectRole, Release, digest};
-use crate::plan::assess::refusal;
+use crate::model::{CLUSTER_LABEL, Listing, Live, LiveObject, Object, ObjectId, ObjectRole, Release, digest, replicas};
+use crate::plan::admission::{self, Before, refusal};
 use crate::plan::drift::fields::Owners;
 use crate::plan::operations::root_uid;
+use crate::plan::planner::Acted;
 use crate::plan::{Assessment, Blocker, Planner};
 
 impl Assessment<'_> {
-    /// Making a vanished object anew, bound to the UID that it had.
+    /// Making a vanished object again, bound to the UID that it had.
     pub fn recreation(&self, gone: &ObjectId) -> Plan {
         let uid = self.record.and_then(|record| record.owned(gone)?.uid.as_ref());
         Plan {
@@ -24,74 +25,70 @@ impl Assessment<'_> {
     }
 }
 
+/// The objects that exist, each with the id that it was rendered under.
+type Existing<'a> = [(&'a ObjectId, &'a LiveObject)];
+
 impl Planner<'_> {
-    fn destruction(&self, cluster: &Assessment<'_>) -> Option<Blocker> {
-        let record = cluster.record?;
-        let mut acted = self.acted.get(cluster.name).into_iter().flatten();
-        let by_operation = acted.find_map(|(id, operation, target)| {
-            let (_, run) =
-                operation.steps.iter().zip(&target.steps).find(|(step, _)| step.action == Action::Destroy)?;
-            match run.state {
-                _ if root_uid(record) != Some(&target.root) => None,
-                Phase::Succeeded => Some(Blocker::Destroyed(id.to_string())),
-                _ => (target.open && run.started.is_some()).then(|| Blocker::Destroying(id.to_string())),
-            }
-        });
-        record.destroyed.clone().map(Blocker::Destroyed).or(by_operation)
+    pub fn find_blocker(&self, cluster: &Assessment<'_>, live: &Live) -> Option<Blocker> {
+        self.check(cluster, live).err()
     }
 
     /// The checks, in the order in which they outrank each other.
-    pub fn find_blocker(&self, cluster: &Assessment<'_>, live: &Live) -> Option<Blocker> {
-        if let Some(Err(why)) = self.records.get(cluster.name) {
-            return Some(Blocker::Unobservable(why.clone()));
+    fn check(&self, cluster: &Assessment<'_>, live: &Live) -> Result<(), Blocker> {
+        self.check_record(cluster)?;
+        self.check_destruction(cluster)?;
+        self.check_in_inventory(cluster)?;
+        check_observable(cluster, live)?;
+        check_nothing_vanished(cluster, live)?;
+        let rendered = check_valid(cluster)?;
+
+        let refusals = self.refusals(cluster, rendered, live);
+        let in_force = if refusals.is_empty() { Some(&rendered.release) } else { cluster.released.as_ref() };
+        let existing = existing_objects(in_force, live);
+        self.check_ownership(cluster, &existing)?;
+        check_pause(cluster, rendered, live)?;
+        if !refusals.is_empty() {
+            return Err(Blocker::Refused(refusals));
         }
-        if let Some(blocker) = self.destruction(cluster) {
-            return Some(blocker);
+        check_nothing_terminating(&existing)
+    }
+
+    fn check_record(&self, cluster: &Assessment<'_>) -> Result<(), Blocker> {
+        match self.records.get(cluster.name) {
+            Some(Err(why)) => Err(Blocker::Unobservable(why.clone())),
+            _ => Ok(()),
         }
-        if cluster.member.is_none() && !cluster.record.is_some_and(|record| self.fleet.may_hide(&record.file)) {
-            return Some(Blocker::Orphaned);
+    }
+
+    fn check_destruction(&self, cluster: &Assessment<'_>) -> Result<(), Blocker> {
+        let Some(record) = cluster.record else { return Ok(()) };
+        if let Some(id) = &record.destroyed {
+            return Err(Blocker::Destroyed(id.clone()));
         }
-        let released = || cluster.released.iter().flat_map(|release| &release.objects);
-        let desired = || cluster.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
-        let definitions: Vec<&Object> = desired().filter(|object| object.id().is_crd()).collect();
-        let created = || {
-            released().filter(|object| {
-                cluster.record.and_then(|record| record.owned(object.id())).is_some_and(|owned| owned.uid.is_some())
-            })
-        };
-        if let Some(why) = created().chain(desired()).find_map(|object| unobservable(object, live, &definitions)) {
-            return Some(Blocker::Unobservable(why));
+        for Acted { id, operation, target } in self.operations_on(cluster.name) {
+            let Some(index) = operation.steps.iter().position(|step| step.action == Action::Destroy) else { continue };
+            let Some(run) = target.steps.get(index) else { continue };
+            if root_uid(record) != Some(&target.root) {
+                // It was about an earlier cluster of this name.
+            } else if run.state == Phase::Succeeded {
+                return Err(Blocker::Destroyed(id.to_string()));
+            } else if target.lifecycle().holds_slot() && run.started.is_some() {
+                return Err(Blocker::Destroying(id.to_string()));
+            }
         }
-        let mut essential = created().filter(|object| object.role() == ObjectRole::Cluster);
-        if let Some(gone) = essential.find(|object| live.find(object).is_none_or(LiveObject::is_terminating)) {
-            return Some(Blocker::Missing(gone.id().clone()));
-        }
-        let Some(rendered) = cluster.rendered() else {
-            let error = cluster
-                .member
-                .and_then(|member| member.entry.diagnostics.iter().find(|diagnostic| diagnostic.is_error()));
-            let unreadable =
-                || format!("its file, {}, cannot be read", cluster.record.map_or("", |record| &record.file));
-            return Some(Blocker::Invalid(error.map_or_else(unreadable, Diagnostic::to_string)));
-        };
-        let refusals = if cluster.change.is_some() { self.refusals(cluster, rendered, live) } else { Vec::new() };
-        let mut in_force = if refusals.is_empty() { desired().collect::<Vec<_>>() } else { released().collect() };
-        in_force.sort_by_key(|object| object.role() != ObjectRole::Cluster);
-        let existing = || in_force.iter().filter_map(|object| Some((object.id(), live.find(object)?)));
-        if let Some((id, _)) = existing().find(|(id, found)| !id.is_namespace() && !self.is_ours(cluster, id, found)) {
-            Some(Blocker::Unmanaged(id.clone()))
-        } else if rendered.cluster.spec.paused {
-            Some(Blocker::Paused)
-        } else if cluster
-            .released
-            .as_ref()
-            .is_some_and(|release| backend::of(release.facts.backend).is_paused(release, live))
-        {
-            Some(Blocker::PausedByBackend)
-        } else if !refusals.is_empty() {
-            Some(Blocker::Refused(refusals))
-        } else {
-            existing().find(|(_, found)| found.is_terminating()).map(|(id, _)| Blocker::Terminating(id.clone()))
+        Ok(())
+    }
+
+    /// A cluster whose file cannot be read may still be in it.
+    fn check_in_inventory(&self, cluster: &Assessment<'_>) -> Result<(), Blocker> {
+        let may_be_hidden = cluster.record.is_some_and(|record| self.fleet.may_hide(&record.file));
+        if cluster.member.is_some() || may_be_hidden { Ok(()) } else { Err(Blocker::Orphaned) }
+    }
+
+    fn check_ownership(&self, cluster: &Assessment<'_>, existing: &Existing<'_>) -> Result<(), Blocker> {
+        match existing.iter().find(|(id, found)| !id.is_namespace() && !self.is_ours(cluster, id, found)) {
+            Some((id, _)) => Err(Blocker::Unmanaged((*id).clone())),
+            None => Ok(()),
         }
     }
 
@@ -105,44 +102,102 @@ impl Planner<'_> {
                 || Owners::of(found).include_varve())
     }
 
+    /// Those of `admission`, and those that only the records and the live objects can show.
     fn refusals(&self, cluster: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
-        // A first release that the server never took pins nothing, so its mistake can be corrected.
-        let old = cluster.released.as_ref().filter(|release| backend::live_root(release, live).is_some());
         let is_adoptable = cluster.released.is_none() && backend::live_root(&rendered.release, live).is_some();
-        if is_adoptable {
+        if cluster.change.is_none() || is_adoptable {
             return Vec::new();
         }
-        let mut running = old.map(|old| backend::of(old.facts.backend).running(old, live)).unwrap_or_default();
-        let from = cluster.upgrade().map(|upgrade| &upgrade.from);
-        running.kubernetes = running.kubernetes.or(from.map(|from| from.kubernetes.clone()));
-        let mut found = refusal::refusals(old, rendered, &self.fleet.settings.config, &running);
-        // Until an upgrade has finished, some machines may be a step further behind.
-        if let Some(from) = from.filter(|_| found.is_empty()) {
-            found.extend(refusal::version_steps(from, rendered, &Running::default()));
-        }
-        if old.is_none() {
-            found.extend(refusal::probable_rename(rendered, self.strays.iter().copied()));
-        }
+        // A first release that the server never took pins nothing, so its mistake can be corrected.
+        let release = cluster.released.as_ref().filter(|release| backend::live_root(release, live).is_some());
+        let upgrading_from = cluster.upgrade().map(|upgrade| &upgrade.from);
+        let mut running = release.map(|old| backend::of(old.facts.backend).running(old, live)).unwrap_or_default();
+        running.kubernetes = running.kubernetes.or(upgrading_from.map(|from| from.kubernetes.clone()));
+        let before = Before { release, running, upgrading_from, orphans: &self.orphans };
+
+        let mut found = admission::refusals(&before, rendered, &self.fleet.settings.config);
         found.extend(self.removals_in_use(cluster, rendered, live));
         for (object, at) in rendered.release.objects.iter().zip(&rendered.places) {
-            let other = self.owners.get(object.id()).into_iter().flatten().find(|name| **name != cluster.name);
-            if let Some(other) = other
+            let mut owners = self.owners.get(object.id()).into_iter().flatten();
+            if let Some(other) = owners.find(|name| **name != cluster.name)
                 && object.is_exclusive()
             {
                 found.push(Diagnostic::error(at, format!("{} belongs to cluster `{other}`", object.id())));
             }
-            let scope = object.scope();
-            let mut before = old.into_iter().flat_map(Release::all_objects).filter(|before| before.id() == object.id());
-            let was_autoscaled = object.role() == ObjectRole::Machines
-                && before.any(|before| before.manifest()["spec"]["replicas"].is_null());
-            let sizes = object.manifest()["spec"]["replicas"]
-                .as_u64()
-                .zip(live.find(object).and_then(|found| found["spec"]["replicas"].as_u64()));
-            if let Some((_, size)) = sizes.filter(|(wanted, size)| was_autoscaled && wanted < size) {
-                found.push(refusal::shrinking_switch(rendered, &scope, &["replicas"], size as u32));
+            if let Some(size) = release.and_then(|old| autoscaled_size_above(object, old, live)) {
+                found.push(refusal::shrinking_switch(rendered, &object.scope(), &["replicas"], size));
             }
         }
         found
+    }
+}
+
+/// The size to which an autoscaler has grown a pool, if `object` would now fix it at a smaller one.
+fn autoscaled_size_above(object: &Object, old: &Release, live: &Live) -> Option<u32> {
+    if object.role() != ObjectRole::Machines {
+        return None;
+    }
+    let before = old.all_objects().find(|before| before.id() == object.id())?;
+    let (wanted, size) = (replicas(object.manifest())?, replicas(live.find(object)?)?);
+    (replicas(before.manifest()).is_none() && wanted < size).then_some(size as u32)
+}
+
+/// The objects of the last release that have been seen to exist.
+fn created<'c>(cluster: &'c Assessment<'_>) -> impl Iterator<Item = &'c Object> {
+    let has_uid =
+        |object: &&Object| cluster.record.and_then(|record| record.owned(object.id())?.uid.as_ref()).is_some();
+    cluster.released.iter().flat_map(|release| &release.objects).filter(has_uid)
+}
+
+fn check_observable(cluster: &Assessment<'_>, live: &Live) -> Result<(), Blocker> {
+    let desired = || cluster.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
+    let definitions: Vec<&Object> = desired().filter(|object| object.id().is_crd()).collect();
+    match created(cluster).chain(desired()).find_map(|object| unobservable(object, live, &definitions)) {
+        Some(why) => Err(Blocker::Unobservable(why)),
+        None => Ok(()),
+    }
+}
+
+fn check_nothing_vanished(cluster: &Assessment<'_>, live: &Live) -> Result<(), Blocker> {
+    let mut essential = created(cluster).filter(|object| object.role() == ObjectRole::Cluster);
+    match essential.find(|object| live.find(object).is_none_or(LiveObject::is_terminating)) {
+        Some(gone) => Err(Blocker::Missing(gone.id().clone())),
+        None => Ok(()),
+    }
+}
+
+fn check_valid<'a>(cluster: &Assessment<'a>) -> Result<&'a Rendered, Blocker> {
+    if let Some(rendered) = cluster.rendered() {
+        return Ok(rendered);
+    }
+    let mut diagnostics = cluster.member.into_iter().flat_map(|member| &member.entry.diagnostics);
+    Err(Blocker::Invalid(match diagnostics.find(|diagnostic| diagnostic.is_error()) {
+        Some(error) => error.to_string(),
+        None => format!("its file, {}, cannot be read", cluster.record.map_or("", |record| &record.file)),
+    }))
+}
+
+/// The cluster's own objects come first, so that a blocker names one of those.
+fn existing_objects<'a>(release: Option<&'a Release>, live: &'a Live) -> Vec<(&'a ObjectId, &'a LiveObject)> {
+    let mut objects: Vec<&Object> = release.into_iter().flat_map(|release| &release.objects).collect();
+    objects.sort_by_key(|object| object.role() != ObjectRole::Cluster);
+    objects.into_iter().filter_map(|object| Some((object.id(), live.find(object)?))).collect()
+}
+
+fn check_pause(cluster: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Result<(), Blocker> {
+    if rendered.cluster.spec.paused {
+        return Err(Blocker::Paused);
+    }
+    match &cluster.released {
+        Some(release) if backend::of(release.facts.backend).is_paused(release, live) => Err(Blocker::PausedByBackend),
+        _ => Ok(()),
+    }
+}
+
+fn check_nothing_terminating(existing: &Existing<'_>) -> Result<(), Blocker> {
+    match existing.iter().find(|(_, found)| found.is_terminating()) {
+        Some((id, _)) => Err(Blocker::Terminating((*id).clone())),
+        None => Ok(()),
     }
 }
 

@@ -6,12 +6,11 @@ use serde_json::Value as Json;
 
 use crate::backend;
 use crate::diagnostic::Diagnostic;
-use crate::model::spec::DriftAction;
-use crate::model::{Effect, Live, LiveObject, Object, Release, Size, Version, placeholder};
-use crate::plan::Assessment;
+use crate::model::{Effect, Live, LiveObject, Object, Release, Size, Version, placeholder, replicas};
 use crate::plan::drift::fields::Owners;
 use crate::plan::drift::{Finding, Rules, compare};
 use crate::plan::write::adopt;
+use crate::plan::{Assessment, Blocker, Change};
 use crate::yaml::Path;
 
 pub const VERSION: [&str; 2] = ["spec", "version"];
@@ -72,13 +71,15 @@ impl Assessment<'_> {
         let (mut manifest, is_new) = (object.manifest().clone(), self.last_released(object).is_none());
         let mut differences = Self::all_differences(object, found, release, self.is_applied(object));
         differences.retain(|finding| finding.healable || (is_new && adopt::is_leftover(finding)));
-        differences.iter().for_each(|finding| copy_from_live(&mut manifest, found, &finding.path));
+        for finding in &differences {
+            copy_from_live(&mut manifest, found, &finding.path);
+        }
         let size = release.facts.groups.get(&object.scope()).and_then(|group| group.size);
         let lacks_bounds =
             differences.iter().any(|finding| finding.live.is_null() && finding.path.keys().contains(&"annotations"));
-        if !matches!(size, Some(Size::Autoscaled(_))) || lacks_bounds {
-            let replicas = found.pointer("/spec/replicas").filter(|_| object.role().configures_machines());
-            replicas.into_iter().for_each(|replicas| manifest["spec"]["replicas"] = replicas.clone());
+        let is_autoscaled = matches!(size, Some(Size::Autoscaled(_))) && !lacks_bounds;
+        if !is_autoscaled && let Some(size) = replicas(found) {
+            manifest["spec"]["replicas"] = size.into();
         }
         manifest.into()
     }
@@ -91,13 +92,13 @@ impl Assessment<'_> {
             let last = self.last_released(object);
             // In the API version that was released, which the change may be leaving.
             let found = last.and_then(|last| live.find(last)).or(live.find(object));
-            match found.filter(|_| object.role().configures_machines() && is_written(object)) {
-                Some(found) => {
+            match found {
+                Some(found) if object.role().configures_machines() && is_written(object) => {
                     let release = if last.is_some() { old } else { target };
                     before.objects.push(self.as_live(last.unwrap_or(object), release, found));
                     *object = self.body(object, target, live).into();
                 }
-                None => before.objects.extend(last.or(found.and(Some(object))).cloned()),
+                _ => before.objects.extend(last.or(found.and(Some(object))).cloned()),
             }
         }
         let is_left = |object: &&Object| target.objects.iter().all(|other| other.id() != object.id());
@@ -106,32 +107,33 @@ impl Assessment<'_> {
         backend::of(target.facts.backend).effects(&before, &after)
     }
 
-    /// Judges the change against live. It is refused if it would disrupt machines that neither git's edit nor
-    /// healing asks to, since no preview can have shown that.
-    pub fn judge_against_live(&mut self, live: &Live) -> Option<Diagnostic> {
-        let (change, rendered) = self.change.as_ref().filter(|_| self.released.is_some()).zip(self.rendered())?;
-        let is_written = |object: &Object| self.last_released(object) != Some(object) || !self.is_applied(object);
+    /// With the change's effects as they would be on the live objects. It is refused if it would disrupt machines
+    /// that neither git's edit nor healing asks to, since no preview can have shown that.
+    pub(super) fn with_live_impact(self, live: &Live) -> Self {
+        let (None, Some(_), Some(change)) = (&self.blocker, &self.released, &self.change) else { return self };
         // What the last release has yet to write goes through the gates as that release.
         if self.is_unfinished && change.effects.is_empty() {
+            return self;
+        }
+        let is_written = |object: &Object| self.last_released(object) != Some(object) || !self.is_applied(object);
+        let effects = self.effects_on_live(&change.release, live, is_written);
+        let blocker = self.refuse_surprise(change, &effects).map(|refusal| Blocker::Refused(vec![refusal]));
+        Self { change: self.change.map(|change| Change { effects, ..change }), blocker, ..self }
+    }
+
+    fn refuse_surprise(&self, change: &Change, effects: &[Effect]) -> Option<Diagnostic> {
+        if self.is_unfinished {
             return None;
         }
-        let effects = self.effects_on_live(&change.release, live, is_written);
-        let heals = self.drift_policy().action == DriftAction::Heal;
         let is_foreseen = |effect: &Effect| {
             let mut objects = change.release.objects.iter().filter(|object| object.scope() == effect.scope);
-            let is_drifted = |object: &Object| {
-                self.findings.iter().any(|finding| finding.healable && finding.object == *object.id())
-            };
             change.effects.iter().any(|known| known.scope == effect.scope && known.impact == effect.impact)
-                || (heals && objects.any(is_drifted))
+                || objects.any(|object| self.needs_healing(object))
         };
-        let surprise = effects.iter().find(|effect| effect.impact.is_disruptive() && !is_foreseen(effect));
-        let refusal = surprise.filter(|_| !self.is_unfinished).map(|Effect { scope, impact, .. }| {
-            let message = format!("this would also undo a live edit of {scope}, with impact `{impact}`");
-            Diagnostic::error(rendered.cluster.scope(scope).at(), message)
-                .help("put the live value in git or in `drift.ignore`, or put git's value back by hand")
-        });
-        self.change.as_mut()?.effects = effects;
-        refusal
+        let Effect { scope, impact, .. } =
+            effects.iter().find(|effect| effect.impact.is_disruptive() && !is_foreseen(effect))?;
+        let message = format!("this would also undo a live edit of {scope}, with impact `{impact}`");
+        let error = Diagnostic::error(self.rendered()?.cluster.scope(scope).at(), message);
+        Some(error.help("put the live value in git or in `drift.ignore`, or put git's value back by hand"))
     }
 }

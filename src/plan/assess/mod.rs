@@ -4,27 +4,25 @@ pub mod blocker;
 pub mod cause;
 pub mod change;
 pub mod checks;
+pub mod compare;
 pub mod live_impact;
 pub mod pending;
 pub mod providers;
-pub mod refusal;
 pub mod secrets;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::json;
 
-use crate::backend::{self, Health, Member, Rendered, Seen};
+use crate::backend::{self, Member, Rendered};
 use crate::model::record::ClusterRecord;
 use crate::model::rollout::{Approval, Rollout, Upgrade, Wave};
 use crate::model::spec::{Drift, Spec};
 use crate::model::{Attributes, Cause, Effect, Live, Object, ObjectId, ObjectRole, Release};
-use crate::plan::drift::fields::Owners;
-use crate::plan::drift::{Finding, Rules, compare};
-use crate::plan::{Blocker, Change, Planner};
-use crate::yaml::Path;
+use crate::plan::{Blocker, Change, Finding, Planner};
+use compare::Differences;
 
 pub struct Assessment<'a> {
     pub name: &'a str,
@@ -63,22 +61,19 @@ impl<'a> Planner<'a> {
     where
         'a: 'r,
     {
-        let mut cluster = self.against_git(name, record, live);
-        cluster.blocker = self.find_blocker(&cluster, live);
-        if cluster.blocker.as_ref().is_none_or(Blocker::allows_comparing) {
-            cluster.compare(live, self.now);
-            cluster.pending = cluster.find_pending(live);
-            let unseen = |release: &Release| backend::of(release.facts.backend).unseen(release, live);
-            cluster.unseen = cluster.released.as_ref().and_then(unseen);
-        }
+        let cluster = self.against_git(name, record, live);
+        let cluster = Assessment { blocker: self.find_blocker(&cluster, live), ..cluster };
+        let cluster = cluster.against_live(live, self.now);
+        let cluster = self.with_rollout_observed(cluster, live);
+        cluster.with_live_impact(live)
+    }
+
+    fn with_rollout_observed<'r>(&self, cluster: Assessment<'r>, live: &Live) -> Assessment<'r> {
         let was_upgrading = cluster.upgrade().is_some();
-        cluster.rollout = self.observed_rollout(&cluster, live);
+        let cluster = Assessment { rollout: self.observed_rollout(&cluster, live), ..cluster };
         // The end of an upgrade may end a refusal of the next.
         if was_upgrading && cluster.upgrade().is_none() {
-            cluster.blocker = self.find_blocker(&cluster, live);
-        }
-        if cluster.blocker.is_none() {
-            cluster.blocker = cluster.judge_against_live(live).map(|refusal| Blocker::Refused(vec![refusal]));
+            return Assessment { blocker: self.find_blocker(&cluster, live), ..cluster };
         }
         cluster
     }
@@ -167,79 +162,21 @@ impl<'a> Assessment<'a> {
             .is_some_and(|applied| *applied == object.digest())
     }
 
-    /// Compares live with the last release, or for a cluster that varve never released, with git.
-    fn compare(&mut self, live: &Live, now: jiff::Timestamp) {
-        let in_git = self
-            .rendered()
-            .map(|rendered| &rendered.release)
-            .filter(|_| matches!(self.blocker, Some(Blocker::Unmanaged(_))));
-        let Some(release) = self.released.as_ref().or(in_git) else { return };
-        let (backend, policy) = (backend::of(release.facts.backend), self.drift_policy());
-        let (mut findings, mut unchecked, mut is_unfinished) = (Vec::new(), Vec::new(), false);
-        for object in &release.objects {
-            let (found, applied) = (live.find(object), self.is_applied(object));
-            if object.id().is_secret() && !live.is_listed(&object.kind()) {
-                unchecked.push(object.id().clone());
-            } else if object.id().is_namespace() && found.is_some_and(|found| !Owners::of(found).include_varve()) {
-                // Someone else's namespace is used as it is.
-            } else if self.released.is_some() && !applied {
-                is_unfinished = true;
-            } else {
-                let rules = Rules { backend, ignore: &policy.ignore, applied };
-                for mut finding in compare(object, found, &rules) {
-                    let is_version = finding.path.keys() == crate::plan::assess::live_impact::VERSION;
-                    finding.healable &= !(is_version && found.is_some_and(|found| self.is_ahead_of_git(object, found)));
-                    findings.push(self.with_source(object, finding));
-                }
-            }
+    /// With its drift, and with what the last release has yet to do.
+    fn against_live(self, live: &Live, now: Timestamp) -> Self {
+        if !self.blocker.as_ref().is_none_or(Blocker::allows_comparing) {
+            return self;
         }
-        if !is_unfinished {
-            findings.extend(self.running_differences(release, live));
-        }
-        for mismatch in backend.mismatches(&Seen { release, live, record: self.record, now }) {
-            if !Rules::ignored(&policy.ignore, &mismatch.object.kind).any(|path| mismatch.path.starts_with(&path)) {
-                findings.push(Finding::new(&mismatch.object, mismatch.path, mismatch.desired, mismatch.live, false));
-            }
-        }
-        (self.findings, self.unchecked, self.is_unfinished) = (findings, unchecked, is_unfinished);
+        let Differences { findings, unchecked, is_unfinished } = self.differences(live, now);
+        let unseen =
+            self.released.as_ref().and_then(|release| backend::of(release.facts.backend).unseen(release, live));
+        let compared = Self { findings, unchecked, is_unfinished, unseen, ..self };
+        Self { pending: compared.find_pending(live), ..compared }
     }
 
-    /// The line is given only while git still says what was released.
-    fn with_source(&self, object: &Object, mut finding: Finding) -> Finding {
-        let pointer = finding.path.pointer();
-        finding.source = self.rendered().and_then(|rendered| {
-            let current = rendered.release.objects.iter().find(|current| current.id() == object.id())?;
-            let is_current = !finding.desired.is_null()
-                && current.manifest().pointer(&pointer) == object.manifest().pointer(&pointer);
-            rendered.line_behind(current, &finding.path).filter(|_| is_current && !pointer.is_empty()).cloned()
-        });
-        finding
-    }
-
-    fn running_differences(&self, release: &Release, live: &Live) -> Vec<Finding> {
-        let (backend, facts) = (backend::of(release.facts.backend), &release.facts);
-        let Some(root) = backend::root(release) else { return Vec::new() };
-        let mut running = backend.running(release, live);
-        // A cluster that is still rolling out is on its way, not drifted.
-        let is_on_its_way =
-            || matches!(backend.health(release, live), Health::Progressing(_) | Health::Resizing { .. });
-        if self.upgrade().is_some() || is_on_its_way() {
-            (running.talos, running.kubernetes) = (None, None);
-        }
-        let talos = facts.groups.values().find(|group| !group.kept).map(|group| &group.talos);
-        let pairs = [
-            ("talos", ["talos", "version"], json!(talos), json!(running.talos)),
-            ("kubernetes", ["kubernetes", "version"], json!(facts.kubernetes), json!(running.kubernetes)),
-            ("endpoint", ["network", "endpoint"], json!(facts.endpoint), json!(running.endpoint)),
-        ];
-        let ignored: Vec<Path> = Rules::ignored(&self.drift_policy().ignore, &root.id().kind).collect();
-        let differing = pairs.into_iter().filter(|(.., wanted, is)| wanted != is && !wanted.is_null() && !is.is_null());
-        let findings = differing.map(|(name, keys, wanted, running)| {
-            let setting = self.rendered().and_then(|rendered| rendered.cluster.tree.dig(&keys));
-            let source = setting.filter(|node| node.to_json() == wanted).map(|node| node.at().clone());
-            Finding { source, ..Finding::new(root.id(), Path::of(&["running", name]), wanted, running, false) }
-        });
-        findings.filter(|finding| !ignored.iter().any(|path| finding.path.starts_with(path))).collect()
+    /// Whether varve still keeps it at its last release.
+    pub fn is_looked_after(&self) -> bool {
+        self.blocker.as_ref().is_none_or(Blocker::allows_healing)
     }
 
     /// Its rollout, while that holds a slot.

@@ -30,7 +30,7 @@ impl Assessment<'_> {
         pending
     }
 
-    fn needs_healing(&self, object: &Object) -> bool {
+    pub fn needs_healing(&self, object: &Object) -> bool {
         let has_drifted = self.findings.iter().any(|finding| finding.healable && finding.object == *object.id());
         has_drifted && self.drift_policy().action == DriftAction::Heal
     }

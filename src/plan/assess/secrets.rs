@@ -30,7 +30,10 @@ impl Assessment<'_> {
     /// A value in machine configuration changes only with its revision. Without that, the next rotation or
     /// new pool would carry it along unannounced.
     fn changed_without_revision(&self, live: &Live, values: &Values) -> Option<Blocker> {
-        let rendered = self.rendered().filter(|_| !values.is_empty())?;
+        if values.is_empty() {
+            return None;
+        }
+        let rendered = self.rendered()?;
         let released = self.released.iter().flat_map(|release| &release.objects);
         let released = released.filter(|object| self.has_secrets_as_written(object));
         let is_new_to_varve = |object: &&Object| {
@@ -45,13 +48,14 @@ impl Assessment<'_> {
         Some(Blocker::SecretChanged { name: name.into(), at: rendered.secrets.get(name)?.at.clone() })
     }
 
-    /// Before scheduling, so that a cluster which cannot be written takes no slot.
-    pub fn check_secrets(&mut self, live: &Live, values: &Values) {
-        if self.needs_values() {
-            self.blocker = self
-                .unreadable_secrets(live)
-                .or_else(|| self.changed_without_revision(live, values))
-                .or(self.blocker.take());
+    /// Comes before the gates, so that a cluster which cannot be written takes no slot.
+    pub fn with_secrets(self, live: &Live, values: &Values) -> Self {
+        if !self.needs_values() {
+            return self;
+        }
+        match self.unreadable_secrets(live).or_else(|| self.changed_without_revision(live, values)) {
+            Some(blocker) => Self { blocker: Some(blocker), ..self },
+            None => self,
         }
     }
 

@@ -69,7 +69,9 @@ pub fn compare(desired: &Object, live: Option<&LiveObject>, rules: &Rules<'_>) -
             let mut manifest = std::borrow::Cow::Borrowed(desired.manifest());
             if id.is_secret() {
                 let entries = placeholder::take_string_data(manifest.to_mut());
-                entries.into_iter().for_each(|(key, text)| manifest.to_mut()["data"][key] = text);
+                for (key, text) in entries {
+                    manifest.to_mut()["data"][key] = text;
+                }
             }
             walk.value(&manifest, live, &Owners::of(live), false);
             walk.findings
@@ -83,16 +85,19 @@ pub fn compare(desired: &Object, live: Option<&LiveObject>, rules: &Rules<'_>) -
         && !id.keeps_placeholders()
         && placeholder::in_json(desired.manifest()).into_iter().any(placeholder::is_secret)
     {
-        let texts =
-            findings.iter_mut().filter(|finding| !matches!(finding.live, Json::Null | Json::Bool(_) | Json::Number(_)));
-        texts.for_each(|finding| finding.live = HIDDEN.into());
+        for finding in &mut findings {
+            if !matches!(finding.live, Json::Null | Json::Bool(_) | Json::Number(_)) {
+                finding.live = HIDDEN.into();
+            }
+        }
     }
     if id.is_secret() {
-        let values = findings.iter_mut().filter(|finding| finding.path.keys().first() == Some(&"data"));
-        values
-            .flat_map(|finding| [&mut finding.desired, &mut finding.live])
-            .filter(|value| !value.is_null())
-            .for_each(|value| *value = HIDDEN.into());
+        let entries = findings.iter_mut().filter(|finding| finding.path.keys().first() == Some(&"data"));
+        for value in entries.flat_map(|finding| [&mut finding.desired, &mut finding.live]) {
+            if !value.is_null() {
+                *value = HIDDEN.into();
+            }
+        }
     }
     findings
 }
@@ -106,12 +111,13 @@ pub fn differences(desired: &Object, live: Option<&LiveObject>, release: &Releas
 fn last_applied(object: &LiveObject, owner: &Owner<'_>) -> Option<Json> {
     let is_its_own =
         !owner.applies() && ["kubectl-client-side", "argocd"].iter().any(|tool| owner.name().starts_with(tool));
-    let stated: Json =
-        serde_json::from_str(object["metadata"]["annotations"][LAST_APPLIED].as_str().filter(|_| is_its_own)?).ok()?;
+    if !is_its_own {
+        return None;
+    }
+    let mut stated: Json = serde_json::from_str(object.annotation(LAST_APPLIED)?).ok()?;
     // In another API version the same field may have another path.
-    let mut modern = stated;
-    backend::modernise(&mut modern);
-    Some(modern)
+    backend::modernise(&mut stated);
+    Some(stated)
 }
 
 /// Whether someone may have asked for this field, as opposed to the server having filled it in.
@@ -158,14 +164,14 @@ impl<'a> Walk<'a> {
                     self.descend(Step::Key(key.as_str().into()), |walk| walk.extra(extra, &owners, whole));
                 }
             }
-            (Json::Array(wanted), Json::Array(found)) => match owners.list_keys().filter(|_| !whole) {
-                Some(keys) => self.keyed_list(wanted, found, &keys, owners),
-                None if wanted.len() == found.len() => {
+            (Json::Array(wanted), Json::Array(found)) => match owners.list_keys() {
+                Some(keys) if !whole => self.keyed_list(wanted, found, &keys, owners),
+                _ if wanted.len() == found.len() => {
                     for (index, (wanted, found)) in wanted.iter().zip(found).enumerate() {
                         self.descend(Step::Index(index), |walk| walk.value(wanted, found, owners, true));
                     }
                 }
-                None => self.differs(desired, live, owners, inside_whole),
+                _ => self.differs(desired, live, owners, inside_whole),
             },
             _ if !same_scalar(desired, live) => self.differs(desired, live, owners, inside_whole),
             _ => {}
@@ -213,8 +219,10 @@ impl<'a> Walk<'a> {
             return;
         }
         // Part of a map may be the server's defaults, or expected.
-        if let Some(map) =
-            live.as_object().filter(|_| !inside_whole && !owners.is_whole() && self.path.0.len() == keys.len())
+        if let Some(map) = live.as_object()
+            && !inside_whole
+            && !owners.is_whole()
+            && self.path.0.len() == keys.len()
         {
             for (key, child) in map {
                 self.descend(Step::Key(key.as_str().into()), |walk| walk.extra(child, &owners.field(key), false));

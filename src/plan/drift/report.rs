@@ -41,18 +41,18 @@ impl Planner<'_> {
         let outcome = |plan: &ClusterPlan<'_>| is_surely_selected(&plan.assessment).then(|| Outcome::of(plan));
         let outcomes: Vec<Option<Outcome>> = clusters.par_iter().filter(is_reported).map(outcome).collect();
         let unread = outcomes.iter().filter(|outcome| outcome.is_none()).count() + self.fleet.unreadable.len();
-        let mut survey =
+        let mut report =
             DriftReport { clusters: outcomes.into_iter().flatten().collect(), gaps: Vec::new(), unread, waves };
         if selector.is_empty() {
-            self.add_strangers(live, left_out, &mut survey);
+            self.add_unknown_clusters(live, left_out, &mut report);
         } else {
-            self.hide_other_names(&mut survey.clusters);
+            self.hide_other_names(&mut report.clusters);
         }
-        survey
+        report
     }
 
     /// Live clusters that neither git nor a record knows.
-    fn add_strangers(&self, live: &Live, left_out: &LeftOut, survey: &mut DriftReport) {
+    fn add_unknown_clusters(&self, live: &Live, left_out: &LeftOut, report: &mut DriftReport) {
         let rendered = self.fleet.members.iter().filter_map(|member| member.rendered.as_deref());
         let known: BTreeSet<&ObjectId> = rendered
             .filter_map(|rendered| Some(backend::root(&rendered.release)?.id()))
@@ -60,7 +60,7 @@ impl Planner<'_> {
             .collect();
         for kind in backend::root_kinds() {
             if let Some(Listing::Unreadable(why)) = live.0.get(&kind) {
-                survey.gaps.push(format!("clusters that the inventory does not know; {why}"));
+                report.gaps.push(format!("clusters that the inventory does not know; {why}"));
             }
             for id in live.ids(&kind).filter(|id| !known.contains(id) && !left_out.objects.contains(&id.key())) {
                 // While its file is broken, a cluster's namespace is not known.
@@ -68,10 +68,10 @@ impl Planner<'_> {
                     continue;
                 }
                 let is_taken =
-                    left_out.names.contains(&id.name) || survey.clusters.iter().any(|cluster| cluster.name == id.name);
+                    left_out.names.contains(&id.name) || report.clusters.iter().any(|cluster| cluster.name == id.name);
                 let name = if is_taken { format!("{}/{}", id.namespace, id.name) } else { id.name.clone() };
                 let message = format!("{id} is not in the inventory; `varve import` writes its file");
-                survey.clusters.push(Outcome {
+                report.clusters.push(Outcome {
                     name,
                     state: State::Unmanaged,
                     reason: "NotInInventory",

@@ -80,10 +80,18 @@ fn settings_fed<'a>(edits: &[Arc<Edit>], old: &'a [Origin<'_>], new: &'a [Origin
     let mut feeds = vec![Vec::new(); edits.len()];
     let mut pairs = BTreeMap::<&Path, [Option<&Origin<'_>>; 2]>::new();
     for (side, values) in [old, new].into_iter().enumerate() {
-        values.iter().for_each(|value| pairs.entry(&value.path).or_default()[side] = Some(value));
+        for value in values {
+            pairs.entry(&value.path).or_default()[side] = Some(value);
+        }
     }
-    let mut mark = |path: &'a Path, is_it: &dyn Fn(&Edit) -> bool| {
-        edits.iter().zip(&mut feeds).filter(|(edit, _)| is_it(edit)).map(|(_, paths)| paths.push(path)).count() > 0
+    // Says whether any edit feeds the setting.
+    let mut mark = |path: &'a Path, feeds_it: &dyn Fn(&Edit) -> bool| {
+        let mut is_fed = false;
+        for (_, paths) in edits.iter().zip(&mut feeds).filter(|(edit, _)| feeds_it(edit)) {
+            paths.push(path);
+            is_fed = true;
+        }
+        is_fed
     };
     let mut explained = mark(&ANY, &|edit| edit.old.is_none() && edit.new.is_none());
     for (path, [before, after]) in pairs {

@@ -5,10 +5,10 @@
 
 use std::borrow::Cow;
 
-use crate::backend::{Fleet, Member, Rendered, Running};
+use crate::backend::{Fleet, Member, Rendered};
 use crate::model::Release;
 use crate::plan::Change;
-use crate::plan::assess::refusal::refusals;
+use crate::plan::admission::{Before, refusals};
 use crate::source::Snapshot;
 
 pub struct Commit {
@@ -66,7 +66,7 @@ impl<'a> Baseline<'a> {
 pub fn is_untouched(name: &str, base: &Commit, head: &Fleet) -> bool {
     let new = head.get(name).and_then(|member| member.rendered.as_deref());
     base.rendered(name).zip(new).is_some_and(|(old, new)| {
-        let removals = |it: &Rendered| it.cluster.spec.pools.values().filter(|pool| pool.remove).count();
+        let removals = |cluster: &Rendered| cluster.cluster.spec.pools.values().filter(|pool| pool.remove).count();
         std::ptr::eq(old, new) || (old.release == new.release && removals(old) == removals(new))
     })
 }
@@ -79,22 +79,28 @@ pub fn baseline<'a>(name: &str, history: &'a [Commit], head: &Fleet) -> Baseline
     for (depth, commit) in history.iter().enumerate().rev() {
         let member = commit.fleet.as_ref().and_then(|fleet| fleet.get(name));
         let is_absent = match &commit.fleet {
-            Some(fleet) => member.is_none() && !fleet.may_hide(state.known().map_or(file, |it| &it.member.entry.file)),
+            Some(fleet) => {
+                member.is_none() && !fleet.may_hide(state.known().map_or(file, |known| &known.member.entry.file))
+            }
             None => state.known().is_none() && commit.snapshot.list("clusters").0.is_empty(),
         };
         match (member.zip(commit.rendered(name)), &mut state) {
             (Some((member, rendered)), Baseline::Known(known)) => {
                 if !std::ptr::eq(known.rendered, rendered) {
                     let config = &head.settings.config;
-                    let is_refused = *known.release != rendered.release
-                        && !refusals(Some(&known.release), rendered, config, &Running::default()).is_empty();
+                    let before = Before { release: Some(&known.release), ..Before::default() };
+                    let is_refused =
+                        *known.release != rendered.release && !refusals(&before, rendered, config).is_empty();
                     known.release = match (is_refused, known.is_orphan) {
                         (true, false) => continue,
                         (true, true) => Cow::Borrowed(&rendered.release),
                         (false, _) => Cow::Owned(Change::between(Some(&known.release), rendered).release),
                     };
                 }
-                (known.depth, known.member, known.rendered, known.is_orphan) = (depth, member, rendered, false);
+                known.depth = depth;
+                known.member = member;
+                known.rendered = rendered;
+                known.is_orphan = false;
             }
             (Some((member, rendered)), _) => {
                 let release = Cow::Borrowed(&rendered.release);

@@ -41,20 +41,21 @@ impl Comparison {
     /// CRDs, operations and providers may find fault with any cluster, and a new cluster may be any old one renamed.
     pub fn narrow(base: &ClusterIndex, snapshot: &Snapshot, now: Timestamp) -> Option<Self> {
         let can_run =
-            |snapshot: &Snapshot| operations::load(&Files::new(snapshot)).iter().any(|it| !has_expired(it, now));
+            |snapshot: &Snapshot| operations::load(&Files::new(snapshot)).iter().any(|file| !has_expired(file, now));
         if snapshot.exists(SAVED_CRDS) || can_run(&base.snapshot) || can_run(snapshot) {
             return None;
         }
         let head = base.following_closely(snapshot)?;
-        let names = |catalog: &ClusterIndex| catalog.all().iter().map(|card| card.name.clone()).collect::<HashSet<_>>();
+        let names = |index: &ClusterIndex| index.all().iter().map(|entry| entry.name.clone()).collect::<HashSet<_>>();
         let untouched: HashSet<*const IndexEntry> = base.standalone.iter().map(Arc::as_ptr).collect();
-        let is_touched = |card: &Arc<IndexEntry>| !untouched.contains(&Arc::as_ptr(card));
-        if head.all().iter().any(|card| card.name == management::NAME && is_touched(card)) {
+        let is_touched = |entry: &Arc<IndexEntry>| !untouched.contains(&Arc::as_ptr(entry));
+        if head.all().iter().any(|entry| entry.name == management::NAME && is_touched(entry)) {
             return None;
         }
         let endpoints: HashSet<u64> =
-            head.all().iter().filter(|it| is_touched(it)).filter_map(|it| it.endpoint).collect();
-        let spare = head.spare(|card| is_touched(card) || card.endpoint.is_some_and(|it| endpoints.contains(&it)));
+            head.all().iter().filter(|entry| is_touched(entry)).filter_map(|entry| entry.endpoint).collect();
+        let spare = head
+            .spare(|entry| is_touched(entry) || entry.endpoint.is_some_and(|endpoint| endpoints.contains(&endpoint)));
         (names(base) == names(&head))
             .then(|| Self::whole(base.snapshot.without(spare.clone()), snapshot.without(spare)))
     }

@@ -99,7 +99,10 @@ fn compare(old: Option<&Node>, new: Option<&Node>, path: &mut Path, is_root: boo
         path.0.pop();
     }
     let is_same = || old.zip(new).is_some_and(|(old, new)| old.alike(new, &|a, b| a == b));
-    if let Some(at) = new.or(old).map(Node::at).filter(|_| steps.is_empty() && !is_same()) {
+    if steps.is_empty()
+        && !is_same()
+        && let Some(at) = new.or(old).map(Node::at)
+    {
         let cause = Cause {
             file: at.file.to_string(),
             line: at.line,

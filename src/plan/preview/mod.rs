@@ -2,6 +2,7 @@
 
 mod attribute;
 mod baseline;
+mod cluster;
 mod comparison;
 mod edits;
 mod growth;
@@ -22,13 +23,13 @@ pub use comparison::Comparison;
 pub use timing::{OperationPreview, Timing};
 
 use super::Change;
-use crate::backend::{Fleet, Member, Rendered, Running};
-use crate::diagnostic::{Diagnostic, Problems, Severity, Span};
+use crate::backend::{Fleet, Member, Rendered};
+use crate::diagnostic::{Diagnostic, Problems, Span};
 use crate::model::{Cause, Effect, Impact, Selector};
-use crate::plan::assess::refusal;
 use crate::source::Snapshot;
 use attribute::Held;
-use baseline::{Baseline, Commit, Known, baseline};
+use baseline::{Baseline, Commit, baseline};
+use cluster::{Orphans, Previewer};
 use edits::Edits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -120,19 +121,15 @@ impl<'a> Preview<'a> {
         let names: BTreeSet<&str> = head.members.iter().chain(old_members).map(Member::name).collect();
         let baselines: Vec<(&str, Baseline<'_>)> =
             names.into_par_iter().map(|name| (name, baseline(name, history, head))).collect();
-        let orphans: Vec<(&str, &Known<'_>)> = (baselines.iter())
-            .filter_map(|(name, baseline)| Some((*name, baseline.known()?)))
-            .filter(|(name, known)| head.get(name).is_none() && !head.may_hide(&known.member.entry.file))
-            .collect();
+        let previewer = Previewer { head, edits: &edits, orphans: Orphans::among(&baselines, head) };
         let is_selected = |name: &str, baseline: &Baseline<'_>| {
             head.get(name)
                 .or(baseline.known().map(|known| known.member))
                 .is_some_and(|member| member.is_selected(selector))
         };
         let selected = baselines.par_iter().filter(|(name, baseline)| is_selected(name, baseline));
-        let results: Vec<_> = selected
-            .map(|(name, baseline)| (*name, baseline, cluster(name, baseline, head, &orphans, &edits)))
-            .collect();
+        let results: Vec<_> =
+            selected.map(|(name, baseline)| (*name, baseline, previewer.cluster(name, baseline))).collect();
 
         let mut preview = Self::default();
         for problem in review
@@ -140,7 +137,9 @@ impl<'a> Preview<'a> {
             .filter(|problem| problem.diagnostic.is_error() || edits[0].touches(&problem.diagnostic.span.file))
         {
             preview.problems.add(problem.diagnostic.clone());
-            problem.clusters.iter().for_each(|name| preview.problems.add_for(name, problem.diagnostic.clone()));
+            for name in problem.clusters {
+                preview.problems.add_for(name, problem.diagnostic.clone());
+            }
         }
         for (name, baseline, (cluster, warnings)) in results {
             let is_valid = head.get(name).is_some_and(|member| member.rendered.is_some());
@@ -156,120 +155,14 @@ impl<'a> Preview<'a> {
             let impact = cluster.as_ref().map_or(Impact::None, |cluster| cluster.impact().0);
             preview.secrets.extend(pair.into_iter().flat_map(|(old, new)| secret_changes(name, old, new, impact)));
             let refusals = cluster.iter().flat_map(|cluster| cluster.refusals.iter().cloned());
-            refusals.chain(warnings).for_each(|diagnostic| preview.problems.add_for(name, diagnostic));
+            for diagnostic in refusals.chain(warnings) {
+                preview.problems.add_for(name, diagnostic);
+            }
             preview.clusters.extend(cluster);
         }
         preview.problems.drop_warnings_that_are_errors();
         preview
     }
-}
-
-fn cluster<'a>(
-    name: &'a str,
-    baseline: &Baseline<'a>,
-    head: &'a Fleet,
-    orphans: &[(&str, &Known<'_>)],
-    edits: &[Edits<'_>],
-) -> (Option<ClusterPreview<'a>>, Vec<Diagnostic>) {
-    let old = baseline.known();
-    let blank = |verdict: Verdict, new: Option<&'a Rendered>| ClusterPreview {
-        name,
-        verdict,
-        old: old.map(|old| old.rendered),
-        new,
-        change: None,
-        causes: Vec::new(),
-        blame: Vec::new(),
-        held: Vec::new(),
-        timing: None,
-        refusals: Vec::new(),
-    };
-    let whole_file = |member: &Member| {
-        vec![Arc::new(Cause {
-            file: member.entry.file.to_string(),
-            line: 1,
-            path: String::new(),
-            old: None,
-            new: None,
-        })]
-    };
-    let Some((member, new)) = head.get(name).and_then(|member| Some((member, member.rendered.as_deref()?))) else {
-        let Some(Known { member, .. }) =
-            old.filter(|old| !old.is_orphan && orphans.iter().any(|(orphan, _)| *orphan == name))
-        else {
-            return (None, Vec::new());
-        };
-        let warning = Diagnostic::warning(
-            &Span::file(&member.entry.file),
-            format!("cluster `{name}` leaves the inventory, and keeps running as an orphan"),
-        );
-        return (Some(ClusterPreview { causes: whole_file(member), ..blank(Verdict::Orphaned, None) }), vec![warning]);
-    };
-
-    let old_release = old.map(|old| &*old.release);
-    let change = Change::between(old_release, new);
-    let mut warnings = change.warnings.clone();
-    let mut refusals = Vec::new();
-    if old_release != Some(&change.release) {
-        refusals = refusal::refusals(old_release, new, &head.settings.config, &Running::default());
-    }
-    if let Some(old) = old {
-        let guesses = refusals.extract_if(.., |refusal| unseen::may_have_kept_subnets(old.rendered, new, refusal));
-        warnings.extend(guesses.map(|guess| Diagnostic { severity: Severity::Warning, ..guess }));
-    }
-    if old_release.is_none_or(|old| old.facts.endpoint != new.release.facts.endpoint) {
-        warnings.extend(unseen::shared_endpoint(new, head));
-    }
-    let Some(old) = old.filter(|old| !old.is_orphan) else {
-        let rename = |earlier: bool| {
-            let orphans = orphans.iter().filter(|(_, known)| known.is_orphan == earlier);
-            refusal::probable_rename(new, orphans.map(|(name, known)| (*name, &known.release.facts)))
-        };
-        // An earlier orphan may be gone by now, so nothing about it is certain enough to be an error.
-        let mut uncertain = Vec::from_iter(rename(true));
-        if old.is_some() {
-            let message = "this cluster left the inventory recently; if it still runs, it changes as shown";
-            warnings.push(Diagnostic::warning(&member.entry.name_at, message));
-            uncertain.append(&mut refusals);
-        }
-        warnings.extend(uncertain.into_iter().map(|doubt| Diagnostic { severity: Severity::Warning, ..doubt }));
-        refusals.extend(rename(false));
-        if matches!(baseline, Baseline::Unknown) {
-            let message = "no recent commit of the base renders this cluster, so it is shown as new; if it runs, its impact is unknown";
-            warnings.push(Diagnostic::warning(&Span::file(&head.settings.file), message));
-        }
-        return (
-            Some(ClusterPreview {
-                change: Some(change),
-                causes: whole_file(member),
-                refusals,
-                ..blank(Verdict::Added, Some(new))
-            }),
-            warnings,
-        );
-    };
-    warnings.extend(unseen::unseen_by_git(old.rendered, new, &change));
-    let is_changed = !change.objects.is_empty() || !refusals.is_empty();
-    let edits = edits[old.depth].reaching(&old.member.entry, &member.entry, &head.settings.file);
-    let (blamed, held) = attribute::attribute(&edits, old.rendered, new, is_changed.then_some(&change.effects));
-    let (causes, blame) = blamed.into_iter().unzip();
-    let preview = match (is_changed, held.is_empty()) {
-        (true, _) => Some(ClusterPreview {
-            change: Some(change),
-            causes,
-            blame,
-            held,
-            refusals,
-            ..blank(Verdict::Changed, Some(new))
-        }),
-        (false, false) => Some(ClusterPreview {
-            causes: held.iter().map(|held| held.cause.clone()).collect(),
-            held,
-            ..blank(Verdict::Held, Some(new))
-        }),
-        (false, true) => None,
-    };
-    (preview, warnings)
 }
 
 fn secret_changes<'a>(

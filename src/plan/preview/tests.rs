@@ -359,7 +359,7 @@ fn incremental_results_equal_full_ones() {
         let whole = Fleet::render(&head).unwrap();
         let errors = |fleet: &Fleet| format!("{:?}", fleet.problems(&fleet.members).only_errors());
         for wanted in ["", "c1"] {
-            let part = Fleet::render(&updated.part(|card| card.name == wanted)).unwrap();
+            let part = Fleet::render(&updated.part(|entry| entry.name == wanted)).unwrap();
             prop_assert_eq!(errors(&part), errors(&whole));
             let release = |fleet: &Fleet, name: &str| Some(fleet.get(name)?.rendered.as_ref()?.release.clone());
             prop_assert!(part.members.iter().all(|it| release(&part, it.name()) == release(&whole, it.name())));
@@ -372,8 +372,8 @@ fn incremental_results_equal_full_ones() {
             format!("{:?} {:?} {}", clusters.collect::<Vec<_>>(), preview.problems, preview.repaired)
         };
         let full = Comparison::whole(base, head.clone());
-        for catalog in [earlier, full.base_index().unwrap()] {
-            if let Some(narrow) = Comparison::narrow(&catalog, &head, now) {
+        for index in [earlier, full.base_index().unwrap()] {
+            if let Some(narrow) = Comparison::narrow(&index, &head, now) {
                 narrowed.set(narrowed.get() + 1);
                 prop_assert_eq!(said(&narrow), said(&full));
             }

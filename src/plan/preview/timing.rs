@@ -6,12 +6,13 @@ use jiff::{Timestamp, ZonedDateTime};
 
 use super::growth::after_early_growth;
 use super::{Commit, Preview};
-use crate::backend::{self, Fleet, Member, Rendered};
+use crate::backend::{Fleet, Member, Rendered};
 use crate::diagnostic::{Diagnostic, Problems};
-use crate::model::operation::worst_impact;
+use crate::model::operation::{Operation, worst_impact};
 use crate::model::rollout::Wave;
 use crate::model::{Impact, Live, Selector};
-use crate::plan::rollout::upgrade;
+use crate::plan::admission::Proposal;
+use crate::plan::rollout::upgrade::plan_upgrade;
 use crate::plan::{Resolved, review_operations};
 
 pub struct Timing<'a> {
@@ -28,7 +29,10 @@ pub struct Timing<'a> {
 impl<'a> Timing<'a> {
     /// Absent for what starts at once.
     fn of(member: &Member, head: &'a Fleet, impact: Impact, now: Timestamp) -> Option<Self> {
-        let maintenance = &member.rendered.as_ref().filter(|_| impact > Impact::None)?.cluster.spec.maintenance;
+        if impact == Impact::None {
+            return None;
+        }
+        let maintenance = &member.rendered.as_ref()?.cluster.spec.maintenance;
         let (rank, wave) = head.settings.config.rollout.wave_of(&member.entry.attributes);
         let not_before = maintenance.earliest(now, impact.is_disruptive()).filter(|time| time.timestamp() > now);
         Some(Self { rank, wave, not_before, needs_approval: wave.approval, may_wait: true })
@@ -43,13 +47,15 @@ impl<'a> Timing<'a> {
     }
 }
 
-/// As far as git can tell, with the old objects standing in for the live ones.
-fn loses_something(old: &Rendered, new: &Rendered) -> bool {
+/// Git cannot see what is live, so the old objects stand in. Only a change that removes something needs them.
+fn stand_in_for_live(old: &Rendered, impact: Impact) -> Live {
     let mut live = Live::default();
-    for object in &old.release.objects {
-        live.insert(object.manifest().clone().into());
+    if impact == Impact::Remove {
+        for object in &old.release.objects {
+            live.insert(object.manifest().clone().into());
+        }
     }
-    !backend::of(new.release.facts.backend).losses(new, &live).is_empty()
+    live
 }
 
 pub struct OperationPreview<'a> {
@@ -62,17 +68,29 @@ pub struct OperationPreview<'a> {
 impl<'a> Preview<'a> {
     /// Adds what depends on the time: each change's wave and window, and the operations that would start.
     pub fn at(mut self, now: Timestamp, base: &Commit, head: &'a Fleet, selector: &Selector) -> Self {
-        let fleet_size = head.members.len() + base.snapshot.hidden_files();
+        self.time_changes(now, head, head.members.len() + base.snapshot.hidden_files());
+        self.add_operations(now, base, head, selector);
+        self
+    }
+
+    fn time_changes(&mut self, now: Timestamp, head: &'a Fleet, fleet_size: usize) {
+        let config = &head.settings.config;
         for cluster in self.clusters.iter_mut().filter(|cluster| cluster.refusals.is_empty()) {
             let (Some(member), Some(old), Some(new)) = (head.get(cluster.name), cluster.old, cluster.new) else {
                 continue;
             };
-            let route = upgrade::plan_upgrade(&old.release.facts, &old.release.facts, new, &head.settings.config)
-                .unwrap_or_default();
-            cluster.timing = Timing::of(member, head, cluster.impact().0, now);
-            let uninstalls = cluster.impact().0 == Impact::Remove && loses_something(old, new);
+            let upgrade = plan_upgrade(&old.release.facts, &old.release.facts, new, config).unwrap_or_default();
+            let proposal = Proposal {
+                rendered: new,
+                effects: cluster.effects(),
+                upgrade_steps: &upgrade.steps,
+                upgrade_risks: &upgrade.warnings,
+            };
+            let wave = config.rollout.wave_of(&member.entry.attributes).1;
+            let terms = proposal.terms(wave, &stand_in_for_live(old, cluster.impact().0));
+            cluster.timing = Timing::of(member, head, terms.impact, now);
             if let Some(timing) = &mut cluster.timing {
-                timing.needs_approval |= !route.warnings.is_empty() || uninstalls;
+                timing.needs_approval = terms.needs_approval;
                 timing.may_wait = timing.has_gates(new, head, fleet_size);
             }
             if cluster.may_wait()
@@ -80,25 +98,29 @@ impl<'a> Preview<'a> {
             {
                 cluster.set_effects(after_early_growth(&change.effects, &old.release, &change.release));
             }
-            route.warnings.into_iter().for_each(|doubt| self.problems.add_for(cluster.name, doubt));
+            for warning in upgrade.warnings {
+                self.problems.add_for(cluster.name, warning);
+            }
         }
+    }
+
+    fn add_operations(&mut self, now: Timestamp, base: &Commit, head: &'a Fleet, selector: &Selector) {
         // One that the base refused was never accepted, so repairing it starts it.
-        let accepted = base
-            .fleet
-            .as_ref()
-            .map(|fleet| review_operations(fleet, now, &mut Problems::default()))
-            .unwrap_or_default();
-        let old_files = || base.fleet.iter().flat_map(|fleet| &fleet.operations);
+        let accepted = match &base.fleet {
+            Some(fleet) => review_operations(fleet, now, &mut Problems::default()),
+            None => Vec::new(),
+        };
+        let is_merged =
+            |old: &&Operation| old.expires.0 < now || accepted.iter().any(|known| known.operation.id == old.id);
+        let old_files = base.fleet.iter().flat_map(|fleet| &fleet.operations);
+        let merged: Vec<&Operation> =
+            old_files.filter_map(|file| Some(&file.content.as_ref()?.0)).filter(is_merged).collect();
         for mut resolved in review_operations(head, now, &mut self.problems) {
             let operation = resolved.operation;
-            let mut olds = old_files().filter_map(|file| Some(&file.content.as_ref()?.0));
-            let is_known = |id: &str, expires| expires < now || accepted.iter().any(|it| it.operation.id == id);
-            if let Some(old) = olds.find(|old| old.id == operation.id && is_known(&old.id, old.expires.0)) {
+            if let Some(old) = merged.iter().find(|old| old.id == operation.id) {
                 if old.digest() != operation.digest() {
-                    let error = Diagnostic::error(
-                        &resolved.file.at,
-                        format!("operation `{}` cannot be edited once it is merged", old.id),
-                    );
+                    let message = format!("operation `{}` cannot be edited once it is merged", old.id);
+                    let error = Diagnostic::error(&resolved.file.at, message);
                     self.problems.add(error.help("put it back; to do something else, use a new id"));
                 }
                 continue;
@@ -106,19 +128,17 @@ impl<'a> Preview<'a> {
             resolved
                 .clusters
                 .retain(|name| head.get(name).map_or(selector.is_empty(), |member| member.is_selected(selector)));
+            if resolved.clusters.is_empty() {
+                continue;
+            }
             let impact = worst_impact(&operation.all_steps());
             let timings = resolved.clusters.iter().map(|name| Timing::of(head.get(name)?, head, impact, now)).collect();
-            self.operations.extend((!resolved.clusters.is_empty()).then_some(OperationPreview {
-                resolved,
-                impact,
-                timings,
-            }));
+            self.operations.push(OperationPreview { resolved, impact, timings });
         }
         let ids: BTreeSet<_> = head.operations.iter().filter_map(|file| file.id.as_ref()).collect();
-        for gone in accepted.iter().filter(|it| !ids.contains(&it.operation.id)) {
+        for gone in accepted.iter().filter(|old| !ids.contains(&old.operation.id)) {
             let message = format!("this cancels operation `{}` wherever it has not started", gone.operation.id);
             self.problems.add(Diagnostic::warning(&gone.file.at, message));
         }
-        self
     }
 }

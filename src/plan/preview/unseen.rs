@@ -10,7 +10,8 @@ use crate::plan::Change;
 pub fn shared_endpoint(new: &Rendered, head: &Fleet) -> Option<Diagnostic> {
     let endpoint = new.release.facts.endpoint.as_ref()?;
     let mut others = head.members.iter().filter_map(|member| member.rendered.as_deref());
-    let other = others.find(|it| !std::ptr::eq(*it, new) && it.release.facts.endpoint.as_ref() == Some(endpoint))?;
+    let other =
+        others.find(|other| !std::ptr::eq(*other, new) && other.release.facts.endpoint.as_ref() == Some(endpoint))?;
     let message = format!("cluster `{}` has this endpoint too", other.cluster.spec.name);
     Some(Diagnostic::warning(new.cluster.tree.nearest(&["network", "endpoint"]).at(), message))
 }
@@ -42,8 +43,11 @@ pub fn unseen_by_git(old: &Rendered, new: &Rendered, change: &Change) -> Vec<Dia
         let heals_more = before.drift.action != after.drift.action
             || before.drift.ignore.iter().any(|rule| !after.drift.ignore.contains(rule));
         let at = tree.get("drift").or(old.cluster.tree.get("drift")).unwrap_or(tree).at();
-        let warning = Diagnostic::warning(at, "this starts healing live edits, which may replace or remove machines");
-        warnings.extend(heals_more.then(|| warning.help("`varve drift`, run on this branch, shows what is undone")));
+        if heals_more {
+            let warning =
+                Diagnostic::warning(at, "this starts healing live edits, which may replace or remove machines");
+            warnings.push(warning.help("`varve drift`, run on this branch, shows what is undone"));
+        }
     }
     let paused_at = || tree.get("paused").or(old.cluster.tree.get("paused")).unwrap_or(tree).at();
     if before.paused && !after.paused {
@@ -62,11 +66,10 @@ pub fn unseen_by_git(old: &Rendered, new: &Rendered, change: &Change) -> Vec<Dia
             let message = format!("this is refused wherever the autoscaler has grown the pool beyond {replicas}");
             warnings.push(Diagnostic::warning(new.cluster.scope(scope).nearest(&["replicas"]).at(), message));
         }
-        let Some((was, is)) =
-            before.refined(scope).zip(after.refined(scope)).filter(|_| !matches!(scope, Scope::Node(_)))
-        else {
+        if matches!(scope, Scope::Node(_)) {
             continue;
-        };
+        }
+        let Some((was, is)) = before.refined(scope).zip(after.refined(scope)) else { continue };
         let image =
             |refined: &crate::model::spec::Refined| refined.machine.images.get(&group.talos.to_string()).cloned();
         if was.talos.schematic != is.talos.schematic

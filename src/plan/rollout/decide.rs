@@ -10,14 +10,15 @@ use super::gates::{Candidate, Scheduler, check_time};
 use super::upgrade::NextUpgrade;
 use crate::backend::{self, Rendered, Seen};
 use crate::diagnostic::Diagnostic;
-use crate::model::operation::worst_impact;
 use crate::model::rollout::{Approval, Plan, Rollout, RolloutState, Upgrade};
 use crate::model::{Effect, Impact, Live, Object, ObjectId, Release, digest};
-use crate::plan::{Assessment, Blocker, Change, Planner, Wait};
+use crate::plan::admission::{Proposal, Terms};
+use crate::plan::{Assessment, Change, Planner, Wait};
 
 static NO_EDITS: BTreeSet<String> = BTreeSet::new();
 
-pub struct Admission<'r, 'a> {
+/// One cluster in one pass.
+pub struct Decider<'r, 'a> {
     pub planner: &'r Planner<'a>,
     pub cluster: &'r Assessment<'a>,
     pub running_operation: Option<&'r str>,
@@ -36,14 +37,14 @@ fn operation_of(upgrade: Option<&Upgrade>) -> Option<&str> {
     upgrade.map(|upgrade| upgrade.operation.as_str())
 }
 
-impl<'a> Admission<'_, 'a> {
+impl<'a> Decider<'_, 'a> {
     pub fn decide(&self, scheduler: &mut Scheduler<'a>) -> Decision {
         let cluster = self.cluster;
         let mut decision = Decision::unchanged(cluster);
         if let Some(why) = &cluster.unready_provider {
             return self.wait_for_provider(why, decision);
         }
-        let is_looked_after = cluster.is_selected && cluster.blocker.as_ref().is_none_or(Blocker::allows_healing);
+        let is_looked_after = cluster.is_selected && cluster.is_looked_after();
         let (Some(rendered), true) = (cluster.rendered(), is_looked_after) else { return decision };
 
         let mut has_new_slot = false;
@@ -95,7 +96,9 @@ impl<'a> Admission<'_, 'a> {
             Some(upgrade) if has_other_steps => &upgrade.steps[..],
             _ => &[],
         };
-        let impact = Effect::total(&change.effects).0.max(worst_impact(new_steps));
+        let proposal =
+            Proposal { rendered, effects: &change.effects, upgrade_steps: new_steps, upgrade_risks: &warnings };
+        let Terms { impact, needs_approval, risks } = proposal.terms(cluster.wave, self.live);
         if (impact > Impact::None || has_other_steps)
             && let Some(id) = self.running_operation
         {
@@ -105,15 +108,14 @@ impl<'a> Admission<'_, 'a> {
             return Verdict::Harmless(upgrade);
         }
 
-        let losses = backend::of(old.facts.backend).losses(rendered, self.live);
         let (before, after) = (old.digest(), change.release.digest());
         let plan = Plan {
             digest: digest(&(cluster.next_serial(), &before, &after, &change.effects, new_steps), 16),
             summary: format!("change {} objects", change.objects.len()),
-            needs_approval: cluster.wave.approval || !warnings.is_empty() || !losses.is_empty(),
+            needs_approval,
             effects: change.effects.clone(),
             causes: cluster.causes.clone(),
-            warnings: warnings.iter().chain(&losses).chain(&change.warnings).map(Diagnostic::to_string).collect(),
+            warnings: risks.iter().chain(&change.warnings).map(Diagnostic::to_string).collect(),
         };
         // Taking back a rollout that has not finished is a repair, and earlier waves have nothing to prove about it.
         let is_revert = cluster.in_flight().is_some_and(|rollout| rollout.undo == after);

@@ -15,7 +15,7 @@ use super::assess::providers;
 use super::{Adoption, Assessment, Blocker, Change, OperationsPlan, Planner, Wait};
 use crate::model::rollout::{Plan, Rollout, RolloutState, WaveProgress};
 use crate::model::{Effect, Impact, Live, ObjectId, management};
-use decide::Admission;
+use decide::Decider;
 use gates::{ClusterRef, Scheduler};
 use wait::WaveStatus;
 
@@ -88,8 +88,8 @@ impl<'a> Planner<'a> {
         let mut clusters = Vec::new();
         for assessment in providers::note_unready(assessments, live) {
             let running_operation = running.get(assessment.name).copied();
-            let admission = Admission { planner: self, cluster: &assessment, running_operation, contested, live };
-            clusters.push(ClusterPlan { decision: admission.decide(&mut scheduler), assessment });
+            let decider = Decider { planner: self, cluster: &assessment, running_operation, contested, live };
+            clusters.push(ClusterPlan { decision: decider.decide(&mut scheduler), assessment });
         }
         let (operations, mut times) = self.start_operations(operations, proposals, &clusters, &mut scheduler, live);
         let operations = operations.changed_since(self.stored);

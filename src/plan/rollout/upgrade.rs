@@ -123,7 +123,9 @@ impl<'a> Planner<'a> {
                 upgrade.from.kubernetes = kubernetes.clone();
             }
             if let Some(talos) = &step.with.talos {
-                upgrade.from.groups.values_mut().for_each(|group| group.talos = talos.clone());
+                for group in upgrade.from.groups.values_mut() {
+                    group.talos = talos.clone();
+                }
             }
         }
         rollout

@@ -78,10 +78,9 @@ impl Planner<'_> {
             let id = object.id();
             let Some(found) = live.find(object) else {
                 plan.objects.push((Action::Create, id.clone()));
-                plan.refusals.extend(
-                    (object.role() == ObjectRole::Cluster && cluster.released.is_none())
-                        .then(|| format!("{id} does not exist, and creating it would start a second cluster")),
-                );
+                if object.role() == ObjectRole::Cluster && cluster.released.is_none() {
+                    plan.refusals.push(format!("{id} does not exist, and creating it would start a second cluster"));
+                }
                 continue;
             };
             if id.is_namespace() || self.is_ours(cluster, id, found) {
@@ -90,7 +89,9 @@ impl Planner<'_> {
             let mut changes = compare(object, Some(found), &Rules { backend, ignore: &policy.ignore, applied: false });
             changes.retain(|finding| finding.healable || is_leftover(finding));
             plan.refusals.extend(changes.iter().find_map(|finding| cannot_change(rendered, object, finding)));
-            plan.refusals.extend(found.is_terminating().then(|| format!("{id} is being deleted")));
+            if found.is_terminating() {
+                plan.refusals.push(format!("{id} is being deleted"));
+            }
             plan.warnings.extend(still_managed(found));
             plan.changes.extend(
                 changes

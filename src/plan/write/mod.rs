@@ -1,24 +1,24 @@
 //! What to write for one assessed cluster, and the record to store before writing it.
 
 pub mod adopt;
+pub mod object;
 pub mod outcome;
 pub mod prune;
 pub mod status;
 
 use std::collections::BTreeSet;
 
-use serde_json::Value as Json;
-
 use crate::backend::{self, Rendered};
 use crate::model::config::FORMAT;
 use crate::model::record::{ClusterRecord, Owned, Released};
 use crate::model::run::Phase;
 use crate::model::secret::Values;
-use crate::model::spec::DriftAction;
-use crate::model::{Live, LiveObject, Object, ObjectId, ObjectRole, Release, Size, digest, operation, placeholder};
+use crate::model::{Live, ObjectId, ObjectRole, Release, digest, operation};
 use crate::plan::assess::cause;
-use crate::plan::drift::fields::Owners;
+use crate::plan::assess::compare::is_foreign_namespace;
+use crate::plan::planner::Acted;
 use crate::plan::{Action, Assessment, Blocker, ClusterPlan, Decision, Planner, Wait};
+use object::{Write, Writer};
 
 pub struct Steps {
     /// Stored first, so that whatever happens next, the record knows every object that may exist.
@@ -27,20 +27,6 @@ pub struct Steps {
     pub writes: Vec<Write>,
     /// The values of its look-ups.
     pub looked_up: Values,
-}
-
-pub struct Write {
-    pub action: Action,
-    pub object: Object,
-    /// The manifest, with ignored fields as they are live. Its placeholders are filled in as it is sent.
-    pub body: Json,
-    /// The live object that this must hit, so that a deleted one is never recreated by accident.
-    pub existing: Option<LiveObject>,
-    /// `existing` holds the values that varve wrote for these very placeholders.
-    pub has_same_secrets: bool,
-    /// The pool goes to an autoscaler, and its size would be lost if varve merely stopped sending it.
-    /// This is the size to leave it at.
-    pub hand_over: Option<u64>,
 }
 
 impl Planner<'_> {
@@ -62,8 +48,7 @@ impl Planner<'_> {
     pub fn steps(&self, plan: &ClusterPlan<'_>, live: &Live, contested: &BTreeSet<ObjectId>, values: &Values) -> Steps {
         let ClusterPlan { assessment: cluster, decision } = plan;
         let mut record = self.next_record(plan, live);
-        let is_looked_after = cluster.blocker.as_ref().is_none_or(Blocker::allows_healing);
-        let (Some(rendered), true) = (cluster.rendered(), is_looked_after) else {
+        let (Some(rendered), true) = (cluster.rendered(), cluster.is_looked_after()) else {
             return Steps { record, is_release: false, writes: Vec::new(), looked_up: Values::new() };
         };
         self.note_release(plan, rendered, &mut record);
@@ -76,11 +61,14 @@ impl Planner<'_> {
         let objects = record.release().map(|release| release.objects.clone()).unwrap_or_default();
         let look_ups = |release: &Release| Some(backend::of(release.facts.backend).setup()?.look_ups(release, live));
         let looked_up = record.release().and_then(look_ups).unwrap_or_default();
-        let writes = objects
-            .iter()
-            .filter(|object| !decision.deferred.contains(object.id()))
-            .filter_map(|object| self.write(cluster, object, live, contested, [values, &looked_up], &mut record.owned))
-            .collect();
+        let writer = Writer { cluster, live, contested, secrets: values, looked_up: &looked_up };
+        let mut writes = Vec::new();
+        for object in objects.iter().filter(|object| !decision.deferred.contains(object.id())) {
+            let existing = live.find(object);
+            if !existing.is_some_and(is_foreign_namespace) {
+                writes.extend(writer.write(object, record.take_on(object, existing)));
+            }
+        }
         Steps { record, is_release: decision.releasing.is_some(), writes, looked_up }
     }
 
@@ -136,117 +124,23 @@ impl Planner<'_> {
     }
 
     fn note_operations(&self, cluster: &Assessment<'_>, record: &mut ClusterRecord) {
-        let acted = self.acted.get(cluster.name).into_iter().flatten().filter(|(.., target)| target.begun);
-        record.operations.extend(acted.filter_map(|(id, operation, _)| Some((id.to_string(), operation.expires?))));
+        for Acted { id, operation, target } in self.operations_on(cluster.name) {
+            if target.begun
+                && let Some(expires) = operation.expires
+            {
+                record.operations.insert(id.to_owned(), expires);
+            }
+            for (step, run) in operation.steps.iter().zip(&target.steps) {
+                if step.action == operation::Action::EtcdBackup && run.state == Phase::Succeeded {
+                    record.backed_up = record.backed_up.max(run.started);
+                }
+            }
+        }
         record.operations.retain(|_, expires| *expires >= self.now);
-        let runs = self
-            .acted
-            .get(cluster.name)
-            .into_iter()
-            .flatten()
-            .flat_map(|(_, operation, target)| operation.steps.iter().zip(&target.steps));
-        let backups =
-            runs.filter(|(step, run)| step.action == operation::Action::EtcdBackup && run.state == Phase::Succeeded);
-        record.backed_up = backups.map(|(_, run)| run.started).fold(record.backed_up, Option::max);
         if let Some(Blocker::Destroyed(id)) = &cluster.blocker {
-            (record.destroyed, record.owned) = (Some(id.clone()), Vec::new());
+            record.destroyed = Some(id.clone());
+            record.owned.clear();
         }
-    }
-
-    fn write(
-        &self,
-        cluster: &Assessment<'_>,
-        object: &Object,
-        live: &Live,
-        contested: &BTreeSet<ObjectId>,
-        [values, looked_up]: [&Values; 2],
-        owned: &mut Vec<Owned>,
-    ) -> Option<Write> {
-        let (id, existing) = (object.id(), live.find(object));
-        if id.is_namespace() && existing.is_some_and(|found| !Owners::of(found).include_varve()) {
-            return None;
-        }
-        let index = owned.iter().position(|entry| entry.id == *id).unwrap_or_else(|| {
-            owned.push(Owned::new(id));
-            owned.len() - 1
-        });
-        owned[index].api_version = object.kind().api_version;
-        if let Some(found) = existing {
-            owned[index].uid = Some(found.uid().to_owned());
-        }
-        let policy = cluster.drift_policy();
-        let was_released =
-            cluster.released.as_ref().and_then(|release| release.objects.iter().find(|old| old.id() == id));
-        let heals = || {
-            policy.action == DriftAction::Heal
-                && !contested.contains(id)
-                && cluster.findings.iter().any(|finding| finding.healable && finding.object == *id)
-        };
-        let has_no_findings = cluster.findings.iter().all(|finding| finding.object != *id);
-        let has_same_secrets = placeholder::in_json(object.manifest()).contains(&placeholder::AS_FOUND)
-            || was_released.is_some_and(|old| {
-                cluster.has_secrets_as_written(old)
-                    && placeholder::in_json(old.manifest()) == placeholder::in_json(object.manifest())
-            });
-        // Git's values go with git's manifest: a new password does not fit the old user name.
-        let takes_new_values = || {
-            let mut in_git = cluster.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
-            !object.role().configures_machines()
-                && in_git.find(|new| new.id() == id).is_none_or(|new| new == object)
-                && cluster.findings.iter().all(|finding| finding.object != *id || !finding.healable)
-        };
-        // An object that comes back, as a template does on a revert, was not compared and may be gone.
-        let action = match existing {
-            Some(_) if owned[index].take_over => Action::Adopt,
-            Some(found)
-                if !values.is_empty()
-                    && placeholder::first_stale(object.manifest(), found, values).is_some()
-                    && takes_new_values() =>
-            {
-                Action::Update
-            }
-            // It was written before there was something to look up.
-            Some(found)
-                if has_no_findings
-                    && object.role() != ObjectRole::Template
-                    && !looked_up.is_empty()
-                    && placeholder::first_stale(object.manifest(), found, looked_up).is_some() =>
-            {
-                Action::Update
-            }
-            // A move or a restore has made it anew, and git cannot remove a field that varve does not own.
-            Some(found)
-                if has_no_findings
-                    && Owners::of(found).iter().any(|owner| owner.is_creator())
-                    && !Owners::of(found).include_varve() =>
-            {
-                Action::Update
-            }
-            _ if cluster.is_applied(object) && was_released == Some(object) => heals().then_some(Action::Heal)?,
-            None => Action::Create,
-            Some(_) => Action::Update,
-        };
-        let mut body = cluster.body(
-            object,
-            cluster.released.as_ref().or(cluster.rendered().map(|rendered| &rendered.release))?,
-            live,
-        );
-        // Sending even the live value would make it varve's, and so no longer drift.
-        if existing.is_some_and(|found| cluster.is_ahead_of_git(object, found)) {
-            body["spec"].as_object_mut()?.remove("version");
-        }
-        let owns_replicas = existing.is_some_and(|found| Owners::of(found).at(&["spec", "replicas"]).include_varve());
-        let least =
-            match cluster.rendered().and_then(|rendered| rendered.release.facts.groups.get(&object.scope())?.size) {
-                Some(Size::Autoscaled(bounds)) => bounds.min.into(),
-                _ => 0,
-            };
-        let lets_go = owns_replicas && object.role() == ObjectRole::Machines && body["spec"]["replicas"].is_null();
-        let hand_over = existing
-            .and_then(|found| found["spec"]["replicas"].as_u64())
-            .filter(|_| lets_go)
-            .map(|size| size.max(least));
-        Some(Write { action, object: object.clone(), body, existing: existing.cloned(), has_same_secrets, hand_over })
     }
 }
 

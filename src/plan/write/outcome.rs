@@ -69,7 +69,7 @@ impl Outcome {
 
     /// It has nothing to do, holds no slot and is in no one's way, so the others are planned the same without it.
     pub fn is_idle(&self, record: Option<&ClusterRecord>, wave: &Wave, now: Timestamp) -> bool {
-        let is_content = match (&self.blocker, self.state) {
+        let is_settled = match (&self.blocker, self.state) {
             (None | Some(Blocker::Paused), State::InSync) => true,
             (Some(Blocker::Unmanaged(_)), _) => {
                 record.is_none_or(|record| record.requests.adopt.is_none() && record.released.is_none())
@@ -79,7 +79,7 @@ impl Outcome {
         let has_soaked = record.and_then(|record| record.rollout.as_ref()).is_none_or(|rollout| {
             rollout.finished.and(rollout.healthy_since).is_some_and(|since| wave.soak.after(since) <= now)
         });
-        is_content
+        is_settled
             && has_soaked
             && self.wait.is_none()
             && self.failure.is_none()
@@ -99,7 +99,8 @@ impl Outcome {
         let (released, writes, failure) = (self.released.take(), std::mem::take(&mut self.writes), self.failure.take());
         *self = Self { released, writes, failure, ..Self::of(plan) };
         if let Some(failure) = &self.failure {
-            (self.reason, self.message) = (super::status::APPLY_FAILED, failure.message.clone());
+            self.reason = super::status::APPLY_FAILED;
+            self.message = failure.message.clone();
         } else if let Some(finding) =
             self.findings.iter().find(|finding| finding.healable && contested.contains(&finding.object))
         {

@@ -3,7 +3,7 @@
 use crate::backend::{self, Health};
 use crate::model::record::{ClusterRecord, Owned};
 use crate::model::{Kind, Listing, Live, LiveObject, ObjectId, ObjectRole, Release, refers_to};
-use crate::plan::{Blocker, Planner};
+use crate::plan::{Assessment, Planner};
 
 #[derive(Default)]
 pub struct Pruning {
@@ -27,6 +27,16 @@ impl Pruning {
     }
 }
 
+/// What becomes of one object that the record lists and the release no longer has.
+enum Fate {
+    Forget,
+    /// It may be deleted in a later pass.
+    Wait,
+    Delete {
+        uid: String,
+    },
+}
+
 impl Planner<'_> {
     pub fn prune(&self, name: &str, live: &Live) -> Pruning {
         let mut pruning = Pruning::default();
@@ -34,33 +44,42 @@ impl Planner<'_> {
             return pruning;
         };
         let cluster = self.assess(name, Some(record), live);
-        let sees_all = Pruning::kinds(record)
-            .iter()
-            .all(|kind| matches!(live.0.get(kind), Some(Listing::Listed { .. } | Listing::NotInstalled)));
-        if !sees_all || cluster.is_unfinished || !cluster.blocker.as_ref().is_none_or(Blocker::allows_healing) {
+        let is_seen = |kind: &Kind| matches!(live.0.get(kind), Some(Listing::Listed { .. } | Listing::NotInstalled));
+        if !Pruning::kinds(record).iter().all(is_seen) || cluster.is_unfinished || !cluster.is_looked_after() {
             return pruning;
         }
         for owned in Pruning::candidates(record) {
-            let found = live.get(&owned.kind(), &owned.id).filter(|found| {
-                owned.uid.as_deref().map_or_else(|| self.is_ours(&cluster, &owned.id, found), |uid| uid == found.uid())
-            });
-            let mut others = self.owners[&owned.id]
-                .iter()
-                .filter(|other| **other != name)
-                .filter_map(|other| self.record(other)?.release());
-            match found {
-                _ if others.any(|other| other.all_objects().any(|object| *object.id() == owned.id)) => {
-                    pruning.forget.push(owned.id.clone());
-                }
-                Some(found) if found.role().is_never_pruned() => pruning.forget.push(owned.id.clone()),
-                None => pruning.forget.push(owned.id.clone()),
-                Some(found)
-                    if found.is_terminating() || self.is_wanted(&owned.id) || is_in_use(found, release, live) => {}
-                Some(found) if found.role() == ObjectRole::Provider && self.provider_user(found, live).is_some() => {}
-                Some(found) => pruning.delete.push(Owned { uid: Some(found.uid().to_owned()), ..owned.clone() }),
+            match self.fate(owned, &cluster, release, live) {
+                Fate::Forget => pruning.forget.push(owned.id.clone()),
+                Fate::Wait => {}
+                Fate::Delete { uid } => pruning.delete.push(Owned { uid: Some(uid), ..owned.clone() }),
             }
         }
         pruning
+    }
+
+    fn fate(&self, owned: &Owned, cluster: &Assessment<'_>, release: &Release, live: &Live) -> Fate {
+        let Some(found) = live.get(&owned.kind(), &owned.id) else { return Fate::Forget };
+        let is_ours = match &owned.uid {
+            Some(uid) => uid == found.uid(),
+            None => self.is_ours(cluster, &owned.id, found),
+        };
+        if !is_ours || found.role().is_never_pruned() || self.is_released_by_another(&owned.id, cluster.name) {
+            return Fate::Forget;
+        }
+        if found.is_terminating() || self.is_wanted(&owned.id) || is_in_use(found, release, live) {
+            return Fate::Wait;
+        }
+        if found.role() == ObjectRole::Provider && self.provider_user(found, live).is_some() {
+            return Fate::Wait;
+        }
+        Fate::Delete { uid: found.uid().to_owned() }
+    }
+
+    fn is_released_by_another(&self, id: &ObjectId, cluster: &str) -> bool {
+        let others = self.owners[id].iter().filter(|other| **other != cluster);
+        let releases = others.filter_map(|other| self.record(other)?.release());
+        releases.flat_map(Release::all_objects).any(|object| object.id() == id)
     }
 
     /// By a cluster that has not been able to release it yet.

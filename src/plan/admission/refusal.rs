@@ -1,36 +1,19 @@
 //! Changes that are valid YAML and must not happen to a running cluster.
 
-use crate::backend::{Rendered, Running};
+use crate::backend::{self, Rendered, Running};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::model::config::Config;
-use crate::model::{CLUSTER_LABEL, Facts, ObjectRole, Release, Scope, Size, Version};
-
-/// `running` is what controllers report. Where they report nothing, the old release stands in.
-pub fn refusals(old: Option<&Release>, rendered: &Rendered, config: &Config, running: &Running) -> Vec<Diagnostic> {
-    let mut found = unsupported_versions(old.map(|old| &old.facts), rendered, config);
-    if let Some(old) = old {
-        let fixed = fixed_settings(old, rendered);
-        if !fixed.is_empty() {
-            return fixed;
-        }
-        found.extend(version_steps(&old.facts, rendered, running));
-        found.extend(shrinking_switches(&old.facts, rendered));
-        found.extend(crate::backend::of(old.facts.backend).refusals(old, rendered, running));
-    }
-    found.sort();
-    found.dedup();
-    found
-}
+use crate::model::{CLUSTER_LABEL, Facts, Object, ObjectRole, Release, Scope, Size, Version};
 
 fn at<'a>(rendered: &'a Rendered, scope: &Scope, keys: &[&str]) -> &'a Span {
     rendered.cluster.scope(scope).nearest(keys).at()
 }
 
-fn fixed_settings(old: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
+pub fn fixed_settings(old: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
     let mut found = Vec::new();
     let mut new = rendered.release.clone();
     if old.facts.backend == new.facts.backend {
-        crate::backend::of(new.facts.backend).carry_over(old, &mut new, &rendered.cluster.spec);
+        backend::of(new.facts.backend).carry_over(old, &mut new, &rendered.cluster.spec);
     }
     for (path, before) in &old.facts.fixed {
         let after = new.facts.fixed.get(path).map_or("nothing", String::as_str);
@@ -47,21 +30,16 @@ fn fixed_settings(old: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
             found.push(error.help("put it back, or make a new cluster under another name"));
         }
     }
-    if found.is_empty() {
-        let anchors = old
-            .objects
-            .iter()
-            .filter(|object| object.role() == ObjectRole::Cluster && object.label(CLUSTER_LABEL).is_some());
-        found.extend(anchors.filter(|anchor| new.objects.iter().all(|object| object.id() != anchor.id())).map(
-            |anchor| {
-                let message = format!(
-                    "the templates no longer render the cluster's {} under its released name",
-                    anchor.id().kind
-                );
-                Diagnostic::error(at(rendered, &Scope::Cluster, &["backend"]), message)
-                    .help("a new name would start a second cluster; put it back")
-            },
-        ));
+    if !found.is_empty() {
+        return found;
+    }
+    let is_essential = |object: &&Object| object.role() == ObjectRole::Cluster && object.label(CLUSTER_LABEL).is_some();
+    for id in old.objects.iter().filter(is_essential).map(Object::id) {
+        if new.objects.iter().all(|object| object.id() != id) {
+            let message = format!("the templates no longer render the cluster's {} under its released name", id.kind);
+            let error = Diagnostic::error(at(rendered, &Scope::Cluster, &["backend"]), message);
+            found.push(error.help("a new name would start a second cluster; put it back"));
+        }
     }
     found
 }
@@ -74,9 +52,10 @@ pub fn unsupported_versions(old: Option<&Facts>, rendered: &Rendered, config: &C
         let same_talos =
             old.is_some_and(|old| old.groups.values().any(|before| before.talos.minor == group.talos.minor));
         let same_kubernetes = old.is_some_and(|old| old.kubernetes.minor == new.kubernetes.minor);
-        if let Some((message, help)) =
-            config.unsupported(group.talos.minor, new.kubernetes.minor).filter(|_| !(same_talos && same_kubernetes))
-        {
+        if same_talos && same_kubernetes {
+            continue;
+        }
+        if let Some((message, help)) = config.unsupported(group.talos.minor, new.kubernetes.minor) {
             let blames_talos = same_kubernetes || !config.knows(group.talos.minor);
             let place = if blames_talos {
                 at(rendered, scope, &["talos", "version"])
@@ -114,7 +93,8 @@ pub fn version_steps(old: &Facts, rendered: &Rendered, running: &Running) -> Vec
     for (scope, group) in &new.groups {
         // Naming a cluster's nodes for the first time must not hide a jump.
         let unnamed = || {
-            old.groups.get(&Scope::Cluster).or_else(|| old.groups.values().next().filter(|_| *scope == Scope::Cluster))
+            let any_group = if *scope == Scope::Cluster { old.groups.values().next() } else { None };
+            old.groups.get(&Scope::Cluster).or(any_group)
         };
         if let Some(before) = old.groups.get(scope).or_else(unnamed).filter(|before| before.talos != group.talos) {
             let place = at(rendered, scope, &["talos", "version"]);
@@ -128,7 +108,7 @@ pub fn version_steps(old: &Facts, rendered: &Rendered, running: &Running) -> Vec
     found
 }
 
-fn shrinking_switches(old: &Facts, rendered: &Rendered) -> Vec<Diagnostic> {
+pub fn shrinking_switches(old: &Facts, rendered: &Rendered) -> Vec<Diagnostic> {
     let switches = rendered.release.facts.groups.iter().filter_map(|(scope, group)| {
         match (old.groups.get(scope)?.size?, group.size?) {
             (Size::Fixed(replicas), Size::Autoscaled(bounds)) if bounds.max < replicas => {
@@ -150,12 +130,9 @@ pub fn shrinking_switch(rendered: &Rendered, scope: &Scope, keys: &[&str], size:
 }
 
 /// A new cluster at the address of one that left the inventory is almost certainly that one, renamed.
-pub fn probable_rename<'a>(
-    rendered: &Rendered,
-    mut orphans: impl Iterator<Item = (&'a str, &'a Facts)>,
-) -> Option<Diagnostic> {
+pub fn probable_rename(rendered: &Rendered, orphans: &[(&str, &Facts)]) -> Option<Diagnostic> {
     let endpoint = rendered.release.facts.endpoint.as_ref()?;
-    let (orphan, _) = orphans.find(|(_, facts)| facts.endpoint.as_ref() == Some(endpoint))?;
+    let (orphan, _) = orphans.iter().find(|(_, facts)| facts.endpoint.as_ref() == Some(endpoint))?;
     let message =
         format!("this new cluster has the endpoint of orphaned cluster `{orphan}`, so it is probably a rename");
     let error = Diagnostic::error(at(rendered, &Scope::Cluster, &["network", "endpoint"]), message);

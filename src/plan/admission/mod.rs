@@ -1,0 +1,126 @@
+//! Whether a change may happen at all, and on which terms. `validate`, `preview` and the daemon all ask here. They
+//! differ only in how much they know of the cluster as it is.
+
+pub mod refusal;
+
+use crate::backend::{self, Rendered, Running};
+use crate::diagnostic::Diagnostic;
+use crate::model::config::Config;
+use crate::model::operation::{Step, worst_impact};
+use crate::model::rollout::Wave;
+use crate::model::{Effect, Facts, Impact, Live, Release};
+
+/// The cluster before the change. `validate` knows nothing of it, `preview` knows the base commit's release, and the
+/// daemon also knows what runs.
+#[derive(Default)]
+pub struct Before<'a> {
+    /// Absent for a new cluster.
+    pub release: Option<&'a Release>,
+    /// Where the controllers report nothing, the release stands in.
+    pub running: Running,
+    /// During an upgrade, what some machines may still run.
+    pub upgrading_from: Option<&'a Facts>,
+    /// Clusters that have left the inventory, and that a new one may be a rename of.
+    pub orphans: &'a [(&'a str, &'a Facts)],
+}
+
+/// Why the cluster must not become `rendered`.
+pub fn refusals(before: &Before<'_>, rendered: &Rendered, config: &Config) -> Vec<Diagnostic> {
+    let mut found = refusal::unsupported_versions(before.release.map(|old| &old.facts), rendered, config);
+    match before.release {
+        None => found.extend(refusal::probable_rename(rendered, before.orphans)),
+        Some(old) => {
+            // Beside one of these, the others would only be noise.
+            let fixed = refusal::fixed_settings(old, rendered);
+            if !fixed.is_empty() {
+                return fixed;
+            }
+            found.extend(refusal::version_steps(&old.facts, rendered, &before.running));
+            found.extend(refusal::shrinking_switches(&old.facts, rendered));
+            found.extend(backend::of(old.facts.backend).refusals(old, rendered, &before.running));
+        }
+    }
+    if found.is_empty()
+        && let Some(from) = before.upgrading_from
+    {
+        found.extend(refusal::version_steps(from, rendered, &Running::default()));
+    }
+    found.sort();
+    found.dedup();
+    found
+}
+
+/// A change to a released cluster that is not refused.
+pub struct Proposal<'a> {
+    pub rendered: &'a Rendered,
+    pub effects: &'a [Effect],
+    /// The steps of the upgrade that it starts, if it does, and what may go wrong in that.
+    pub upgrade_steps: &'a [Step],
+    pub upgrade_risks: &'a [Diagnostic],
+}
+
+/// What the gates are told about a change.
+pub struct Terms {
+    /// With none, it passes no gate.
+    pub impact: Impact,
+    pub needs_approval: bool,
+    /// What a person accepts by approving it, in any wave.
+    pub risks: Vec<Diagnostic>,
+}
+
+impl Proposal<'_> {
+    pub fn terms(&self, wave: &Wave, live: &Live) -> Terms {
+        let impact = Effect::total(self.effects).0.max(worst_impact(self.upgrade_steps));
+        if impact == Impact::None {
+            return Terms { impact, needs_approval: false, risks: Vec::new() };
+        }
+        let mut risks = self.upgrade_risks.to_vec();
+        risks.extend(backend::of(self.rendered.release.facts.backend).losses(self.rendered, live));
+        Terms { impact, needs_approval: wave.approval || !risks.is_empty(), risks }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::Fleet;
+    use crate::inventory::fixture::snapshot;
+
+    fn fleet(site: &str) -> Fleet {
+        Fleet::render(&snapshot([site, "", ""], &[])).unwrap()
+    }
+
+    fn rendered(fleet: &Fleet) -> &Rendered {
+        fleet.members[0].rendered.as_deref().unwrap()
+    }
+
+    fn refused(before: &Before<'_>, site: &str) -> String {
+        let new = fleet(site);
+        let found = refusals(before, rendered(&new), &new.settings.config);
+        found.into_iter().map(|refusal| refusal.message).collect()
+    }
+
+    #[test]
+    fn a_version_is_judged_against_the_oldest_that_is_known_to_run() {
+        let [oldest, released] =
+            ["v1.32.9", "v1.33.7"].map(|version| fleet(&format!("kubernetes: {{version: {version}}}")));
+        let (oldest, release) = (&rendered(&oldest).release.facts, Some(&rendered(&released).release));
+        let next = "kubernetes: {version: v1.34.3}";
+        let skips = "Kubernetes v1.32.9 to v1.34.3 skips a minor version";
+
+        assert_eq!(refused(&Before::default(), next), "");
+        assert_eq!(refused(&Before { release, ..Before::default() }, next), "");
+        assert_eq!(refused(&Before { release, upgrading_from: Some(oldest), ..Before::default() }, next), skips);
+        let running = Running { kubernetes: Some(oldest.kubernetes.clone()), ..Running::default() };
+        assert_eq!(refused(&Before { release, running, ..Before::default() }, next), skips);
+    }
+
+    #[test]
+    fn only_a_new_cluster_is_taken_for_an_orphan_with_its_endpoint() {
+        let old = fleet("");
+        let release = &rendered(&old).release;
+        let orphans = &[("gone", &release.facts)];
+        assert!(refused(&Before { orphans, ..Before::default() }, "").contains("probably a rename"));
+        assert_eq!(refused(&Before { orphans, release: Some(release), ..Before::default() }, ""), "");
+    }
+}
