@@ -16,7 +16,7 @@ use super::v1::fleet_service_client::FleetServiceClient;
 use crate::source::read_credential;
 
 const MAX_ANSWER_BYTES: usize = 512 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `host` is as a URL has it.
 pub fn is_loopback(host: &str) -> bool {
@@ -38,7 +38,9 @@ pub struct Bearer(Option<AsciiMetadataValue>);
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        self.0.iter().for_each(|token| drop(request.metadata_mut().insert("authorization", token.clone())));
+        if let Some(token) = &self.0 {
+            request.metadata_mut().insert("authorization", token.clone());
+        }
         Ok(request)
     }
 }
@@ -55,11 +57,11 @@ impl Endpoint {
         let header = header.map_err(|_| anyhow!("the token is not one line of text"))?;
 
         let mut endpoint = Channel::builder(uri.clone())
-            .connect_timeout(PATIENCE)
-            .http2_keep_alive_interval(PATIENCE)
-            .keep_alive_timeout(PATIENCE);
+            .connect_timeout(TIMEOUT)
+            .http2_keep_alive_interval(TIMEOUT)
+            .keep_alive_timeout(TIMEOUT);
         if is_tls {
-            let tls = ClientTlsConfig::new().domain_name(host).timeout(PATIENCE);
+            let tls = ClientTlsConfig::new().domain_name(host).timeout(TIMEOUT);
             endpoint = endpoint.tls_config(match &self.ca_file {
                 Some(file) => tls.ca_certificate(Certificate::from_pem(read_credential(file)?)),
                 None => tls.with_native_roots(),

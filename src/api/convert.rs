@@ -53,8 +53,8 @@ pub fn fleet(record: &FleetRecord, role: &str) -> v1::Fleet {
         role: role.into(),
         fetched: record.fetched.as_ref().map(commit),
         applied: record.applied.as_ref().map(commit),
-        reason: ready.map(|it| it.reason.clone()).unwrap_or_default(),
-        message: ready.map(|it| it.message.clone()).unwrap_or_default(),
+        reason: ready.map(|condition| condition.reason.clone()).unwrap_or_default(),
+        message: ready.map(|condition| condition.message.clone()).unwrap_or_default(),
         errors: record.errors.clone(),
         waves: waves.collect(),
         record_json: json_text(record),
@@ -114,19 +114,19 @@ pub fn cluster(name: &str, mut record: ClusterRecord, spec: Option<&Json>, is_so
     let mut cluster = v1::Cluster {
         name: name.into(),
         state: record.state.to_string(),
-        reason: synced.map(|it| it.reason.clone()).unwrap_or_default(),
-        message: synced.map(|it| it.message.clone()).unwrap_or_default(),
+        reason: synced.map(|condition| condition.reason.clone()).unwrap_or_default(),
+        message: synced.map(|condition| condition.message.clone()).unwrap_or_default(),
         attributes: record.attributes.clone(),
         backend: setting("/backend"),
         talos_version: setting("/talos/version"),
         kubernetes_version: setting("/kubernetes/version"),
-        health: health.map(|it| it.reason.clone()).unwrap_or_default(),
+        health: health.map(|condition| condition.reason.clone()).unwrap_or_default(),
         wave: record.wave.clone(),
         rollout: rollout.into(),
         rollout_failure: in_flight.and_then(|rollout| rollout.failure.clone()).unwrap_or_default(),
-        released: record.released.as_ref().map(|it| v1::Commit {
-            id: it.commit.clone(),
-            reached_at: it.time.to_string(),
+        released: record.released.as_ref().map(|released| v1::Commit {
+            id: released.commit.clone(),
+            reached_at: released.time.to_string(),
             ..Default::default()
         }),
         plan,
@@ -134,9 +134,13 @@ pub fn cluster(name: &str, mut record: ClusterRecord, spec: Option<&Json>, is_so
         certificates_expire_at: time(record.certificates_expire),
         ..Default::default()
     };
-    (record.owned, record.machines, record.history) = Default::default();
+    record.owned = Default::default();
+    record.machines = Default::default();
+    record.history = Default::default();
     if let Some(released) = &mut record.released {
-        (released.release.objects, released.release.kept, released.sources) = Default::default();
+        released.release.objects = Default::default();
+        released.release.kept = Default::default();
+        released.sources = Default::default();
         let versions = ["talos", "kubernetes"].into_iter().filter_map(|key| Some((key, released.spec.get(key)?)));
         released.spec =
             Arc::new(versions.map(|(key, section)| (key, json!({"version": section["version"]}))).collect());
@@ -191,7 +195,8 @@ pub fn value(value: &Origin<'_>) -> v1::Value {
 }
 
 pub fn change(cluster: &ClusterPreview<'_>) -> v1::ClusterChange {
-    let ((impact, machines), causes) = (cluster.impact(), cluster.causes.iter().map(|it| cause(it)).collect());
+    let (impact, machines) = cluster.impact();
+    let causes = cluster.causes.iter().map(|found| cause(found)).collect();
     v1::ClusterChange {
         name: cluster.name.into(),
         change: word(&cluster.verdict),

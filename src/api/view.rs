@@ -40,7 +40,9 @@ impl v1::Cluster {
 
 impl v1::Operation {
     pub fn of_peer(mut self, peer: &str) -> Self {
-        self.targets.iter_mut().for_each(|target| target.cluster = format!("{peer}/{}", target.cluster));
+        for target in &mut self.targets {
+            target.cluster = format!("{peer}/{}", target.cluster);
+        }
         Self { id: format!("{peer}/{}", self.id), peer: peer.into(), ..self }
     }
 }
@@ -69,44 +71,51 @@ impl View {
         })
     }
 
-    pub fn take(&mut self, news: v1::WatchResponse) {
-        self.fleet = news.fleet;
-        self.peers = news.peers.into_iter().map(|peer| (peer.name.clone(), peer)).collect();
-        news.removed_clusters.iter().for_each(|name| drop(self.clusters.remove(name)));
-        news.removed_operations.iter().for_each(|id| drop(self.operations.remove(id)));
-        self.clusters.extend(news.clusters.into_iter().map(|it| (it.name.clone(), it.into())));
-        self.operations.extend(news.operations.into_iter().map(|it| (it.id.clone(), it.into())));
+    pub fn take(&mut self, changes: v1::WatchResponse) {
+        self.fleet = changes.fleet;
+        self.peers = changes.peers.into_iter().map(|peer| (peer.name.clone(), peer)).collect();
+        for name in &changes.removed_clusters {
+            self.clusters.remove(name);
+        }
+        for id in &changes.removed_operations {
+            self.operations.remove(id);
+        }
+        self.clusters.extend(changes.clusters.into_iter().map(|cluster| (cluster.name.clone(), cluster.into())));
+        self.operations
+            .extend(changes.operations.into_iter().map(|operation| (operation.id.clone(), operation.into())));
     }
 
-    /// The first news of a connection is all that the peer has.
-    pub fn take_from_peer(&mut self, peer: &str, news: v1::WatchResponse, is_first: bool) {
+    /// The first message of a connection holds all that the peer has.
+    pub fn take_from_peer(&mut self, peer: &str, changes: v1::WatchResponse, is_first: bool) {
         if is_first {
             self.clusters.retain(|_, cluster| cluster.peer != peer);
             self.operations.retain(|_, operation| operation.peer != peer);
         }
         let mut peers = self.peers.clone();
-        peers.insert(peer.into(), v1::Peer { name: peer.into(), error: String::new(), fleet: news.fleet });
+        peers.insert(peer.into(), v1::Peer { name: peer.into(), error: String::new(), fleet: changes.fleet });
         let qualified = |names: Vec<String>| names.into_iter().map(|name| format!("{peer}/{name}")).collect();
         self.take(v1::WatchResponse {
             fleet: self.fleet.clone(),
             peers: peers.into_values().collect(),
-            clusters: news.clusters.into_iter().map(|it| it.of_peer(peer)).collect(),
-            removed_clusters: qualified(news.removed_clusters),
-            operations: news.operations.into_iter().map(|it| it.of_peer(peer)).collect(),
-            removed_operations: qualified(news.removed_operations),
+            clusters: changes.clusters.into_iter().map(|cluster| cluster.of_peer(peer)).collect(),
+            removed_clusters: qualified(changes.removed_clusters),
+            operations: changes.operations.into_iter().map(|operation| operation.of_peer(peer)).collect(),
+            removed_operations: qualified(changes.removed_operations),
         });
     }
 
     pub fn lose_peer(&mut self, peer: &str, error: &str, now: Timestamp) {
         self.peers.insert(peer.into(), v1::Peer { name: peer.into(), error: error.into(), fleet: None });
-        self.doubt(peer, "PeerUnreachable", &format!("peer {peer} cannot be reached"), now);
+        self.mark_unknown(peer, "PeerUnreachable", &format!("peer {peer} cannot be reached"), now);
     }
 
     /// Shows a peer's clusters as unknown, or with an empty name, the daemon's own.
-    pub fn doubt(&mut self, peer: &str, reason: &str, message: &str, now: Timestamp) {
+    pub fn mark_unknown(&mut self, peer: &str, reason: &str, message: &str, now: Timestamp) {
         for cluster in self.clusters.values_mut().filter(|cluster| cluster.peer == peer && cluster.message != message) {
             let mut record: ClusterRecord = serde_json::from_str(&cluster.record_json).unwrap_or_default();
-            (record.conditions, record.plan, record.rollout) = Default::default();
+            record.conditions = Default::default();
+            record.plan = Default::default();
+            record.rollout = Default::default();
             restate(&mut record, State::Unknown, reason, message, now);
             let lost = convert::cluster(&cluster.name, record, None, false);
             *cluster = v1::Cluster { peer: peer.into(), backend: cluster.backend.clone(), ..lost }.into();
@@ -115,9 +124,11 @@ impl View {
 
     /// Newest first.
     pub fn operations_on(&self, cluster: Option<&str>) -> Vec<v1::Operation> {
-        let is_on_it =
-            |it: &&Arc<v1::Operation>| cluster.is_none_or(|name| it.targets.iter().any(|it| it.cluster == name));
-        let mut found: Vec<_> = self.operations.values().filter(is_on_it).map(|it| v1::Operation::clone(it)).collect();
+        let is_on_cluster = |operation: &&Arc<v1::Operation>| {
+            cluster.is_none_or(|name| operation.targets.iter().any(|target| target.cluster == name))
+        };
+        let mut found: Vec<_> =
+            self.operations.values().filter(is_on_cluster).map(|operation| v1::Operation::clone(operation)).collect();
         found.sort_by(|a, b| b.accepted_at.cmp(&a.accepted_at));
         found
     }
@@ -128,13 +139,18 @@ impl View {
             self.fleet.as_ref().and_then(|fleet| serde_json::from_str(&fleet.record_json).ok()).unwrap_or_default();
         let lost = self.peers.values().filter(|peer| !peer.error.is_empty());
         fleet.errors.extend(lost.map(|peer| format!("peer {} is unknown: {}", peer.name, peer.error)));
-        let clusters =
-            self.clusters.iter().map(|(name, it)| (name.clone(), convert::record(&it.record_json, &it.message)));
-        let operations = self.operations.iter().map(|(id, it)| {
-            let mut record = convert::record::<OperationRecord>(&it.record_json, &it.summary);
-            if let Some(record) = record.as_mut().ok().filter(|_| !it.peer.is_empty()).map(Arc::make_mut) {
+        let clusters = self
+            .clusters
+            .iter()
+            .map(|(name, cluster)| (name.clone(), convert::record(&cluster.record_json, &cluster.message)));
+        let operations = self.operations.iter().map(|(id, operation)| {
+            let mut record = convert::record::<OperationRecord>(&operation.record_json, &operation.summary);
+            if !operation.peer.is_empty()
+                && let Ok(record) = &mut record
+            {
+                let record = Arc::make_mut(record);
                 let targets = std::mem::take(&mut record.targets).into_iter();
-                record.targets = targets.map(|(name, target)| (format!("{}/{name}", it.peer), target)).collect();
+                record.targets = targets.map(|(name, target)| (format!("{}/{name}", operation.peer), target)).collect();
             }
             (id.clone(), record)
         });

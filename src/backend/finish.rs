@@ -26,10 +26,14 @@ pub fn finish(job: &mut Job<'_>, root: &Kind) -> Option<Finished> {
     add_extras(job);
     let mut drafts = std::mem::take(&mut job.drafts);
     // Before the patches so that they can add to the labels, and after so that they cannot drop them.
-    drafts.iter_mut().for_each(|draft| stamp(draft, job, root));
+    for draft in &mut drafts {
+        stamp(draft, job, root);
+    }
     let patches = apply_patches(job, &mut drafts);
     if !patches.is_empty() {
-        drafts.iter_mut().for_each(|draft| stamp(draft, job, root));
+        for draft in &mut drafts {
+            stamp(draft, job, root);
+        }
     }
     super::naming::name_objects(&mut drafts, &job.spec().adopted);
     super::of(job.spec().backend).translate(job.spec(), &mut drafts);
@@ -115,7 +119,10 @@ fn pool_label(scope: &Scope) -> Option<&str> {
 /// Namespaces, Secrets and extras get no labels, so that clusters can share them.
 fn stamp(draft: &mut Draft, job: &Job<'_>, root: &Kind) {
     let (spec, id) = (job.spec(), ObjectId::of(&draft.manifest));
-    let Some(scope) = draft.scope.as_ref().filter(|_| !id.is_namespace() && !id.is_secret()) else { return };
+    let Some(scope) = &draft.scope else { return };
+    if id.is_namespace() || id.is_secret() {
+        return;
+    }
     let labels = &mut draft.manifest["metadata"]["labels"];
     if id.is(root.group(), &root.kind) {
         for (key, value) in spec.labels.0.iter().filter(|(key, _)| labels.get(key).is_none()).collect::<Vec<_>>() {

@@ -75,9 +75,9 @@ impl Fleet {
         let mut general = inventory.check_unused_files();
         let entries = std::mem::take(&mut inventory.entries);
         let templates = Templates::new(&inventory.files);
-        let member = |entry: Entry| match unchanged.get(&*entry.file).filter(|_| !has_errors(&entry.diagnostics)) {
-            Some(old) => Member { entry, rendered: old.rendered.clone() },
-            None => Member::render(entry, &templates, &inventory),
+        let member = |entry: Entry| match unchanged.get(&*entry.file) {
+            Some(old) if !has_errors(&entry.diagnostics) => Member { entry, rendered: old.rendered.clone() },
+            _ => Member::render(entry, &templates, &inventory),
         };
         let mut members: Vec<Member> = entries.into_par_iter().map(member).collect();
         super::conflicts::refuse_conflicts(&mut members);
@@ -124,13 +124,19 @@ impl Fleet {
     pub fn problems_of(&self, members: &[&Member], with_general: bool) -> Problems {
         let mut problems = Problems::default();
         for Member { entry, .. } in members {
-            entry.diagnostics.iter().for_each(|diagnostic| problems.add_for(&entry.name, diagnostic.clone()));
+            for diagnostic in &entry.diagnostics {
+                problems.add_for(&entry.name, diagnostic.clone());
+            }
         }
         if with_general {
-            self.general.iter().for_each(|diagnostic| problems.add(diagnostic.clone()));
+            for diagnostic in &self.general {
+                problems.add(diagnostic.clone());
+            }
         } else {
             // What cannot be read may hold clusters that would have been selected.
-            self.unreadable.iter().for_each(|place| problems.add(place.diagnostic()));
+            for place in &self.unreadable {
+                problems.add(place.diagnostic());
+            }
         }
         problems
     }
@@ -178,8 +184,9 @@ impl Member {
         for (scope, infrastructure) in typed {
             cluster.tree = cluster.tree.with_entry(&[scope.keys(), vec!["infrastructure"]].concat(), infrastructure);
         }
-        let Some(finished) = finished.filter(|_| !has_errors(&entry.diagnostics)) else {
-            return Self { entry: Entry { cluster: Some(cluster), ..entry }, rendered: None };
+        let finished = match finished {
+            Some(finished) if !has_errors(&entry.diagnostics) => finished,
+            _ => return Self { entry: Entry { cluster: Some(cluster), ..entry }, rendered: None },
         };
         let release =
             Release { facts: facts(&cluster.spec, &secrets, fixed), objects: finished.objects, kept: Vec::new() };
@@ -228,6 +235,7 @@ fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>, fixed_inputs: Vec<(Str
         let talos = if own_version { spec.talos_in(&scope) } else { &spec.talos };
         (scope, Group { talos: talos.version.clone(), size, kept: false })
     };
+    let applies_endpoint = super::unapplied(spec, &["network", "endpoint"]).is_none();
     Facts {
         backend: spec.backend,
         namespace: spec.namespace.clone(),
@@ -237,7 +245,7 @@ fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>, fixed_inputs: Vec<(Str
             .chain(super::of(spec.backend).fixed_settings(spec))
             .chain(fixed_inputs)
             .collect(),
-        endpoint: spec.network.endpoint.clone().filter(|_| super::unapplied(spec, &["network", "endpoint"]).is_none()),
+        endpoint: if applies_endpoint { spec.network.endpoint.clone() } else { None },
         kubernetes: spec.kubernetes.version.clone(),
         secrets: secrets
             .iter()

@@ -1,6 +1,6 @@
-//! A small card for each cluster, from which to tell which ones a job has to render.
+//! A small entry for each cluster, from which to tell which ones a job has to render.
 //!
-//! A rendered cluster takes a hundred times the memory of its card. Rendering a part of the fleet gives the same
+//! A rendered cluster takes a hundred times the memory of its entry. Rendering a part of the fleet gives the same
 //! clusters and errors as rendering all of it, provided that the part has every cluster that is not `standalone`.
 
 use std::collections::{HashMap, HashSet};
@@ -36,8 +36,10 @@ pub struct IndexEntry {
 impl IndexEntry {
     fn of(member: &Member) -> Self {
         let (entry, rendered) = (&member.entry, member.rendered.as_deref());
-        let claims = rendered.into_iter().flat_map(|it| it.release.objects.iter().map(move |object| claim(object, it)));
-        let endpoint = rendered.and_then(|it| it.release.facts.endpoint.as_ref());
+        let claims = rendered
+            .into_iter()
+            .flat_map(|rendered| rendered.release.objects.iter().map(move |object| claim(object, rendered)));
+        let endpoint = rendered.and_then(|rendered| rendered.release.facts.endpoint.as_ref());
         let secret = rendered.and_then(|rendered| exclusive_secret(&rendered.release));
         let exclusive = [Some(quick_hash(&entry.name)), secret.map(|id| quick_hash(&("identity", id)))];
         Self {
@@ -46,7 +48,8 @@ impl IndexEntry {
             attributes: entry.attributes.clone(),
             endpoint: endpoint.map(|endpoint| quick_hash(&endpoint.authority())),
             is_valid: rendered.is_some(),
-            concerns_all: rendered.is_some_and(|it| it.cluster.spec.providers.all().any(|it| it.provider.remove)),
+            concerns_all: rendered
+                .is_some_and(|rendered| rendered.cluster.spec.providers.all().any(|declared| declared.provider.remove)),
             inputs: inputs(member),
             claims: claims.chain(exclusive.into_iter().flatten().map(|key| (key, None))).collect(),
         }
@@ -67,7 +70,7 @@ fn claim(object: &Object, rendered: &Rendered) -> (u64, Option<u64>) {
     (object.id().key(), (!object.is_exclusive()).then(content))
 }
 
-/// What a catalog knows apart from its snapshot, and so what can be stored.
+/// What an index knows apart from its snapshot, and so what can be stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct IndexEntries {
     root_file: Option<String>,
@@ -77,25 +80,25 @@ pub struct IndexEntries {
 
 pub struct ClusterIndex {
     pub snapshot: Snapshot,
-    pub cards: IndexEntries,
+    pub entries: IndexEntries,
     /// The valid clusters that no other one can make invalid, nor they another.
     pub standalone: Vec<Arc<IndexEntry>>,
 }
 
 impl ClusterIndex {
-    pub fn new(snapshot: Snapshot, cards: IndexEntries) -> Self {
-        let mut contents = HashMap::<u64, Option<u64>>::with_capacity(cards.all.len() * 10);
+    pub fn new(snapshot: Snapshot, entries: IndexEntries) -> Self {
+        let mut contents = HashMap::<u64, Option<u64>>::with_capacity(entries.all.len() * 10);
         let mut disputed = HashSet::new();
-        for (key, content) in cards.all.iter().flat_map(|card| &card.claims) {
+        for (key, content) in entries.all.iter().flat_map(|entry| &entry.claims) {
             if contents.insert(*key, *content).is_some_and(|other| other.is_none() || other != *content) {
                 disputed.insert(*key);
             }
         }
-        let all_matter = cards.all.iter().any(|card| card.concerns_all);
-        let is_standalone = |card: &&Arc<IndexEntry>| {
-            !all_matter && card.is_valid && (disputed.is_empty() || card.keys().all(|key| !disputed.contains(&key)))
+        let all_matter = entries.all.iter().any(|entry| entry.concerns_all);
+        let is_standalone = |entry: &&Arc<IndexEntry>| {
+            !all_matter && entry.is_valid && (disputed.is_empty() || entry.keys().all(|key| !disputed.contains(&key)))
         };
-        Self { snapshot, standalone: cards.all.iter().filter(is_standalone).cloned().collect(), cards }
+        Self { snapshot, standalone: entries.all.iter().filter(is_standalone).cloned().collect(), entries }
     }
 
     /// Renders every cluster, and keeps only what `take` makes of it. Fails only when `varve.yaml` does.
@@ -114,27 +117,27 @@ impl ClusterIndex {
         let (inventory, paths) = Inventory::open(snapshot).map_err(Problems::from_iter)?;
         let templates = Templates::new(&inventory.files);
         let read = |path: &String| match known.get(path.as_str()) {
-            Some(card) => (Arc::clone(card), None),
+            Some(entry) => (Arc::clone(entry), None),
             None => {
                 let member = Member::render(inventory.entry(path), &templates, &inventory);
                 (Arc::new(IndexEntry::of(&member)), take(&member))
             }
         };
         let (all, taken): (Vec<_>, Vec<_>) = paths.par_iter().map(read).unzip();
-        let cards = IndexEntries { root_file: root_file(&inventory.settings).map(str::to_owned), all };
-        Ok((Self::new(snapshot.clone(), cards), taken.into_iter().flatten().collect()))
+        let entries = IndexEntries { root_file: root_file(&inventory.settings).map(str::to_owned), all };
+        Ok((Self::new(snapshot.clone(), entries), taken.into_iter().flatten().collect()))
     }
 
-    /// A cluster whose inputs are the same keeps its very card.
+    /// A cluster whose inputs are the same keeps the same entry.
     pub fn following(earlier: Option<&Self>, snapshot: &Snapshot) -> Result<Self, Problems> {
         let known = earlier.map(|earlier| earlier.unchanged_in(snapshot)).unwrap_or_default();
-        Self::read_rest(snapshot, &known, |_| None::<()>).map(|(catalog, _)| catalog)
+        Self::read_rest(snapshot, &known, |_| None::<()>).map(|(index, _)| index)
     }
 
     /// The same, unless so much has changed that the whole fleet may as well be rendered.
     pub fn following_closely(&self, snapshot: &Snapshot) -> Option<Self> {
         let known = Some(self.unchanged_in(snapshot)).filter(|known| known.len() * 2 > self.all().len())?;
-        Self::read_rest(snapshot, &known, |_| None::<()>).ok().map(|(catalog, _)| catalog)
+        Self::read_rest(snapshot, &known, |_| None::<()>).ok().map(|(index, _)| index)
     }
 
     /// Of a whole fleet that is rendered already. A member that another made invalid is read again when it is needed.
@@ -145,16 +148,16 @@ impl ClusterIndex {
     }
 
     pub fn all(&self) -> &[Arc<IndexEntry>] {
-        &self.cards.all
+        &self.entries.all
     }
 
-    /// The cards, by file, that hold in `snapshot` too.
+    /// The entries, by file, that hold in `snapshot` too.
     fn unchanged_in(&self, snapshot: &Snapshot) -> HashMap<&str, &Arc<IndexEntry>> {
-        let Some(mut files) = Comparer::new(&self.snapshot, snapshot, self.cards.root_file.as_deref()) else {
+        let Some(mut files) = Comparer::new(&self.snapshot, snapshot, self.entries.root_file.as_deref()) else {
             return HashMap::new();
         };
-        let cards = self.all().iter().filter(|card| card.is_valid && files.are_same(&card.inputs));
-        cards.map(|card| (&*card.file, card)).collect()
+        let entries = self.all().iter().filter(|entry| entry.is_valid && files.are_same(&entry.inputs));
+        entries.map(|entry| (&*entry.file, entry)).collect()
     }
 
     /// The snapshot without the standalone clusters that `is_needed` turns down.
@@ -163,7 +166,7 @@ impl ClusterIndex {
     }
 
     pub fn spare(&self, is_needed: impl Fn(&Arc<IndexEntry>) -> bool) -> HashSet<Arc<str>> {
-        let spare = self.standalone.iter().filter(|card| card.file.starts_with("clusters/") && !is_needed(card));
-        spare.map(|card| card.file.clone()).collect()
+        let spare = self.standalone.iter().filter(|entry| entry.file.starts_with("clusters/") && !is_needed(entry));
+        spare.map(|entry| entry.file.clone()).collect()
     }
 }

@@ -65,9 +65,10 @@ pub fn tidy(mut manifest: Json, namespace: &str, at: &Span) -> Result<Json, Diag
         // Those with placeholders stay readable, and are encoded when they are filled in.
         let (later, plain): (Map<_, _>, Map<_, _>) =
             plain.into_iter().partition(|(_, value)| !placeholder::in_json(value).is_empty());
-        object.extend((!later.is_empty()).then(|| {
-            ("stringData".to_owned(), later.into_iter().map(|(key, value)| (key, as_text(&value))).collect())
-        }));
+        if !later.is_empty() {
+            let texts = later.into_iter().map(|(key, value)| (key, as_text(&value))).collect();
+            object.insert("stringData".to_owned(), texts);
+        }
         // A key dropped from `stringData` would stay in the live Secret.
         let Json::Object(data) = object.entry("data").or_insert_with(|| Json::Object(Default::default())) else {
             return error("a Secret's `data` must be a map".into());
@@ -132,9 +133,15 @@ pub fn drop_nulls(value: &mut Json) {
     match value {
         Json::Object(map) => {
             map.retain(|_, child| !child.is_null());
-            map.values_mut().for_each(drop_nulls);
+            for child in map.values_mut() {
+                drop_nulls(child);
+            }
         }
-        Json::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Json::Array(items) => {
+            for item in items {
+                drop_nulls(item);
+            }
+        }
         _ => {}
     }
 }

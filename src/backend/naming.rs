@@ -34,7 +34,9 @@ pub fn name_objects(drafts: &mut Vec<Draft>, adopted: &BTreeMap<String, Adopted>
         let entry = adopted.get(&adoption_key(&id));
         let current = entry.filter(|entry| entry.inputs == Some(inputs_hash(manifest, entry.fields.keys())));
         for (pointer, value) in current.iter().flat_map(|entry| &entry.fields) {
-            manifest.pointer_mut(pointer).into_iter().for_each(|field| *field = value.clone());
+            if let Some(field) = manifest.pointer_mut(pointer) {
+                *field = value.clone();
+            }
         }
         // Providers refuse edits to their templates, so each version gets a name of its own.
         let name = match if is_template { current } else { entry }.and_then(|entry| entry.name.clone()) {
@@ -57,7 +59,9 @@ pub fn name_objects(drafts: &mut Vec<Draft>, adopted: &BTreeMap<String, Adopted>
             repoint(spec, &id, &name);
         }
     }
-    repeats.into_iter().rev().for_each(|index| drop(drafts.remove(index)));
+    for index in repeats.into_iter().rev() {
+        drafts.remove(index);
+    }
 }
 
 fn repoint(value: &mut Json, old: &ObjectId, name: &str) {
@@ -65,8 +69,16 @@ fn repoint(value: &mut Json, old: &ObjectId, name: &str) {
         value["name"] = json!(name);
     }
     match value {
-        Json::Object(map) => map.values_mut().for_each(|child| repoint(child, old, name)),
-        Json::Array(items) => items.iter_mut().for_each(|child| repoint(child, old, name)),
+        Json::Object(map) => {
+            for child in map.values_mut() {
+                repoint(child, old, name);
+            }
+        }
+        Json::Array(items) => {
+            for child in items {
+                repoint(child, old, name);
+            }
+        }
         _ => {}
     }
 }

@@ -62,7 +62,11 @@ impl Rendered {
                 let mut candidates = [leaf].into_iter().chain(leaf.items());
                 let holder = candidates.find(|node| node.text() == Some(&text) || node.to_json() == *value);
                 // A small number turns up everywhere by chance.
-                found.extend(holder.filter(|_| is_namesake || text.len() > 2).map(|node| (is_namesake, node)));
+                if let Some(node) = holder
+                    && (is_namesake || text.len() > 2)
+                {
+                    found.push((is_namesake, node));
+                }
             });
         }
         if found.iter().any(|(is_namesake, _)| *is_namesake) {

@@ -25,7 +25,7 @@ pub struct Reading {
 pub struct Counterpart {
     pub scope: Scope,
     pub object: LiveObject,
-    /// A part to keep byte for byte until its inputs change, and the fields in it that the spec says anew.
+    /// A part to keep byte for byte until its inputs change, and the fields in it that the spec says again.
     pub pinned: Option<(&'static str, Vec<String>)>,
 }
 

@@ -154,7 +154,9 @@ fn to_json_schema(schema: &mut Json) {
     }
     let mut defaulted = Vec::new();
     if let Json::Object(properties) = keywords.entry("properties").or_insert(json!({})) {
-        properties.values_mut().for_each(to_json_schema);
+        for property in properties.values_mut() {
+            to_json_schema(property);
+        }
         defaulted.extend(
             properties.iter().filter(|(_, property)| property.get("default").is_some()).map(|(key, _)| json!(key)),
         );
@@ -164,10 +166,14 @@ fn to_json_schema(schema: &mut Json) {
     }
     if let Some(Json::Array(mut required)) = keywords.remove("required") {
         required.retain(|key| !defaulted.contains(key));
-        keywords.extend((!required.is_empty()).then(|| ("required".to_owned(), required.into())));
+        if !required.is_empty() {
+            keywords.insert("required".to_owned(), required.into());
+        }
     }
     for keyword in ["items", "additionalProperties"] {
-        keywords.get_mut(keyword).into_iter().for_each(to_json_schema);
+        if let Some(inner) = keywords.get_mut(keyword) {
+            to_json_schema(inner);
+        }
     }
 }
 
@@ -178,7 +184,11 @@ pub fn trimmed_definition(definition: &Json) -> Json {
         keywords.remove("description");
         for (keyword, inner) in keywords {
             match (keyword.as_str(), inner) {
-                ("properties", Json::Object(properties)) => properties.values_mut().for_each(strip),
+                ("properties", Json::Object(properties)) => {
+                    for property in properties.values_mut() {
+                        strip(property);
+                    }
+                }
                 ("items" | "additionalProperties", inner) => strip(inner),
                 _ => {}
             }

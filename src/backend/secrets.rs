@@ -59,23 +59,23 @@ impl Context<'_> {
                 if placeholder::is_look_up(found) {
                     let is_known =
                         self.cluster.spec.backend == BackendKind::Kamaji && object.label(CLUSTER_LABEL).is_some();
-                    errors.extend((!is_known).then(|| {
-                        Diagnostic::error(
+                    if !is_known {
+                        errors.push(Diagnostic::error(
                             self.line_with(found),
                             format!("{found} is a look-up, which only the kamaji back end's objects can hold"),
-                        )
-                    }));
+                        ));
+                    }
                     continue;
                 }
                 let name = placeholder::name_in(found);
                 let Some(secret) = secrets.get_mut(name).filter(|secret| secret.placeholder == found) else {
                     let is_undeclared = secrets.contains_key(name) || !self.cluster.spec.secrets.contains_key(name);
-                    errors.extend(is_undeclared.then(|| {
-                        Diagnostic::error(
+                    if is_undeclared {
+                        errors.push(Diagnostic::error(
                             self.line_with(found),
                             format!("{found} is a placeholder, and stands for no declared secret"),
-                        )
-                    }));
+                        ));
+                    }
                     continue;
                 };
                 secret.is_used = true;
@@ -98,9 +98,10 @@ impl Context<'_> {
 
     pub fn bundle(&self) -> Result<BTreeMap<String, Secret>, Diagnostic> {
         let spec = &self.cluster.spec;
-        let Some(file) = spec.talos.secrets_bundle.as_ref().filter(|_| spec.backend == BackendKind::Talos) else {
+        let Some(file) = &spec.talos.secrets_bundle else { return Ok(BTreeMap::new()) };
+        if spec.backend != BackendKind::Talos {
             return Ok(BTreeMap::new());
-        };
+        }
         let tree = self.cluster.tree.nearest(&["talos", "secretsBundle"]);
         let keys = if file.sops.is_some() { &crate::machineconfig::bundle::KEYS[..] } else { &[""] };
         let locate = |key: &&str| {
@@ -166,14 +167,11 @@ impl Context<'_> {
                     !matches!(part, "" | "." | "..")
                         && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@+=".contains(c))
                 };
-                let parts = declared
-                    .mount
-                    .as_deref()
-                    .map(|mount| (mount, source))
-                    .or(source.split_once('/'))
-                    .filter(|_| whole.split('/').all(is_plain));
-                let (mount, path) =
-                    parts.ok_or_else(|| Diagnostic::error(at, "expected a Vault path like secret/acme/registry"))?;
+                let parts = declared.mount.as_deref().map(|mount| (mount, source)).or(source.split_once('/'));
+                let (mount, path) = match parts {
+                    Some(parts) if whole.split('/').all(is_plain) => parts,
+                    _ => return Err(Diagnostic::error(at, "expected a Vault path like secret/acme/registry")),
+                };
                 self.permit(self.policy.access.is_none(), |grant| &grant.vault, &whole, at)?;
                 Ok((
                     Locator::Vault { mount: mount.into(), path: path.into(), version: declared.version, key: key()? },
@@ -301,7 +299,9 @@ impl Context<'_> {
                         .help("choose one with `document`"));
                 }
             };
-        let Some(text) = value.text().filter(|_| key.keys().first() != Some(&"sops")) else {
+        let is_metadata = key.keys().first() == Some(&"sops");
+        let text = if is_metadata { None } else { value.text() };
+        let Some(text) = text else {
             return Err(Diagnostic::error(
                 key_at,
                 format!("`{key}` in {file} is not a single value of the file's content"),
@@ -325,7 +325,7 @@ fn containing<'a>(node: &'a Node, text: &str) -> Option<&'a Node> {
 /// SOPS stores a comment in a list as an item, which neither the MAC nor an index counts.
 fn without_comments(node: &Node) -> Node {
     let is_comment =
-        |item: &&Node| item.text().is_some_and(|it| it.starts_with(SOPS_MARK) && it.ends_with("type:comment]"));
+        |item: &&Node| item.text().is_some_and(|text| text.starts_with(SOPS_MARK) && text.ends_with("type:comment]"));
     node.with_value(match node.value() {
         Value::List(items) => {
             Value::List(items.iter().filter(|item| !is_comment(item)).map(without_comments).collect())

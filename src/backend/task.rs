@@ -37,7 +37,7 @@ impl Task<'_> {
     }
 }
 
-/// What to do next about a task, decided from what is live. An act may be lost or repeated at any point.
+/// What to do next about a task, decided from what is live. A request may be lost or repeated at any point.
 #[derive(Debug)]
 pub enum StepOutcome {
     /// Nothing has happened yet, and cannot now.

@@ -6,7 +6,7 @@ use base64::prelude::BASE64_STANDARD;
 use clap::Args;
 use serde_json::{Value as Json, json};
 
-use super::inspect::{load, member, tell_errors};
+use super::inspect::{load, member, print_errors};
 use super::shared::Shared;
 use super::{Answer, print};
 use crate::backend::{Fleet, Rendered};
@@ -93,7 +93,7 @@ fn config_of<'a>(rendered: &'a Rendered, node: &str) -> Result<&'a str> {
 pub async fn show(shared: &Shared, name: &str, wanted: Wanted<'_>) -> Result<Answer> {
     shared.format(&[super::shared::Format::Yaml])?;
     let Some((snapshot, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
-    if tell_errors(&fleet.problems([member(&fleet, name)?]), &snapshot) {
+    if print_errors(&fleet.problems([member(&fleet, name)?]), &snapshot) {
         return Ok(Answer::No);
     }
     let rendered = bare_metal(&fleet, name)?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::json;
 
-use super::inspect::{load, member, selected, tell_errors};
+use super::inspect::{load, member, print_errors, selected};
 use super::shared::{Format, Shared};
 use super::{Answer, print, print_stderr, show};
 use crate::backend::Fleet;
@@ -16,7 +16,7 @@ use crate::plan::{Adoption, SYNCED};
 use crate::reconcile::{Mode, Reconciler};
 use crate::report;
 
-const DAEMON_PATIENCE: Duration = Duration::from_secs(60);
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn by_name<'a>(names: impl Iterator<Item = &'a str>) -> Result<Selector> {
     Selector::parse(&names.map(|name| format!("name={name}")).collect::<Vec<_>>()).map_err(|message| anyhow!(message))
@@ -26,11 +26,14 @@ pub async fn adopt(shared: &Shared, names: &[String], dry_run: bool) -> Result<A
     let (format, selector) = (shared.format(&[Format::Json])?, shared.selector()?);
     ensure!(!names.is_empty() || !selector.is_empty(), "name the clusters to adopt, or --select them");
     let Some((snapshot, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
-    names.iter().try_for_each(|name| member(&fleet, name).map(drop))?;
+    for name in names {
+        member(&fleet, name)?;
+    }
     let mut members = selected(&fleet, &selector)?;
     members.retain(|member| names.is_empty() || names.contains(&member.entry.name));
     ensure!(!members.is_empty(), "--select matches none of those clusters");
-    if tell_errors(&fleet.problems(members.iter().copied()), &snapshot) || !super::apply::is_trusted(shared, &snapshot)?
+    if print_errors(&fleet.problems(members.iter().copied()), &snapshot)
+        || !super::apply::is_trusted(shared, &snapshot)?
     {
         return Ok(Answer::No);
     }
@@ -103,7 +106,7 @@ async fn carry_out(api: &Api, shared: &Shared, fleet: &Fleet, plans: &[&Adoption
             Ok(reconciler.records.clusters().await?)
         }
         Err(error) if error.is::<HeldByDaemon>() => {
-            let deadline = Instant::now() + DAEMON_PATIENCE;
+            let deadline = Instant::now() + DAEMON_TIMEOUT;
             loop {
                 let records = reconciler.records.clusters().await?;
                 if plans.iter().all(|plan| is_adopted(&records, plan)) || Instant::now() > deadline {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 
-use super::inspect::{problems_text, tell_errors};
+use super::inspect::{print_errors, problems_text};
 use super::progress::{counting, during};
 use super::shared::{Format, Shared};
 use super::{Answer, print, print_stderr, show};
@@ -28,12 +28,12 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
     let fleet = match during("rendering", || Fleet::render(&snapshot)) {
         Ok(fleet) => fleet.with_origins(&snapshot, jiff::Timestamp::now()),
         Err(problems) => {
-            tell_errors(&problems, &snapshot);
+            print_errors(&problems, &snapshot);
             return if format == Format::Json { report_json(&[], &[], &problems) } else { Ok(()) }.map(|()| Answer::No);
         }
     };
     let mut problems = fleet.problems(fleet.select(&selector));
-    tell_errors(&problems, &snapshot);
+    print_errors(&problems, &snapshot);
 
     let api = shared.api().await?;
     let reconciler = Reconciler::new(&api, &shared.system_namespace, selector.clone(), None)
@@ -54,32 +54,39 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
     };
     super::abandon((fleet, reconciler));
     let outcomes = &pass.clusters;
-    let operations: Vec<Operated<'_>> =
-        pass.operations.iter().map(|it| (&*it.id, &it.record, it.failure.as_ref())).collect();
+    let operations: Vec<Operated<'_>> = pass
+        .operations
+        .iter()
+        .map(|outcome| Operated { id: &outcome.id, record: &outcome.record, failure: outcome.failure.as_ref() })
+        .collect();
     if outcomes.is_empty() && !selector.is_empty() {
         bail!("--select matches no cluster");
     }
 
     let mut remarks = Problems::from_iter(pass.errors.clone());
-    pass.errors.iter().for_each(|error| problems.add(error.clone()));
+    for error in &pass.errors {
+        problems.add(error.clone());
+    }
     for outcome in outcomes {
         let refusals = if let Some(Blocker::Refused(why)) = &outcome.blocker { &why[..] } else { &[] };
         let warnings = outcome.released.iter().flat_map(|change| &change.warnings);
-        refusals.iter().chain(warnings).for_each(|diagnostic| remarks.add_for(&outcome.name, diagnostic.clone()));
+        for diagnostic in refusals.iter().chain(warnings) {
+            remarks.add_for(&outcome.name, diagnostic.clone());
+        }
     }
     print_stderr(&problems_text(&remarks, &snapshot));
     match format {
         Format::Json => report_json(outcomes, &operations, &problems)?,
         _ => show(&report::apply::text(outcomes, &operations, dry_run))?,
     }
-    let of_operations = operations.iter().map(|(_, record, failure)| match failure {
+    let of_operations = operations.iter().map(|Operated { record, failure, .. }| match failure {
         Some(_) => Answer::Incomplete,
         None => Answer::no_if(record.state <= Phase::Failed && !record.is_over()),
     });
     Ok(outcomes.iter().map(answer).chain(of_operations).fold(Answer::no_if(problems.has_errors()), Answer::max))
 }
 
-/// Tells why not, if it is not.
+/// Prints why not, if it is not.
 pub fn is_trusted(shared: &Shared, snapshot: &Snapshot) -> Result<bool> {
     match shared.trust().check(snapshot) {
         Err(error) if error.is::<Untrusted>() => {

@@ -30,17 +30,17 @@ pub async fn signature(api: &Api, reason: Option<&str>) -> Result<Signature> {
 fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> Result<Vec<Waiting<'a>>> {
     let record = |name: &str| stored.records.get(name)?.as_deref().ok();
     let is_chosen = |name: &str| {
-        record(name).is_some_and(|it| {
-            selector.matches(&it.attributes) && args.wave.as_ref().is_none_or(|wave| *wave == it.wave)
+        record(name).is_some_and(|record| {
+            selector.matches(&record.attributes) && args.wave.as_ref().is_none_or(|wave| *wave == record.wave)
         })
     };
     let change = |name: &'a String| Some(Waiting { cluster: name, operation: None, plan: record(name)?.plan.clone()? });
     if args.names.is_empty() {
-        // Making a vanished cluster anew is never part of a batch.
+        // Making a vanished cluster again is never part of a batch.
         let names = stored
             .records
             .keys()
-            .filter(|name| is_chosen(name) && record(name).is_some_and(|it| it.state != State::Missing));
+            .filter(|name| is_chosen(name) && record(name).is_some_and(|record| record.state != State::Missing));
         return Ok(names.filter_map(change).collect());
     }
     let mut found = Vec::new();
@@ -57,8 +57,10 @@ fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> R
             (_, Some(change)) => found.push(change),
             _ if !stored.records.contains_key(name) => return Err(super::status::no_record(name, &stored.records)),
             _ => {
-                let mut operations =
-                    stored.operations.iter().filter_map(|(id, it)| Some((id, it.as_ref().ok()?.targets.get(name)?)));
+                let mut operations = stored
+                    .operations
+                    .iter()
+                    .filter_map(|(id, operation)| Some((id, operation.as_ref().ok()?.targets.get(name)?)));
                 let hint = operations
                     .find(|(_, target)| target.plan.is_some())
                     .map(|(id, _)| format!("; for its operation, run `varve approve {id}`"));
@@ -66,7 +68,7 @@ fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> R
             }
         }
     }
-    found.retain(|it| is_chosen(it.cluster));
+    found.retain(|waiting| is_chosen(waiting.cluster));
     Ok(found)
 }
 
@@ -84,7 +86,7 @@ pub async fn approve(shared: &Shared, args: &ApproveArgs) -> Result<Answer> {
         "name clusters or an operation, or use --wave or --select"
     );
     ensure!(
-        args.waive.is_empty() || args.reason.as_ref().is_some_and(|it| !it.trim().is_empty()),
+        args.waive.is_empty() || args.reason.as_ref().is_some_and(|reason| !reason.trim().is_empty()),
         "--waive needs a --reason"
     );
     let api = shared.api().await?;
@@ -92,9 +94,11 @@ pub async fn approve(shared: &Shared, args: &ApproveArgs) -> Result<Answer> {
     let stored = store.all().await?;
     let waiting = find(&stored, args, &selector)?;
     if format == Format::Text {
-        show(&waiting.iter().map(|it| report::operations::plan(it.cluster, &it.plan)).collect::<String>())?;
+        show(
+            &waiting.iter().map(|waiting| report::operations::plan(waiting.cluster, &waiting.plan)).collect::<String>(),
+        )?;
     }
-    let is_other = waiting.iter().any(|it| !args.plan.is_empty() && !args.plan.contains(&it.plan.digest));
+    let is_other = waiting.iter().any(|waiting| !args.plan.is_empty() && !args.plan.contains(&waiting.plan.digest));
     let asks = format == Format::Text && !args.yes && args.plan.is_empty() && std::io::stdin().is_terminal();
     let refusal = if waiting.is_empty() {
         Some("nothing there waits; a commit shows here once the daemon or `varve apply` has seen it")
@@ -120,12 +124,16 @@ pub async fn approve(shared: &Shared, args: &ApproveArgs) -> Result<Answer> {
             }
         }
     }
-    let plans = waiting.iter().map(|it| json!({"cluster": it.cluster, "operation": it.operation, "plan": it.plan}));
+    let plans = waiting
+        .iter()
+        .map(|waiting| json!({"cluster": waiting.cluster, "operation": waiting.operation, "plan": waiting.plan}));
     match format {
         Format::Json => print(&report::json(&json!({"approved": approves, "plans": plans.collect::<Vec<_>>()})))?,
         _ if approves => print(&format!("approved {}\n", count(waiting.len(), "plan")))?,
         _ => {}
     }
-    refusal.iter().for_each(|why| print_stderr(&format!("{why}\n")));
+    if let Some(why) = refusal {
+        print_stderr(&format!("{why}\n"));
+    }
     Ok(Answer::no_if(refusal.is_some()))
 }

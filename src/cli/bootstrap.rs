@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
-use super::inspect::{load, member, tell_errors};
+use super::inspect::{load, member, print_errors};
 use super::shared::Shared;
 use super::{Answer, print, print_stderr};
 use crate::backend::Fleet;
@@ -24,7 +24,8 @@ use crate::talos::{Credentials, Node};
 
 pub async fn bootstrap(shared: &Shared, name: &str, folder: Option<&Path>) -> Result<Answer> {
     let Some((snapshot, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
-    if tell_errors(&fleet.problems([member(&fleet, name)?]), &snapshot) || !super::apply::is_trusted(shared, &snapshot)?
+    if print_errors(&fleet.problems([member(&fleet, name)?]), &snapshot)
+        || !super::apply::is_trusted(shared, &snapshot)?
     {
         return Ok(Answer::No);
     }
@@ -105,10 +106,9 @@ async fn hand_over(local: &Api, shared: &Shared, spec: &Spec, record: &ClusterRe
     for (kind, namespace, name) in objects {
         let found = local.get(&kind, &namespace, &name).await?.with_context(|| format!("{name} is not there"))?;
         let (id, mut object) = (found.id(), (*found).clone());
-        object["metadata"]
-            .as_object_mut()
-            .into_iter()
-            .for_each(|it| it.retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&&**key)));
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&&**key));
+        }
         let mut status = object.as_object_mut().and_then(|object| object.remove("status")).unwrap_or_default();
         let copy = api.patch(Patch::Apply(MANAGER), &object).await?;
         if id.keeps_placeholders() {
@@ -116,7 +116,9 @@ async fn hand_over(local: &Api, shared: &Shared, spec: &Spec, record: &ClusterRe
             object["status"] = json!(status);
             api.patch(Patch::MergeStatus(MANAGER), &object).await?;
         }
-        record.owned.iter_mut().filter(|owned| owned.id == id).for_each(|owned| owned.uid = Some(copy.uid().into()));
+        for owned in record.owned.iter_mut().filter(|owned| owned.id == id) {
+            owned.uid = Some(copy.uid().into());
+        }
     }
     let store = RecordStore::new(&api, &shared.system_namespace, None);
     store.clusters().await?;

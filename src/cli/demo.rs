@@ -21,7 +21,7 @@ const METAL: &str = include_str!("demo-metal.yaml");
 const EDITED_FILE: &str = "sites/fra1.yaml";
 const EDIT: (&str, &str) = ("version: v1.11.6", "version: v1.12.6");
 const OPERATION: &str = "demo-backup";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub async fn demo(once: bool, crds: Option<PathBuf>) -> Result<Answer> {
     let folder = tempfile::Builder::new().prefix("varve-demo-").tempdir()?;
@@ -108,7 +108,7 @@ async fn perform(folder: &Path, options: &Options, once: bool) -> Result<()> {
     run(&["op", "new", "etcd-backup", "--select", "site=osl1", "--id", OPERATION])?;
     push(&clone, "Back up etcd in osl1")?;
     until(&store, &mut daemon, |_, stored| {
-        stored.operations.get(OPERATION).is_some_and(|it| it.as_ref().is_ok_and(|it| it.is_over()))
+        stored.operations.get(OPERATION).is_some_and(|record| record.as_ref().is_ok_and(|record| record.is_over()))
     })
     .await?;
     run(&["op", "show", OPERATION])?;
@@ -145,7 +145,7 @@ fn has_reason(stored: &Stored, reason: &str) -> bool {
         .records
         .values()
         .flatten()
-        .any(|record| condition(&record.conditions, SYNCED).is_some_and(|it| it.reason == reason))
+        .any(|record| condition(&record.conditions, SYNCED).is_some_and(|synced| synced.reason == reason))
 }
 
 fn has_arrived(fleet: &FleetRecord, stored: &Stored, commit: &str) -> bool {
@@ -155,7 +155,7 @@ fn has_arrived(fleet: &FleetRecord, stored: &Stored, commit: &str) -> bool {
 }
 
 async fn until(store: &RecordStore, daemon: &mut Process, holds: impl Fn(&FleetRecord, &Stored) -> bool) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         daemon.check()?;
         let (fleet, stored) = (store.fleet().await?.unwrap_or_default(), store.all().await?);
@@ -163,7 +163,7 @@ async fn until(store: &RecordStore, daemon: &mut Process, holds: impl Fn(&FleetR
             return Ok(());
         } else if Instant::now() > deadline {
             show(&report::status::text(&fleet, &stored.records, &stored.operations, jiff::Timestamp::now()))?;
-            bail!("the fleet did not get there in {} seconds", PATIENCE.as_secs());
+            bail!("the fleet did not get there in {} seconds", TIMEOUT.as_secs());
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
     }

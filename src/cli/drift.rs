@@ -31,11 +31,12 @@ pub async fn drift(shared: &Shared, server: &ServerArgs) -> Result<Answer> {
     let Some((snapshot, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
     let bar = spinner("comparing");
     let (reconciler, stored) = looking.await??;
-    let survey = reconciler.drift_report_with(&fleet, stored).await?;
+    let drift = reconciler.drift_report_with(&fleet, stored).await?;
     super::abandon((fleet, reconciler));
     drop(bar);
-    ensure!(selector.is_empty() || !survey.clusters.is_empty(), "--select matches no cluster");
-    let (output, remarks, code) = report::drift::conclude(snapshot.revision.id(), &survey, format);
+    ensure!(selector.is_empty() || !drift.clusters.is_empty(), "--select matches no cluster");
+    let report::drift::Conclusion { output, remarks, code } =
+        report::drift::conclude(snapshot.revision.id(), &drift, format);
     print_stderr(&remarks);
     present(format, &output).map(|()| Answer::of(code.into()))
 }

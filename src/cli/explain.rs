@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, anyhow, bail};
 use rayon::prelude::*;
 
-use super::inspect::{load, member, selected, tell_errors};
+use super::inspect::{load, member, print_errors, selected};
 use super::shared::{Format, Shared};
 use super::{Answer, print, print_stderr, show};
 use crate::backend::Fleet;
@@ -43,7 +43,7 @@ fn explain_cluster(
         bail!("there is no setting `{path}`{}", help.unwrap_or_default());
     }
     let member = member(fleet, name)?;
-    let has_errors = tell_errors(&fleet.problems([member]), snapshot);
+    let has_errors = print_errors(&fleet.problems([member]), snapshot);
     // A spec that merges but does not render is when an explanation is needed most.
     let Some(cluster) = member.rendered.as_deref().map(|rendered| &rendered.cluster).or(member.entry.cluster.as_ref())
     else {
@@ -70,7 +70,10 @@ fn explain_line(
 ) -> Result<Answer> {
     // A path copied from `git diff` starts at the repository's root.
     let file = file.trim_start_matches("./");
-    let file = file.strip_prefix(&snapshot.repository_path("")).filter(|_| !snapshot.exists(file)).unwrap_or(file);
+    let file = match file.strip_prefix(&snapshot.repository_path("")) {
+        Some(inner) if !snapshot.exists(file) => inner,
+        _ => file,
+    };
     let files = Files::new(snapshot);
     let text = files.text(file).map_err(|error| anyhow!(error.message))?;
     let source = text
@@ -81,12 +84,14 @@ fn explain_line(
     let is_read_whole = file.starts_with("templates/") || file == fleet.settings.file;
     let documents = match files.documents(file) {
         Err(errors) if !is_read_whole => {
-            return Ok(Answer::no_if(tell_errors(&errors.into_iter().collect(), snapshot)));
+            return Ok(Answer::no_if(print_errors(&errors.into_iter().collect(), snapshot)));
         }
         documents => documents.unwrap_or_default(),
     };
     let mut places = BTreeSet::new();
-    documents.iter().for_each(|document| places_on_line(document, line, &mut places));
+    for document in documents.iter() {
+        places_on_line(document, line, &mut places);
+    }
     if places.is_empty() && !is_read_whole {
         bail!("no value starts on {file}:{line}");
     }

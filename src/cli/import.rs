@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value as Json, json};
 
 use super::args::ImportArgs;
-use super::inspect::tell_errors;
+use super::inspect::print_errors;
 use super::shared::{Format, Shared};
 use super::{Answer, files, import_metal, print, print_stderr, show};
 use crate::backend;
@@ -73,14 +73,16 @@ pub async fn import(shared: &Shared, args: &ImportArgs) -> Result<Answer> {
     };
     let import = match import {
         Ok(import) => import,
-        Err(problems) => return Ok(Answer::no_if(tell_errors(&problems, &snapshot))),
+        Err(problems) => return Ok(Answer::no_if(print_errors(&problems, &snapshot))),
     };
     if let Some(name) = args.clusters.iter().find(|name| import.clusters.iter().all(|cluster| cluster.name != **name)) {
         bail!("found no cluster `{name}`");
     }
     ensure!(!import.clusters.is_empty(), "found no cluster to import");
     // A management cluster always has leftovers, such as old templates; a folder has what someone wrote.
-    left_out.extend(import.unused.iter().filter(|_| args.from.is_some()).map(ObjectId::to_string));
+    if args.from.is_some() {
+        left_out.extend(import.unused.iter().map(ObjectId::to_string));
+    }
     if !args.dry_run {
         files::create(&folder, &import.files.clone().into_iter().collect())?;
     }
@@ -110,9 +112,9 @@ fn mapping(path: &Path) -> Result<BTreeMap<String, Attributes>> {
     if errors.is_empty() { Ok(serde_json::from_value(tree.to_json())?) } else { Err(first(errors)) }
 }
 
-/// The objects in a folder or a file, in today's API versions. Nothing, after telling what is wrong.
+/// The objects in a folder or a file, in today's API versions. Nothing, after printing what is wrong.
 fn manifests(path: &Path, left_out: &mut Vec<String>) -> Result<Option<Vec<LiveObject>>> {
-    let only = path.file_name().filter(|_| path.is_file()).map(|name| name.to_string_lossy());
+    let only = if path.is_file() { path.file_name().map(|name| name.to_string_lossy()) } else { None };
     let snapshot = Source::folder_snapshot(if only.is_some() {
         path.parent().filter(|parent| *parent != "").unwrap_or(Path::new("."))
     } else {
@@ -145,7 +147,7 @@ fn manifests(path: &Path, left_out: &mut Vec<String>) -> Result<Option<Vec<LiveO
             }
         }
     }
-    Ok((!tell_errors(&Problems::from_iter(errors), &snapshot)).then(|| objects.into_values().collect()))
+    Ok((!print_errors(&Problems::from_iter(errors), &snapshot)).then(|| objects.into_values().collect()))
 }
 
 /// The back ends' kinds, and then the kinds that those objects refer to.
@@ -167,7 +169,9 @@ async fn live_objects(api: &Api) -> Result<Vec<LiveObject>> {
             }
         }
         let mut referred = BTreeSet::new();
-        objects.iter().for_each(|object| references(&object["spec"], &mut referred));
+        for object in &objects {
+            references(&object["spec"], &mut referred);
+        }
         for (group, kind) in referred.into_iter().filter(|wanted| !seen.contains(wanted)).collect::<Vec<_>>() {
             kinds.extend(api.served_kind(&group, &kind).await?);
             seen.insert((group, kind));
@@ -186,5 +190,7 @@ fn references(value: &Json, found: &mut BTreeSet<(String, String)>) {
     if ["infrastructure", "bootstrap", "controlplane"].iter().any(|role| group == format!("{role}.cluster.x-k8s.io")) {
         found.insert((group.to_owned(), kind.kind.clone()));
     }
-    value.as_object().into_iter().flat_map(|map| map.values()).for_each(|child| references(child, found));
+    for child in value.as_object().into_iter().flat_map(|map| map.values()) {
+        references(child, found);
+    }
 }

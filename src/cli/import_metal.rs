@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::{Value as Json, json};
 
 use super::args::ImportArgs;
-use super::inspect::tell_errors;
+use super::inspect::print_errors;
 use crate::diagnostic::Problems;
 use crate::import::metal::{Cluster, Running};
 use crate::inventory::{Files, Inventory};
@@ -14,18 +14,18 @@ use crate::machineconfig::Config;
 use crate::source::{Snapshot, Source};
 use crate::talos::{Credentials, Node};
 
-/// Nothing, after telling what is wrong.
+/// Nothing, after printing what is wrong.
 pub fn from_talhelper(path: &Path) -> Result<Option<Cluster>> {
     let folder = path.parent().filter(|parent| *parent != "").unwrap_or(Path::new("."));
     let (snapshot, name) = (Source::folder_snapshot(folder)?, path.file_name().context("--talhelper takes a file")?);
     let read = crate::import::talhelper::read(&Files::new(&snapshot), &name.to_string_lossy());
-    Ok(read.map_err(|errors| tell_errors(&Problems::from_iter(errors), &snapshot)).ok())
+    Ok(read.map_err(|errors| print_errors(&Problems::from_iter(errors), &snapshot)).ok())
 }
 
 pub async fn from_nodes(talosconfig: &Path, args: &ImportArgs, inventory: Option<&Snapshot>) -> Result<Cluster> {
     let settings = inventory
         .and_then(|snapshot| Inventory::load(snapshot).ok())
-        .map(|it| it.settings.config.secrets.recipients.clone());
+        .map(|inventory| inventory.settings.config.secrets.recipients.clone());
     let recipients = [args.recipient.clone(), settings.unwrap_or_default()].concat();
     ensure!(
         !recipients.is_empty(),
@@ -39,16 +39,16 @@ pub async fn from_nodes(talosconfig: &Path, args: &ImportArgs, inventory: Option
     let addresses = if args.node.is_empty() { listed.collect() } else { args.node.clone() };
     ensure!(!addresses.is_empty(), "name every node with --node");
     let read = async |address: String| -> Result<Running> {
-        let sight = async { Node::connect(&address, &credentials).await?.inspect().await }
+        let state = async { Node::connect(&address, &credentials).await?.inspect().await }
             .await
             .with_context(|| format!("cannot read {address}"))?;
-        let config = Config::parse(&String::from_utf8_lossy(sight.config.expose()))
+        let config = Config::parse(&String::from_utf8_lossy(state.config.expose()))
             .map_err(|why| anyhow!("{address}: {why}"))?;
         Ok(Running {
             address,
-            version: sight.version,
-            schematic: sight.schematic,
-            extensions: sight.extensions,
+            version: state.version,
+            schematic: state.schematic,
+            extensions: state.extensions,
             config,
         })
     };

@@ -1,4 +1,4 @@
-//! Keeping a base commit's catalog from one preview to the next. Without it a preview is slower, and the same.
+//! Keeping a base commit's index from one preview to the next. Without it a preview is slower, and the same.
 
 use std::path::{Path, PathBuf};
 
@@ -8,13 +8,14 @@ use crate::backend::{ClusterIndex, IndexEntries};
 use crate::model::digest;
 use crate::source::Snapshot;
 
-pub struct CatalogCache(PathBuf);
+pub struct IndexCache(PathBuf);
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     build: String,
     commit: String,
-    cards: IndexEntries,
+    #[serde(rename = "cards")]
+    entries: IndexEntries,
 }
 
 /// Another build may judge a cluster otherwise, or hash otherwise.
@@ -23,25 +24,27 @@ fn build() -> Option<String> {
     Some(format!("{} {} {:?}", env!("CARGO_PKG_VERSION"), program.len(), program.modified().ok()?))
 }
 
-impl CatalogCache {
+impl IndexCache {
     pub fn new(cache: &Path, inventory: &str) -> Self {
         Self(cache.join("catalogs").join(digest(&inventory, 16)))
     }
 
-    pub fn catalog_of(&self, base: &Snapshot) -> Option<ClusterIndex> {
+    pub fn index_of(&self, base: &Snapshot) -> Option<ClusterIndex> {
         let stored: Stored = serde_json::from_slice(&std::fs::read(&self.0).ok()?).ok()?;
-        let earlier =
-            ClusterIndex::new(base.at(&stored.commit).filter(|_| build() == Some(stored.build))?, stored.cards);
+        if build() != Some(stored.build) {
+            return None;
+        }
+        let earlier = ClusterIndex::new(base.at(&stored.commit)?, stored.entries);
         if earlier.snapshot.revision == base.revision {
             return Some(earlier);
         }
-        earlier.following_closely(base).inspect(|catalog| self.store(catalog))
+        earlier.following_closely(base).inspect(|index| self.store(index))
     }
 
-    pub fn store(&self, catalog: &ClusterIndex) {
+    pub fn store(&self, index: &ClusterIndex) {
         let write = || {
             let stored =
-                Stored { build: build()?, commit: catalog.snapshot.revision.id().into(), cards: catalog.cards.clone() };
+                Stored { build: build()?, commit: index.snapshot.revision.id().into(), entries: index.entries.clone() };
             let folder = self.0.parent().filter(|folder| std::fs::create_dir_all(folder).is_ok())?;
             let file = tempfile::NamedTempFile::new_in(folder).ok()?;
             std::fs::write(&file, serde_json::to_vec(&stored).ok()?).ok()?;

@@ -15,16 +15,16 @@ pub fn problems_text(problems: &Problems, snapshot: &Snapshot) -> String {
     report::problems::text(problems, |file| crate::yaml::decode(file, &snapshot.read(file).ok()?).ok())
 }
 
-/// Tells the errors, and says whether there were any. Warnings are left to `validate`.
-pub fn tell_errors(problems: &Problems, snapshot: &Snapshot) -> bool {
+/// Prints the errors, and says whether there were any. Warnings are left to `validate`.
+pub fn print_errors(problems: &Problems, snapshot: &Snapshot) -> bool {
     print_stderr(&problems_text(&problems.only_errors(), snapshot));
     problems.has_errors()
 }
 
-/// The rendered inventory, or nothing, after telling why `varve.yaml` is unusable.
+/// The rendered inventory, or nothing, after printing why `varve.yaml` is unusable.
 pub fn load(shared: &Shared) -> Result<Option<(Snapshot, Fleet)>> {
     let snapshot = shared.source()?.snapshot(shared.rev.as_deref())?;
-    let fleet = during("rendering", || Fleet::render(&snapshot)).map_err(|problems| tell_errors(&problems, &snapshot));
+    let fleet = during("rendering", || Fleet::render(&snapshot)).map_err(|problems| print_errors(&problems, &snapshot));
     Ok(fleet.ok().map(|fleet| (snapshot, fleet)))
 }
 
@@ -81,12 +81,11 @@ pub fn list(shared: &Shared, mut columns: Vec<String>) -> Result<Answer> {
     if columns.is_empty() {
         columns = report::list::default_columns(&fleet);
     }
-    columns
-        .iter()
-        .try_for_each(|column| report::list::check_column(&fleet, column))
-        .map_err(|message| anyhow!(message))?;
+    for column in &columns {
+        report::list::check_column(&fleet, column).map_err(|message| anyhow!(message))?;
+    }
     let mut members = selected(&fleet, &selector)?;
-    let has_errors = tell_errors(&fleet.problems(members.iter().copied()), &snapshot);
+    let has_errors = print_errors(&fleet.problems(members.iter().copied()), &snapshot);
     members.retain(|member| member.is_cluster());
     match format {
         Format::Json => print(&report::json(&report::list::json(&members, &columns)))?,

@@ -7,7 +7,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value as Json, json};
 
 use super::approve::signature;
-use super::inspect::{load, tell_errors};
+use super::inspect::{load, print_errors};
 use super::shared::{Format, Shared};
 use super::{Answer, files, print, print_stderr, show};
 use crate::diagnostic::{Problems, suggestion};
@@ -130,8 +130,8 @@ fn new(shared: &Shared, args: &NewArgs) -> Result<Answer> {
     let Some((snapshot, fleet)) = load(shared)? else { return Ok(Answer::No) };
     let mut problems = Problems::default();
     let runnable = plan::review_operations(&fleet, reconcile::now(), &mut problems);
-    let Some(resolved) = runnable.iter().find(|it| *it.file.at.file == file) else {
-        tell_errors(&problems, &snapshot);
+    let Some(resolved) = runnable.iter().find(|operation| *operation.file.at.file == file) else {
+        print_errors(&problems, &snapshot);
         std::fs::remove_file(folder.join(&file))?;
         print_stderr("nothing was written\n");
         return Ok(Answer::No);
@@ -158,12 +158,13 @@ async fn read(shared: &Shared, store: &RecordStore) -> Result<Operations> {
     if !selector.is_empty() {
         let records = store.clusters().await?;
         let is_selected = |name: &str| {
-            records.get(name).is_some_and(|it| it.as_ref().is_ok_and(|it| selector.matches(&it.attributes)))
+            records
+                .get(name)
+                .is_some_and(|record| record.as_ref().is_ok_and(|record| selector.matches(&record.attributes)))
         };
-        operations
-            .values_mut()
-            .flatten()
-            .for_each(|it| std::sync::Arc::make_mut(it).targets.retain(|name, _| is_selected(name)));
+        for record in operations.values_mut().flatten() {
+            std::sync::Arc::make_mut(record).targets.retain(|name, _| is_selected(name));
+        }
         operations.retain(|_, record| record.as_ref().is_ok_and(|record| !record.targets.is_empty()));
     }
     Ok(operations)

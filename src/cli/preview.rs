@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use super::args::PreviewArgs;
-use super::index_cache::CatalogCache;
+use super::index_cache::IndexCache;
 use super::progress::{during, spinner};
 use super::remote::{format_name, relay};
 use super::shared::{Format, Shared};
@@ -64,12 +64,12 @@ fn from_git(shared: &Shared, args: &PreviewArgs, format: Format) -> Result<(Answ
     let base = source.merge_base(args.base.as_deref().unwrap_or_default(), &snapshot)?;
     let crds = args.crds.as_deref().map(Source::folder_snapshot).transpose()?;
 
-    let cache = CatalogCache::new(&shared.cache_folder(), &(source.describe() + &snapshot.repository_path("")));
-    let known = (selector.is_empty() && crds.is_none()).then(|| cache.catalog_of(&base));
+    let cache = IndexCache::new(&shared.cache_folder(), &(source.describe() + &snapshot.repository_path("")));
+    let known = (selector.is_empty() && crds.is_none()).then(|| cache.index_of(&base));
     let narrow = known.iter().flatten().find_map(|base| Comparison::narrow(base, &snapshot, now));
     let comparison = narrow.unwrap_or_else(|| Comparison::whole(base, snapshot));
     if let Some(None) = known {
-        comparison.base_index().inspect(|catalog| cache.store(catalog));
+        comparison.base_index().inspect(|index| cache.store(index));
     }
     let preview = comparison.preview(&selector, crds.as_ref(), now).context("--select matches no cluster")?;
     drop(bar);

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::args::RenderArgs;
-use super::inspect::{no_cluster, selected, tell_errors};
+use super::inspect::{no_cluster, print_errors, selected};
 use super::progress::during;
 use super::shared::{Format, Shared};
 use super::{Answer, files, print, print_stderr};
@@ -31,7 +31,7 @@ struct List<'a> {
 
 /// What a command makes of each cluster, by name.
 struct Output<T> {
-    catalog: ClusterIndex,
+    index: ClusterIndex,
     clusters: BTreeMap<String, T>,
 }
 
@@ -39,17 +39,16 @@ pub fn render(shared: &Shared, args: &RenderArgs) -> Result<Answer> {
     let is_json = shared.format(&[Format::Yaml, Format::Json])? == Format::Json;
     let printed = match &args.out {
         Some(_) if is_json => bail!("--out writes YAML"),
-        Some(out) => {
-            each(shared, args, |it| file_texts(it, args.spec))?.map(|output| write_folders(out, &output, args.spec))
-        }
-        None if args.spec => each(shared, args, |it| it.cluster.tree.to_json())?.map(|output| {
+        Some(out) => each(shared, args, |rendered| file_texts(rendered, args.spec))?
+            .map(|output| write_folders(out, &output, args.spec)),
+        None if args.spec => each(shared, args, |rendered| rendered.cluster.tree.to_json())?.map(|output| {
             let specs: serde_json::Value = output.clusters.into_iter().collect();
             print(&if is_json { report::json(&specs) } else { yaml::to_string(&specs) })
         }),
-        None if is_json => each(shared, args, |it| keyed(it, Object::clone))?.map(|output| {
+        None if is_json => each(shared, args, |rendered| keyed(rendered, Object::clone))?.map(|output| {
             print(&report::json(&List { api_version: "v1", kind: "List", items: once_each(&output).collect() }))
         }),
-        None => each(shared, args, |it| keyed(it, document))?.map(|output| {
+        None => each(shared, args, |rendered| keyed(rendered, document))?.map(|output| {
             let texts: Vec<&str> = once_each(&output).map(String::as_str).collect();
             texts.chunks(DOCUMENTS_PER_WRITE).try_for_each(|texts| print(&texts.concat()))
         }),
@@ -57,7 +56,7 @@ pub fn render(shared: &Shared, args: &RenderArgs) -> Result<Answer> {
     Ok(Answer::no_if(printed.transpose()?.is_none()))
 }
 
-/// Keeps only what `make` makes of each wanted cluster. Nothing, after telling of errors.
+/// Keeps only what `make` makes of each wanted cluster. Nothing, after printing the errors.
 fn each<T: Send>(
     shared: &Shared,
     args: &RenderArgs,
@@ -71,23 +70,23 @@ fn each<T: Send>(
         |member: &Member| Some((member.name().to_owned(), make(Some(member).filter(is_wanted)?.rendered.as_ref()?)));
     let read = during("rendering", || {
         ClusterIndex::read(&snapshot, take)
-            .and_then(|(catalog, made)| Ok((Fleet::render(&catalog.part(|_| false))?, catalog, made)))
+            .and_then(|(index, made)| Ok((Fleet::render(&index.part(|_| false))?, index, made)))
     });
-    let Ok((doubtful, catalog, made)) = read.map_err(|problems| tell_errors(&problems, &snapshot)) else {
+    let Ok((checked, index, made)) = read.map_err(|problems| print_errors(&problems, &snapshot)) else {
         return Ok(None);
     };
 
-    let names = || catalog.all().iter().map(|card| card.name.as_str());
+    let names = || index.all().iter().map(|entry| entry.name.as_str());
     if let Some(unknown) = args.clusters.iter().find(|name| names().all(|known| known != *name)) {
         return Err(no_cluster(unknown, names()));
-    } else if catalog.standalone.iter().all(|card| !selector.matches(&card.attributes)) {
-        selected(&doubtful, &selector)?;
+    } else if index.standalone.iter().all(|entry| !selector.matches(&entry.attributes)) {
+        selected(&checked, &selector)?;
     }
     // Whatever reads the output would take a cluster that is left out for one to delete.
-    let members: Vec<&Member> = doubtful.members.iter().filter(is_wanted).collect();
-    let is_all = made.len() + members.iter().filter(|it| it.rendered.is_none()).count() >= catalog.all().len();
-    let has_errors = tell_errors(&doubtful.problems_of(&members, is_all), &snapshot);
-    Ok((!has_errors).then(|| Output { catalog, clusters: made.into_iter().collect() }))
+    let members: Vec<&Member> = checked.members.iter().filter(is_wanted).collect();
+    let is_all = made.len() + members.iter().filter(|member| member.rendered.is_none()).count() >= index.all().len();
+    let has_errors = print_errors(&checked.problems_of(&members, is_all), &snapshot);
+    Ok((!has_errors).then(|| Output { index, clusters: made.into_iter().collect() }))
 }
 
 fn keyed<T>(rendered: &Rendered, make: impl Fn(&Object) -> T) -> Vec<(ObjectId, T)> {
@@ -114,14 +113,13 @@ fn file_texts(rendered: &Rendered, spec: bool) -> Vec<(String, String)> {
     texts.into_iter().collect()
 }
 
-fn write_folders(out: &Path, Output { catalog, clusters }: &Output<Vec<(String, String)>>, spec: bool) -> Result<()> {
+fn write_folders(out: &Path, Output { index, clusters }: &Output<Vec<(String, String)>>, spec: bool) -> Result<()> {
     let header = if spec { SPEC_HEADER } else { HEADER };
     clusters.par_iter().try_for_each(|(name, texts)| files::replace_generated(&out.join(name), header, texts))?;
     print_stderr(&format!("wrote {} to {}\n", report::count(clusters.len(), "cluster"), out.display()));
-    let known: HashSet<&str> = catalog.all().iter().map(|card| card.name.as_str()).collect();
-    for name in
-        fs::read_dir(out).into_iter().flatten().flatten().map(|it| it.file_name().to_string_lossy().into_owned())
-    {
+    let known: HashSet<&str> = index.all().iter().map(|entry| entry.name.as_str()).collect();
+    for folder in fs::read_dir(out).into_iter().flatten().flatten() {
+        let name = folder.file_name().to_string_lossy().into_owned();
         if !known.contains(&*name) && !files::generated(&out.join(&name), HEADER).is_empty() {
             print_stderr(&format!("warning: `{name}` is no longer in the inventory; its folder is left as it is\n"));
         }

@@ -33,7 +33,7 @@ pub struct RunArgs {
     #[command(flatten)]
     serving: ServingArgs,
     #[command(flatten)]
-    telling: TellingArgs,
+    notify: NotifyArgs,
 }
 
 #[derive(Args)]
@@ -70,7 +70,7 @@ struct ServingArgs {
 
 #[derive(Args)]
 #[command(next_help_heading = "Telling people")]
-struct TellingArgs {
+struct NotifyArgs {
     /// A file with a URL that gets events as JSON
     #[arg(long, env = "VARVE_NOTIFY_URL_FILE", value_name = "FILE")]
     notify_url_file: Option<PathBuf>,
@@ -108,7 +108,7 @@ fn peer(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.into(), url.into()))
 }
 
-impl TellingArgs {
+impl NotifyArgs {
     fn receivers(self) -> Receivers {
         let statuses = || {
             let (api, repository, token_file) = (self.forge_url?, self.forge_repo?, self.forge_token_file?);
@@ -118,11 +118,11 @@ impl TellingArgs {
     }
 }
 
-pub async fn run(shared: &Shared, RunArgs { interval, read_only, serving, telling, .. }: RunArgs) -> Result<Answer> {
+pub async fn run(shared: &Shared, RunArgs { interval, read_only, serving, notify, .. }: RunArgs) -> Result<Answer> {
     let peers = serving.peer.into_iter().map(|(name, url)| {
         let file = |extension: &str| Some(serving.peer_dir.as_ref()?.join(format!("{name}.{extension}")));
         let endpoint =
-            Endpoint { url, token: None, token_file: file("token"), ca_file: file("crt").filter(|it| it.exists()) };
+            Endpoint { url, token: None, token_file: file("token"), ca_file: file("crt").filter(|path| path.exists()) };
         (name, endpoint)
     });
     let daemon = Daemon {
@@ -135,7 +135,7 @@ pub async fn run(shared: &Shared, RunArgs { interval, read_only, serving, tellin
         selector: shared.selector()?.with_providers(),
         read_only,
         peers: peers.collect(),
-        receivers: telling.receivers(),
+        receivers: notify.receivers(),
         listen: Listen {
             address: serving.listen,
             probe_address: serving.probe_listen,

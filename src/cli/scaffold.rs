@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::args::TemplateCommand;
 use super::files::{self, NewFiles};
-use super::inspect::tell_errors;
+use super::inspect::print_errors;
 use super::shared::{Format, Shared};
 use super::{Answer, print, print_stderr};
 use crate::diagnostic::{Span, suggestion};
@@ -73,7 +73,7 @@ fn list_templates(shared: &Shared) -> Result<Answer> {
         rows.push(json!({"name": name, "origin": origin, "description": template.manifest.description}));
     }
     print(&if format == Format::Json { report::json(&rows) } else { text })?;
-    Ok(Answer::no_if(tell_errors(&errors.into_iter().collect(), &snapshot)))
+    Ok(Answer::no_if(print_errors(&errors.into_iter().collect(), &snapshot)))
 }
 
 fn export_templates(shared: &Shared, mut names: Vec<String>) -> Result<Answer> {

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 
-use super::inspect::{load, selected, tell_errors};
+use super::inspect::{load, print_errors, selected};
 use super::shared::{Format, Shared};
 use super::{Answer, print, print_stderr};
 use crate::backend::{AGE_ARMOR, Fleet, Secret};
@@ -69,7 +69,7 @@ pub fn rekey(shared: &Shared) -> Result<Answer> {
     ensure!(shared.rev.is_none(), "`rekey` rewrites the work tree, so it takes no --rev");
     let folder = shared.source()?.folder()?;
     let Some((snapshot, fleet)) = load(shared)? else { return Ok(Answer::No) };
-    if tell_errors(&fleet.problems(&fleet.members), &snapshot) {
+    if print_errors(&fleet.problems(&fleet.members), &snapshot) {
         return Ok(Answer::No);
     }
     let keys = Keys::load(shared.secret_options().age_key_file.as_deref()).map_err(|why| anyhow!(why))?;
@@ -89,9 +89,9 @@ pub fn rekey(shared: &Shared) -> Result<Answer> {
     }
     let sops = declared(&fleet)
         .filter_map(|secret| if let Locator::Sops { file, .. } = &secret.locator { Some(file) } else { None });
-    sops.collect::<std::collections::BTreeSet<_>>()
-        .iter()
-        .for_each(|file| print_stderr(&format!("{file} has its own recipients; change them with `sops updatekeys`\n")));
+    for file in sops.collect::<std::collections::BTreeSet<_>>() {
+        print_stderr(&format!("{file} has its own recipients; change them with `sops updatekeys`\n"));
+    }
     print_stderr(&format!(
         "rewrote {}; git's history still has the old ciphertext, so rotate what a removed key could read\n",
         count(rewritten.len(), "file")
@@ -138,7 +138,9 @@ fn reseal_inline(file: &str, text: &str, reseal: Reseal<'_>) -> Result<String, S
     let mut out = String::new();
     let mut lines = text.split_inclusive('\n').zip(1..);
     while let Some((line, number)) = lines.next() {
-        let Some((indent, ending)) = line.split_once(AGE_ARMOR).filter(|_| !line.trim_start().starts_with('#')) else {
+        let is_comment = line.trim_start().starts_with('#');
+        let armor = if is_comment { None } else { line.split_once(AGE_ARMOR) };
+        let Some((indent, ending)) = armor else {
             out.push_str(line);
             continue;
         };
@@ -162,7 +164,7 @@ pub async fn check(shared: &Shared) -> Result<Answer> {
     let (format, selector) = (shared.format(&[Format::Json])?, shared.selector()?);
     let Some((snapshot, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
     let members = selected(&fleet, &selector)?;
-    let mut answer = Answer::no_if(tell_errors(&fleet.problems(members.iter().copied()), &snapshot));
+    let mut answer = Answer::no_if(print_errors(&fleet.problems(members.iter().copied()), &snapshot));
     let mut distinct = BTreeMap::new();
     for (name, secret) in members
         .iter()
@@ -177,7 +179,8 @@ pub async fn check(shared: &Shared) -> Result<Answer> {
     for ((at, name, _), secret) in &distinct {
         let error = sources.value(secret).await.err();
         if let Some(error) = &error {
-            (answer, failed) = (answer.max(if error.is_outage { Answer::Incomplete } else { Answer::No }), failed + 1);
+            answer = answer.max(if error.is_outage { Answer::Incomplete } else { Answer::No });
+            failed += 1;
             text += &format!("{}\n", crate::diagnostic::excerpt(&format!("{at}: secret `{name}`: {}", error.why), 500));
         }
         rows.push(json!({"name": name, "source": at, "error": error.map(|error| error.why)}));

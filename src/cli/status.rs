@@ -65,21 +65,22 @@ impl Feed {
                 if let Some(name) = cluster.filter(|name| view.clusters.contains_key(*name)) {
                     let whole =
                         endpoint.connect().await?.get_cluster(v1::GetClusterRequest { name: name.into() }).await;
-                    view.clusters
-                        .extend(whole.map_err(describe)?.into_inner().cluster.map(|it| (name.into(), it.into())));
+                    if let Some(cluster) = whole.map_err(describe)?.into_inner().cluster {
+                        view.clusters.insert(name.into(), cluster.into());
+                    }
                 }
                 Ok(view.records())
             }
         }
     }
 
-    async fn news(&mut self) {
+    async fn changed(&mut self) {
         match self {
             Self::Cluster(_, changed) => tokio::time::timeout(REFRESH, changed.notified()).await.unwrap_or_default(),
             Self::Daemon(_, slot, view) => {
                 let Some(stream) = slot else { return };
                 match tokio::time::timeout(REFRESH, stream.message()).await {
-                    Ok(Ok(Some(news))) => view.take(news),
+                    Ok(Ok(Some(changes))) => view.take(changes),
                     Ok(_) => *slot = None,
                     Err(_) => {}
                 }
@@ -109,7 +110,7 @@ fn display((fleet, records, operations): &View, cluster: Option<&str>, format: F
         (Format::Json, _) => print(&report::json(&report::status::json(fleet, records, operations))),
         (_, Some((name, Ok(record)))) => {
             let current =
-                operations.iter().filter_map(|(id, it)| Some(report::operations::brief(id, it.as_ref().ok()?)));
+                operations.iter().filter_map(|(id, record)| Some(report::operations::brief(id, record.as_ref().ok()?)));
             show(&(report::status::detail(name, record, now) + &current.collect::<String>()))
         }
         _ => show(&report::status::text(fleet, records, operations, now)),
@@ -134,11 +135,11 @@ pub async fn status(shared: &Shared, server: &ServerArgs, cluster: Option<&str>,
             print(if redraws { CLEAR_SCREEN } else { "" })?;
             display(shown.insert(view), cluster, format)?;
         }
-        let news = async {
-            feed.news().await;
+        let changed = async {
+            feed.changed().await;
             tokio::time::sleep(Duration::from_millis(250)).await;
         };
-        if !watch || tokio::select! { () = news => false, () = &mut stop => true } {
+        if !watch || tokio::select! { () = changed => false, () = &mut stop => true } {
             return Ok(Answer::Fine);
         }
     }

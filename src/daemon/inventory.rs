@@ -21,15 +21,15 @@ const LEAST_GAP: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Default)]
 pub struct Latest {
-    /// The last usable inventory, which stays in force through any trouble.
-    pub catalog: Option<Arc<ClusterIndex>>,
-    pub trouble: Option<Arc<StepError>>,
+    /// The last usable inventory, which stays in force through any error.
+    pub index: Option<Arc<ClusterIndex>>,
+    pub error: Option<Arc<InventoryError>>,
     /// When the last attempt began, and whether it was asked for.
     pub attempt: Option<(Instant, bool)>,
     pub fetched: Option<Timestamp>,
 }
 
-pub enum StepError {
+pub enum InventoryError {
     Unread(anyhow::Error),
     Unusable(Revision, Problems),
 }
@@ -68,7 +68,11 @@ impl Follower {
         let (mut latest, mut said, mut failures, mut is_prompted) = (Latest::default(), None, 0, false);
         while !publish.is_closed() {
             let (started, mut wait) = (Instant::now(), self.interval);
-            match self.source.snapshot(self.rev.as_deref()).and_then(|it| self.trust.check(&it).map(|()| it)) {
+            match self
+                .source
+                .snapshot(self.rev.as_deref())
+                .and_then(|snapshot| self.trust.check(&snapshot).map(|()| snapshot))
+            {
                 Ok(snapshot) => {
                     let is_known = |(revision, _): &(Revision, _)| *revision == snapshot.revision;
                     if snapshot.revision == Revision::WorkTree || !said.as_ref().is_some_and(is_known) {
@@ -76,21 +80,25 @@ impl Follower {
                         if said.as_ref() != Some(&read) {
                             let commit = snapshot.revision.id();
                             tracing::info!(commit, "read the inventory");
-                            read.1.iter().take(20).for_each(|error| tracing::error!(commit, "{error}"));
+                            for error in read.1.iter().take(20) {
+                                tracing::error!(commit, "{error}");
+                            }
                         }
                         said = Some(read);
                     }
-                    (latest.fetched, failures) = (Some(Timestamp::now()), 0);
+                    latest.fetched = Some(Timestamp::now());
+                    failures = 0;
                 }
                 Err(error) => {
                     // The remote is fine, and its next commit should not have to wait.
                     wait = if error.is::<Untrusted>() { wait } else { retry_delay(failures, wait) };
-                    let is_same =
-                        |old: &StepError| matches!(old, StepError::Unread(old) if old.to_string() == error.to_string());
-                    if !latest.trouble.as_deref().is_some_and(is_same) {
+                    let is_same = |old: &InventoryError| matches!(old, InventoryError::Unread(old) if old.to_string() == error.to_string());
+                    if !latest.error.as_deref().is_some_and(is_same) {
                         tracing::error!("{error:#}; trying again in {wait:?}");
                     }
-                    (latest.trouble, said, failures) = (Some(Arc::new(StepError::Unread(error))), None, failures + 1);
+                    latest.error = Some(Arc::new(InventoryError::Unread(error)));
+                    said = None;
+                    failures += 1;
                 }
             }
             latest.attempt = Some((started, is_prompted));
@@ -110,15 +118,16 @@ impl Follower {
 
 /// Returns the inventory's errors.
 fn read(snapshot: &Snapshot, latest: &mut Latest) -> Vec<String> {
-    let read = ClusterIndex::following(latest.catalog.as_deref(), snapshot)
-        .and_then(|catalog| Ok((Fleet::render(&catalog.part(|_| false))?, catalog)));
+    let read = ClusterIndex::following(latest.index.as_deref(), snapshot)
+        .and_then(|index| Ok((Fleet::render(&index.part(|_| false))?, index)));
     let problems = match read {
-        Ok((doubtful, catalog)) => {
-            (latest.catalog, latest.trouble) = (Some(Arc::new(catalog)), None);
-            doubtful.problems(&doubtful.members)
+        Ok((checked, index)) => {
+            latest.index = Some(Arc::new(index));
+            latest.error = None;
+            checked.problems(&checked.members)
         }
         Err(problems) => {
-            latest.trouble = Some(Arc::new(StepError::Unusable(snapshot.revision.clone(), problems.clone())));
+            latest.error = Some(Arc::new(InventoryError::Unusable(snapshot.revision.clone(), problems.clone())));
             problems
         }
     };

@@ -1,4 +1,4 @@
-//! The daemon's log: every write, and each cluster's trouble once, so that an idle daemon is silent.
+//! The daemon's log: every write, and each cluster's problem once, so that an idle daemon is silent.
 
 use std::collections::HashMap;
 
@@ -19,10 +19,9 @@ pub struct Log {
 
 impl Log {
     pub fn operations(&mut self, commit: &str, pass: &Pass) {
-        pass.errors
-            .iter()
-            .filter(|error| !self.errors.contains(error))
-            .for_each(|error| tracing::error!(commit, "{error}"));
+        for error in pass.errors.iter().filter(|error| !self.errors.contains(error)) {
+            tracing::error!(commit, "{error}");
+        }
         self.errors = pass.errors.clone();
         let said = std::mem::take(&mut self.failures);
         for OperationOutcome { id: operation, record, failure, is_stored } in &pass.operations {
@@ -32,11 +31,17 @@ impl Log {
                 }
                 self.failures.insert(operation.clone(), failure.message.clone());
             }
-            for (cluster, target) in record.targets.iter().filter(|_| *is_stored) {
-                let line =
-                    format!("{}{}{}", target.state, if target.message.is_empty() { "" } else { ": " }, target.message);
-                if self.steps.insert((operation.clone(), cluster.clone()), line.clone()).as_ref() != Some(&line) {
-                    tracing::info!(operation, cluster, commit, "{line}");
+            if *is_stored {
+                for (cluster, target) in &record.targets {
+                    let line = format!(
+                        "{}{}{}",
+                        target.state,
+                        if target.message.is_empty() { "" } else { ": " },
+                        target.message
+                    );
+                    if self.steps.insert((operation.clone(), cluster.clone()), line.clone()).as_ref() != Some(&line) {
+                        tracing::info!(operation, cluster, commit, "{line}");
+                    }
                 }
             }
             self.steps.retain(|(id, _), _| id != operation || !record.is_over());
@@ -50,22 +55,26 @@ impl Log {
             if let Some(change) = &outcome.released {
                 let (impact, machines) = Effect::total(&change.effects);
                 tracing::info!(cluster, commit, %impact, machines, "released");
-                change.warnings.iter().for_each(|warning| tracing::warn!(cluster, commit, "{warning}"));
+                for warning in &change.warnings {
+                    tracing::warn!(cluster, commit, "{warning}");
+                }
             }
-            outcome.writes.iter().for_each(|(action, id)| tracing::info!(cluster, commit, "{action} {id}"));
+            for (action, id) in &outcome.writes {
+                tracing::info!(cluster, commit, "{action} {id}");
+            }
             // An unmanaged cluster's message does not change when it starts to differ.
             let differences = outcome
                 .blocker
                 .as_ref()
                 .zip(outcome.findings.first())
                 .map(|(_, first)| format!("{}; {} {} differs", outcome.message, first.object, first.path));
-            let trouble = outcome
+            let problem = outcome
                 .failure
                 .as_ref()
                 .map(|failure| &failure.message)
                 .or(differences.as_ref())
                 .or((outcome.state != State::InSync).then_some(&outcome.message));
-            match (trouble, self.said.get(cluster)) {
+            match (problem, self.said.get(cluster)) {
                 (Some(now), before) if Some(now) != before && outcome.wait.is_some() && outcome.failure.is_none() => {
                     tracing::info!(cluster, commit, state = %outcome.state, "{now}")
                 }
@@ -75,7 +84,9 @@ impl Log {
                 (None, Some(_)) => tracing::info!(cluster, commit, "in sync"),
                 _ => {}
             }
-            said.extend(trouble.map(|message| (outcome.name.clone(), message.clone())));
+            if let Some(message) = problem {
+                said.insert(outcome.name.clone(), message.clone());
+            }
         }
         self.said = said;
     }

@@ -24,7 +24,9 @@ pub struct Metrics {
 /// Each value starts at zero, so that its first increase shows as one.
 fn counter(name: &str, help: &str, label: &str, values: &[&str]) -> IntCounterVec {
     let counter = IntCounterVec::new(Opts::new(name, help), &[label]).expect("its names are valid");
-    values.iter().for_each(|value| drop(counter.with_label_values(&[value])));
+    for value in values {
+        counter.with_label_values(&[value]);
+    }
     counter
 }
 
@@ -72,10 +74,12 @@ impl Metrics {
     /// A peer's clusters are left to its own metrics.
     pub fn text(&self, view: &View, fetched: Option<Timestamp>, now: Timestamp) -> prometheus::Result<String> {
         let registry = Registry::new();
-        let counters =
-            [&self.passes, &self.rollouts, &self.operations, &self.deliveries].map(|it| Box::new(it.clone()) as _);
+        let counters = [&self.passes, &self.rollouts, &self.operations, &self.deliveries]
+            .map(|counter| Box::new(counter.clone()) as _);
         let others: [Box<dyn Collector>; 2] = [Box::new(self.pass_seconds.clone()), Box::new(self.planned.clone())];
-        counters.into_iter().chain(others).try_for_each(|collector| registry.register(collector))?;
+        for collector in counters.into_iter().chain(others) {
+            registry.register(collector)?;
+        }
         let gauge = |name: &str, help: &str, labels: &[&str]| {
             let gauge = GaugeVec::new(Opts::new(format!("varve_{name}"), help), labels)?;
             registry.register(Box::new(gauge.clone()))?;
@@ -92,8 +96,10 @@ impl Metrics {
         let commit_age =
             gauge("commit_age_seconds", "The age of the newest commit that was fetched, or applied.", &["stage"])?;
         for (stage, commit) in [("fetched", &fleet.fetched), ("applied", &fleet.applied)] {
-            let made = commit.as_ref().and_then(|it| age(&it.committed_at).or(age(&it.reached_at)));
-            made.into_iter().for_each(|age| commit_age(&[stage], age));
+            let made = commit.as_ref().and_then(|commit| age(&commit.committed_at).or(age(&commit.reached_at)));
+            if let Some(age) = made {
+                commit_age(&[stage], age);
+            }
         }
         let rollouts = gauge("wave_clusters", "Clusters at each point of a rollout.", &["wave", "phase"])?;
         for wave in &fleet.waves {
@@ -103,7 +109,9 @@ impl Metrics {
                 ("failed", wave.failed),
                 ("soaking", wave.soaking),
             ];
-            phases.into_iter().for_each(|(phase, number)| rollouts(&[&wave.name, phase], number.into()));
+            for (phase, number) in phases {
+                rollouts(&[&wave.name, phase], number.into());
+            }
         }
 
         let states = gauge("clusters", "Clusters by state.", &["state"])?;
@@ -114,22 +122,34 @@ impl Metrics {
             "The earliest expiry that the back end reports.",
             &["cluster"],
         )?;
-        STATES.iter().for_each(|state| states(&[state], 0.0));
+        for state in STATES {
+            states(&[state], 0.0);
+        }
         for cluster in view.clusters.values().filter(|cluster| cluster.peer.is_empty()) {
             states(&[&cluster.state], 1.0);
             if cluster.state != "inSync" {
                 reasons(&[&cluster.reason], 1.0);
             }
             if cluster.state != "destroyed" {
-                age(&cluster.backed_up_at).into_iter().for_each(|age| backups(&[&cluster.name], age));
-                seconds(&cluster.certificates_expire_at).into_iter().for_each(|time| expiry(&[&cluster.name], time));
+                if let Some(age) = age(&cluster.backed_up_at) {
+                    backups(&[&cluster.name], age);
+                }
+                if let Some(time) = seconds(&cluster.certificates_expire_at) {
+                    expiry(&[&cluster.name], time);
+                }
             }
         }
         let operations = gauge("operation_records", "Operations on record, by state.", &["state"])?;
-        PHASES.iter().for_each(|phase| operations(&[phase], 0.0));
-        view.operations.values().filter(|it| it.peer.is_empty()).for_each(|it| operations(&[&it.state], 1.0));
+        for phase in PHASES {
+            operations(&[phase], 0.0);
+        }
+        for operation in view.operations.values().filter(|operation| operation.peer.is_empty()) {
+            operations(&[&operation.state], 1.0);
+        }
         let peers = gauge("peer_up", "Whether a peer can be reached.", &["peer"])?;
-        view.peers.values().for_each(|peer| peers(&[&peer.name], f64::from(peer.error.is_empty())));
+        for peer in view.peers.values() {
+            peers(&[&peer.name], f64::from(peer.error.is_empty()));
+        }
         TextEncoder::new().encode_to_string(&registry.gather())
     }
 }

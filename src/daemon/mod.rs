@@ -125,7 +125,7 @@ impl Daemon {
             Reconciler::new(&api, &namespace, selector, Some(changed.clone())).with_options(executor, secrets);
         let mut passes = Passes {
             reconciler: &reconciler,
-            teller: notify::Notifier::start(receivers, &origin, &metrics)?,
+            notifier: notify::Notifier::start(receivers, &origin, &metrics)?,
             publisher: publish::Publisher::new(view),
             origin,
             latest,
@@ -135,11 +135,12 @@ impl Daemon {
             metrics,
             log: log::Log::default(),
         };
-        let result = match read_only {
-            true => tokio::select! { result = passes.run(Role::ReadOnly) => result, () = stop => Ok(()) },
-            false => take_turns(&mut passes, &api, &namespace, stop).await,
+        let result = if read_only {
+            tokio::select! { result = passes.run(Role::ReadOnly) => result, () = stop => Ok(()) }
+        } else {
+            take_turns(&mut passes, &api, &namespace, stop).await
         };
-        passes.teller.finish().await;
+        passes.notifier.finish().await;
         result
     }
 }
@@ -154,7 +155,7 @@ async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: i
             loop {
                 match Lease::acquire(api, namespace, AcquireMode::Daemon).await {
                     // Another replica may have an inventory to go on with.
-                    Ok(lease) if !has_yielded && started.elapsed() > YIELD && latest.borrow().catalog.is_none() => {
+                    Ok(lease) if !has_yielded && started.elapsed() > YIELD && latest.borrow().index.is_none() => {
                         has_yielded = true;
                         lease.release().await;
                         tokio::time::sleep(YIELD).await;
@@ -189,7 +190,7 @@ async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: i
         };
         executor.assign([], &|_| false);
         if end.is_none() {
-            passes.teller.step_down();
+            passes.notifier.step_down();
         }
         lease.release().await;
         match end {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::sync::{Notify, watch};
 
-use super::inventory::{Latest, Prompt, StepError};
+use super::inventory::{InventoryError, Latest, Prompt};
 use super::log::Log;
 use super::metrics::Metrics;
 use super::notify::Notifier;
@@ -55,13 +55,13 @@ pub struct Passes<'a> {
     pub log: Log,
     pub metrics: Metrics,
     pub publisher: Publisher,
-    pub teller: Notifier,
+    pub notifier: Notifier,
 }
 
 /// What lasts for as long as a role does.
 struct Term<'a> {
     role: Role<'a>,
-    tender: IncrementalReconciler<'a>,
+    incremental: IncrementalReconciler<'a>,
     fleet: FleetRecord,
     /// The last commit that a standby has pointed the leader to.
     relayed: Option<String>,
@@ -73,33 +73,43 @@ struct Term<'a> {
 impl Passes<'_> {
     /// Returns when the Lease is lost.
     pub async fn run(&mut self, role: Role<'_>) -> Result<()> {
-        let tender = IncrementalReconciler::new(self.reconciler, self.interval);
+        let incremental = IncrementalReconciler::new(self.reconciler, self.interval);
         let unproven_since = role.lease().map(|_| Instant::now());
-        let mut stint =
-            Term { role, tender, fleet: FleetRecord::default(), relayed: None, unproven_since, has_prompted: false };
+        let mut term = Term {
+            role,
+            incremental,
+            fleet: FleetRecord::default(),
+            relayed: None,
+            unproven_since,
+            has_prompted: false,
+        };
         let (mut failures, mut most_planned, mut said) = (0u32, 0, None);
         self.publisher.role(role);
         while role.lease().is_none_or(Lease::is_held) {
             let (latest, started) = (self.latest.borrow_and_update().clone(), Instant::now());
-            let commit = latest.catalog.as_ref().map(|catalog| catalog.snapshot.revision.id());
-            let result = self.pass(&latest, &mut stint).await;
-            let trouble = result.as_ref().err().filter(|error| !error.is(409)).map(ToString::to_string);
-            if let Some(why) = &trouble {
-                if said != trouble {
+            let commit = latest.index.as_ref().map(|index| index.snapshot.revision.id());
+            let result = self.pass(&latest, &mut term).await;
+            let error = result.as_ref().err().filter(|error| !error.is(409)).map(ToString::to_string);
+            if let Some(why) = &error {
+                if said != error {
                     tracing::error!(commit, "the pass failed: {why}");
                 }
                 self.publisher.blind(why);
-                stint.tender.wake_all();
+                term.incremental.wake_all();
             }
-            said = trouble;
-            let has_failures = !result.as_ref().is_ok_and(|it| it.as_ref().is_none_or(|it| !it.pass.has_failures()));
+            said = error;
+            let has_failures = match &result {
+                Ok(Some(done)) => done.pass.has_failures(),
+                Ok(None) => false,
+                Err(_) => true,
+            };
             failures = if has_failures { failures + 1 } else { 0 };
 
-            let tended = result.ok().flatten();
-            let planned = tended.as_ref().map_or(0, |it| it.fleet.members.len());
+            let reconciled = result.ok().flatten();
+            let planned = reconciled.as_ref().map_or(0, |done| done.fleet.members.len());
             self.metrics.passed(started.elapsed(), planned, has_failures);
             let retry = failures.checked_sub(1).map(|earlier| retry_delay(earlier, self.interval));
-            let wait = retry.into_iter().chain(tended.and_then(next_due)).fold(self.interval, Duration::min);
+            let wait = retry.into_iter().chain(reconciled.and_then(next_due)).fold(self.interval, Duration::min);
             most_planned = most_planned.max(planned);
             if most_planned >= planned + MANY {
                 memory::release();
@@ -118,93 +128,94 @@ impl Passes<'_> {
     }
 
     /// Nothing, while there is no usable inventory.
-    async fn pass(&mut self, latest: &Latest, stint: &mut Term<'_>) -> Result<Option<IncrementalPass>, ApiError> {
-        self.relay(latest, stint).await?;
-        let role = self.acting_role(latest, stint).await?;
+    async fn pass(&mut self, latest: &Latest, term: &mut Term<'_>) -> Result<Option<IncrementalPass>, ApiError> {
+        self.relay(latest, term).await?;
+        let role = self.acting_role(latest, term).await?;
         // A look at a large fleet would hold up the pass that the fetch is about to bring.
-        if latest.trouble.is_none() && stint.unproven_since.is_some_and(|since| since.elapsed() < FETCH_GRACE) {
+        if latest.error.is_none() && term.unproven_since.is_some_and(|since| since.elapsed() < FETCH_GRACE) {
             return Ok(None);
         }
-        let mut tended = None;
-        if let Some(catalog) = &latest.catalog {
+        let mut reconciled = None;
+        if let Some(index) = &latest.index {
             if let Some(lease) = role.lease() {
-                self.reconciler.put_in_force(&catalog.snapshot.revision, lease).await?;
+                self.reconciler.put_in_force(&index.snapshot.revision, lease).await?;
             }
-            let done = tended.insert(stint.tender.pass(catalog, role.lease()).await?);
+            let done = reconciled.insert(term.incremental.pass(index, role.lease()).await?);
             if let Role::Standby = role {
                 // Both replicas give the same answers, and the leader does not look for strangers.
-                done.pass
-                    .clusters
-                    .retain(|it| done.fleet.get(&it.name).is_some() || done.pass.after.records.contains_key(&it.name));
+                done.pass.clusters.retain(|outcome| {
+                    done.fleet.get(&outcome.name).is_some() || done.pass.after.records.contains_key(&outcome.name)
+                });
             } else {
                 self.log.outcomes(done.fleet.revision.id(), &done.pass);
                 self.log.operations(done.fleet.revision.id(), &done.pass);
             }
             if role.lease().is_some() {
-                self.teller.clusters(&done.pass);
+                self.notifier.clusters(&done.pass);
             }
             self.publisher.clusters(done, role);
         }
-        let current = tended.as_ref().filter(|_| stint.unproven_since.is_none());
-        let pass = current.map(|it| &it.pass);
-        let progress = match (latest.trouble.as_deref(), current) {
-            (Some(StepError::Unread(error)), _) => Progress::Unread(error, pass),
-            (Some(StepError::Unusable(revision, problems)), _) => Progress::Unusable(revision, problems, pass),
-            (None, Some(tended)) => Progress::Passed(&tended.fleet, &tended.pass),
-            (None, None) => return Ok(tended),
+        let current = if term.unproven_since.is_none() { reconciled.as_ref() } else { None };
+        let pass = current.map(|done| &done.pass);
+        let progress = match (latest.error.as_deref(), current) {
+            (Some(InventoryError::Unread(error)), _) => Progress::Unread(error, pass),
+            (Some(InventoryError::Unusable(revision, problems)), _) => Progress::Unusable(revision, problems, pass),
+            (None, Some(reconciled)) => Progress::Passed(&reconciled.fleet, &reconciled.pass),
+            (None, None) => return Ok(reconciled),
         };
-        stint.fleet = match stint.role {
+        term.fleet = match term.role {
             Role::Leader(lease) => match self.reconciler.report(&self.origin, progress, lease).await {
                 // A standby has annotated it, which brings another pass.
-                Err(error) if error.is(409) => return Ok(tended),
-                record => record.inspect(|record| self.teller.commit(record, pass))?,
+                Err(error) if error.is(409) => return Ok(reconciled),
+                record => record.inspect(|record| self.notifier.commit(record, pass))?,
             },
             Role::Standby => self.reconciler.records.fleet().await?.unwrap_or_default(),
-            Role::ReadOnly => self.reconciler.summary(std::mem::take(&mut stint.fleet), &self.origin, progress),
+            Role::ReadOnly => self.reconciler.summary(std::mem::take(&mut term.fleet), &self.origin, progress),
         };
-        self.publisher.fleet(&stint.fleet, stint.role);
-        Ok(tended)
+        self.publisher.fleet(&term.fleet, term.role);
+        Ok(reconciled)
     }
 
     /// A new leader only looks, until it has the commit in force or a fetch that began after it took over. With an
     /// older commit it would undo the last leader's work.
-    async fn acting_role<'r>(&self, latest: &Latest, stint: &mut Term<'r>) -> Result<Role<'r>, ApiError> {
-        let Some((since, catalog)) = stint.unproven_since.zip(latest.catalog.as_ref()) else { return Ok(stint.role) };
+    async fn acting_role<'r>(&self, latest: &Latest, term: &mut Term<'r>) -> Result<Role<'r>, ApiError> {
+        let Some((since, index)) = term.unproven_since.zip(latest.index.as_ref()) else { return Ok(term.role) };
         let fleet = self.reconciler.records.fleet().await?.unwrap_or_default();
-        let (in_force, commit) = (fleet.in_force.or(fleet.fetched.map(|it| it.commit)), catalog.snapshot.revision.id());
+        let in_force = fleet.in_force.or(fleet.fetched.map(|fetched| fetched.commit));
+        let commit = index.snapshot.revision.id();
         let has_tried = latest.attempt.is_some_and(|(began, _)| began >= since);
-        match in_force.filter(|it| it != commit && !(has_tried && latest.trouble.is_none())) {
+        match in_force.filter(|in_force| in_force != commit && !(has_tried && latest.error.is_none())) {
             Some(in_force) => {
-                if !std::mem::replace(&mut stint.has_prompted, true) {
+                if !std::mem::replace(&mut term.has_prompted, true) {
                     tracing::info!(commit, "the last writer applied {in_force}, so nothing is written before a fetch");
                     self.prompt.send();
                 }
                 Ok(Role::Standby)
             }
             None => {
-                stint.unproven_since = None;
-                stint.tender.wake_all();
-                Ok(stint.role)
+                term.unproven_since = None;
+                term.incremental.wake_all();
+                Ok(term.role)
             }
         }
     }
 
     /// A webhook reaches one replica, which may not be the leader.
-    async fn relay(&self, latest: &Latest, stint: &mut Term<'_>) -> Result<(), ApiError> {
+    async fn relay(&self, latest: &Latest, term: &mut Term<'_>) -> Result<(), ApiError> {
         let records = &self.reconciler.records;
-        let commit = latest.catalog.as_ref().map(|catalog| catalog.snapshot.revision.id().to_owned());
-        match (stint.role, commit) {
+        let commit = latest.index.as_ref().map(|index| index.snapshot.revision.id().to_owned());
+        match (term.role, commit) {
             (Role::Standby, Some(commit)) if latest.attempt.is_some_and(|(_, was_prompted)| was_prompted) => {
                 let fetched = records.fleet().await?.and_then(|fleet| fleet.fetched);
-                if fetched.is_some_and(|it| it.commit != commit) && stint.relayed.as_ref() != Some(&commit) {
+                if fetched.is_some_and(|fetched| fetched.commit != commit) && term.relayed.as_ref() != Some(&commit) {
                     records.request_fetch(&commit).await?;
-                    stint.relayed = Some(commit);
+                    term.relayed = Some(commit);
                 }
             }
             (Role::Leader(_), commit) => {
                 records.fleet().await?;
-                let before = std::mem::replace(&mut stint.relayed, records.requested_fetch());
-                if stint.relayed != before && stint.relayed != commit {
+                let before = std::mem::replace(&mut term.relayed, records.requested_fetch());
+                if term.relayed != before && term.relayed != commit {
                     self.prompt.send();
                 }
             }

@@ -37,9 +37,10 @@ async fn watch(
     let mut stream =
         endpoint.connect().await?.watch(v1::WatchRequest { local: true }).await.map_err(describe)?.into_inner();
     let mut is_first = true;
-    while let Some(news) = stream.message().await.map_err(describe)? {
-        view.send_modify(|view| view.take_from_peer(peer, news, is_first));
-        (is_first, *failures) = (false, 0);
+    while let Some(changes) = stream.message().await.map_err(describe)? {
+        view.send_modify(|view| view.take_from_peer(peer, changes, is_first));
+        is_first = false;
+        *failures = 0;
     }
     bail!("it ended the stream")
 }

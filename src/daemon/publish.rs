@@ -27,7 +27,11 @@ impl Publisher {
     }
 
     pub fn role(&self, role: Role<'_>) {
-        self.view.send_modify(|view| view.fleet.iter_mut().for_each(|fleet| fleet.role = role.name().into()));
+        self.view.send_modify(|view| {
+            if let Some(fleet) = &mut view.fleet {
+                fleet.role = role.name().into();
+            }
+        });
     }
 
     pub fn fleet(&self, record: &FleetRecord, role: Role<'_>) {
@@ -38,14 +42,20 @@ impl Publisher {
     /// What the last pass saw may no longer be true.
     pub fn blind(&self, why: &str) {
         self.view.send_modify(|view| {
-            view.doubt("", "Unobservable", why, now());
-            view.fleet.iter_mut().for_each(|fleet| (fleet.reason, fleet.message) = ("Unobservable".into(), why.into()));
+            view.mark_unknown("", "Unobservable", why, now());
+            if let Some(fleet) = &mut view.fleet {
+                fleet.reason = "Unobservable".into();
+                fleet.message = why.into();
+            }
         });
     }
 
-    pub fn clusters(&mut self, tended: &IncrementalPass, role: Role<'_>) {
-        let (pass, shown) = (&tended.pass, self.view.borrow().clone());
-        let described = pass.clusters.par_iter().map(|it| describe(it, tended, shown.clusters.get(&it.name), role));
+    pub fn clusters(&mut self, reconciled: &IncrementalPass, role: Role<'_>) {
+        let (pass, shown) = (&reconciled.pass, self.view.borrow().clone());
+        let described = pass
+            .clusters
+            .par_iter()
+            .map(|outcome| describe(outcome, reconciled, shown.clusters.get(&outcome.name), role));
         let clusters: Vec<_> =
             described.filter(|new| shown.clusters.get(&new.name).is_none_or(|old| **old != *new)).collect();
         let names: HashSet<&str> = pass.outcomes().map(|outcome| &*outcome.name).collect();
@@ -55,15 +65,15 @@ impl Publisher {
             pointer(&before) == pointer(&self.operations)
         };
         let operations =
-            self.operations.iter().filter(|(id, _)| !is_same(id)).map(|(id, it)| convert::operation(id, it));
+            self.operations.iter().filter(|(id, _)| !is_same(id)).map(|(id, record)| convert::operation(id, record));
         let operations: Vec<_> = operations.collect();
         self.view.send_if_modified(|view| {
             let size = view.clusters.len() + view.operations.len();
-            view.clusters.retain(|name, it| !it.peer.is_empty() || names.contains(&**name));
-            view.operations.retain(|id, it| !it.peer.is_empty() || self.operations.contains_key(id));
+            view.clusters.retain(|name, cluster| !cluster.peer.is_empty() || names.contains(&**name));
+            view.operations.retain(|id, operation| !operation.peer.is_empty() || self.operations.contains_key(id));
             let changes = size - view.clusters.len() - view.operations.len() + clusters.len() + operations.len();
-            view.clusters.extend(clusters.into_iter().map(|it| (it.name.clone(), it.into())));
-            view.operations.extend(operations.into_iter().map(|it| (it.id.clone(), it.into())));
+            view.clusters.extend(clusters.into_iter().map(|cluster| (cluster.name.clone(), cluster.into())));
+            view.operations.extend(operations.into_iter().map(|operation| (operation.id.clone(), operation.into())));
             changes > 0
         });
     }
@@ -72,30 +82,37 @@ impl Publisher {
 /// The writer's record knows more than a look does, such as a write that failed.
 fn describe(
     outcome: &Outcome,
-    tended: &IncrementalPass,
+    reconciled: &IncrementalPass,
     shown: Option<&Arc<v1::Cluster>>,
     role: Role<'_>,
 ) -> v1::Cluster {
-    let stored = tended.pass.after.records.get(&outcome.name).and_then(|record| record.as_deref().ok());
-    let (mut record, member) = (stored.cloned().unwrap_or_default(), tended.fleet.get(&outcome.name));
-    if let Some(member) = member.filter(|_| record.file.is_empty()) {
-        (record.file, record.attributes) = (member.entry.file.to_string(), member.entry.attributes.clone());
+    let stored = reconciled.pass.after.records.get(&outcome.name).and_then(|record| record.as_deref().ok());
+    let (mut record, member) = (stored.cloned().unwrap_or_default(), reconciled.fleet.get(&outcome.name));
+    if let Some(member) = member
+        && record.file.is_empty()
+    {
+        record.file = member.entry.file.to_string();
+        record.attributes = member.entry.attributes.clone();
     }
-    let wave = tended.fleet.settings.config.rollout.wave_of(&record.attributes).1;
-    // The record may have refused the news, or have no writer. But a standby's `pending` may be its own older commit.
+    let wave = reconciled.fleet.settings.config.rollout.wave_of(&record.attributes).1;
+    // The record may have refused the update, or have no writer. But a standby's `pending` may be its own older commit.
     let is_belied = record.state == State::InSync
         && !matches!((outcome.state, role), (State::InSync, _) | (State::Pending, Role::Standby));
     if matches!(role, Role::ReadOnly) || is_belied || record.conditions.is_empty() {
         // So that a condition keeps its time.
-        let earlier = shown.filter(|_| stored.is_none()).and_then(|it| convert::record(&it.record_json, "").ok());
-        earlier.into_iter().for_each(|it: Arc<ClusterRecord>| record.conditions = it.conditions.clone());
+        if stored.is_none()
+            && let Some(shown) = shown
+            && let Ok(earlier) = convert::record::<ClusterRecord>(&shown.record_json, "")
+        {
+            record.conditions = earlier.conditions.clone();
+        }
         restate(&mut record, outcome.state, outcome.reason, &outcome.message, now());
         record.wave = wave.name.clone();
     }
     let healthy_since = record.rollout.as_ref().and_then(|rollout| rollout.healthy_since);
     let is_soaking = healthy_since.is_some_and(|since| wave.soak.after(since) > now());
-    let spec =
-        member.and_then(|it| it.rendered.as_ref()).filter(|_| record.released.is_none()).map(|it| it.plain_spec());
+    let rendered = member.and_then(|member| member.rendered.as_ref());
+    let spec = if record.released.is_none() { rendered.map(|rendered| rendered.plain_spec()) } else { None };
     let findings = outcome.findings.iter().take(MAX_FINDINGS).map(convert::finding).collect();
     v1::Cluster { findings, ..convert::cluster(&outcome.name, record, spec.as_deref(), is_soaking) }
 }

@@ -24,8 +24,12 @@ pub fn text(plans: &[Adoption]) -> String {
                 rows: plan.changes.iter().map(super::drift::describe).collect(),
             }]);
         }
-        plan.warnings.iter().for_each(|warning| say!(out, "  {} {}", paint(YELLOW, "warning:"), clean(warning)));
-        plan.refusals.iter().for_each(|refusal| say!(out, "  {} {}", paint(RED, "refused:"), clean(refusal)));
+        for warning in &plan.warnings {
+            say!(out, "  {} {}", paint(YELLOW, "warning:"), clean(warning));
+        }
+        for refusal in &plan.refusals {
+            say!(out, "  {} {}", paint(RED, "refused:"), clean(refusal));
+        }
     }
     out
 }
@@ -57,9 +61,13 @@ pub fn import_text(import: &Import, left_out: &[String], dry_run: bool) -> Strin
             .map(|error| paint(RED, format!("not imported: {error}")))
             .or(cluster.file.as_ref().map(|file| paint(GREEN, file)));
         say!(out, "{}  {}", paint(BOLD, &cluster.name), outcome.unwrap_or_default());
-        cluster.notes.iter().for_each(|note| say!(out, "  {}", clean(note)));
+        for note in &cluster.notes {
+            say!(out, "  {}", clean(note));
+        }
     }
-    left_out.iter().for_each(|what| say!(out, "{} {}", paint(YELLOW, "left out:"), clean(what)));
+    for what in left_out {
+        say!(out, "{} {}", paint(YELLOW, "left out:"), clean(what));
+    }
     let imported = import.clusters.iter().filter(|cluster| cluster.file.is_some()).count();
     say!(
         out,

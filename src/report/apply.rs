@@ -14,7 +14,11 @@ fn total(outcome: &Outcome) -> (Impact, Option<u32>) {
 }
 
 /// An operation whose record a pass changed, and what went wrong with that.
-pub type Operated<'a> = (&'a str, &'a OperationRecord, Option<&'a Failure>);
+pub struct Operated<'a> {
+    pub id: &'a str,
+    pub record: &'a OperationRecord,
+    pub failure: Option<&'a Failure>,
+}
 
 pub fn text(outcomes: &[Outcome], operations: &[Operated<'_>], dry_run: bool) -> String {
     let mut out = String::new();
@@ -51,16 +55,20 @@ pub fn text(outcomes: &[Outcome], operations: &[Operated<'_>], dry_run: bool) ->
                 clean(&outcome.message)
             );
         }
-        if let Some(why) = outcome.stuck.as_ref().filter(|_| outcome.failure.is_none()) {
+        if let Some(why) = &outcome.stuck
+            && outcome.failure.is_none()
+        {
             say!(out, "  {} {}", paint(RED, "its rollout failed, and holds its slot:"), clean(why));
         }
         if !outcome.kept.is_empty() {
             say!(out, "  {} {}, no longer in the inventory", paint(YELLOW, "kept:"), clean(outcome.kept.join(", ")));
         }
     }
-    for (id, record, failure) in operations {
+    for Operated { id, record, failure } in operations {
         out += &super::operations::brief(id, record);
-        failure.iter().for_each(|failure| say!(out, "  {} {}", paint(RED, "failed:"), clean(&failure.message)));
+        if let Some(failure) = failure {
+            say!(out, "  {} {}", paint(RED, "failed:"), clean(&failure.message));
+        }
     }
     let writes: usize = outcomes.iter().map(|outcome| outcome.writes.len()).sum();
     let done = if dry_run { "would be written (dry run)" } else { "written" };
@@ -94,6 +102,15 @@ pub fn json(
             "kept": outcome.kept,
         })
     };
-    let operation = |(id, record, failure): &Operated<'_>| json!({"id": id, "state": record.state, "error": failure.map(|it| &it.message)});
-    json!({"commit": commit, "operations": operations.iter().map(operation).collect::<Vec<_>>(), "dryRun": dry_run, "clusters": outcomes.iter().map(cluster).collect::<Vec<_>>(), "errors": problems.errors().collect::<Vec<_>>()})
+    let operation = |Operated { id, record, failure }: &Operated<'_>| {
+        let error = failure.map(|failure| &failure.message);
+        json!({"id": id, "state": record.state, "error": error})
+    };
+    json!({
+        "commit": commit,
+        "operations": operations.iter().map(operation).collect::<Vec<_>>(),
+        "dryRun": dry_run,
+        "clusters": outcomes.iter().map(cluster).collect::<Vec<_>>(),
+        "errors": problems.errors().collect::<Vec<_>>(),
+    })
 }

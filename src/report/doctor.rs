@@ -14,7 +14,9 @@ pub fn text(checks: &[Check]) -> String {
         if passed > 0 {
             say!(out, "{} {}: {}", paint(GREEN, "ok     "), sort_of(&sort[0]), count(passed, "check"));
         }
-        sort.iter().for_each(|check| describe(check, &mut out));
+        for check in sort {
+            describe(check, &mut out);
+        }
     }
     let number = |verdict: Verdict| checks.iter().filter(|check| check.verdict == verdict).count();
     let mut summary = format!("{} passed, {} failed", count(number(Verdict::Passed), "check"), number(Verdict::Failed));

@@ -24,12 +24,15 @@ fn fails(cluster: &Outcome) -> bool {
 /// Besides text.
 pub const FORMATS: [Format; 4] = [Format::Markdown, Format::Json, Format::Junit, Format::Html];
 
-/// The report, what belongs on standard error, and the exit code.
-pub fn conclude(
-    commit: &str,
-    DriftReport { clusters, gaps, unread, .. }: &DriftReport,
-    format: Format,
-) -> (String, String, u8) {
+pub struct Conclusion {
+    pub output: String,
+    /// What belongs on standard error.
+    pub remarks: String,
+    /// The exit code.
+    pub code: u8,
+}
+
+pub fn conclude(commit: &str, DriftReport { clusters, gaps, unread, .. }: &DriftReport, format: Format) -> Conclusion {
     let remark = (*unread > 0).then(|| {
         let files = count(*unread, "inventory file");
         format!("error: {files} could not be read, and may belong in this report; see `varve validate`\n")
@@ -41,7 +44,8 @@ pub fn conclude(
     } else {
         0
     };
-    (Report { commit, clusters, gaps }.write(format), remark.unwrap_or_default(), code)
+    let output = Report { commit, clusters, gaps }.write(format);
+    Conclusion { output, remarks: remark.unwrap_or_default(), code }
 }
 
 fn tone(cluster: &Outcome) -> Tone {
@@ -101,25 +105,25 @@ impl Report<'_> {
         // Clusters with no findings and the same thing to say are said once.
         let is_alike = |a: &&Outcome, b: &&Outcome| {
             (a.state, &a.message) == (b.state, &b.message)
-                && [a, b].iter().all(|it| it.findings.is_empty() && it.unchecked.is_empty() && it.kept.is_empty())
+                && [a, b].iter().all(|cluster| {
+                    cluster.findings.is_empty() && cluster.unchecked.is_empty() && cluster.kept.is_empty()
+                })
         };
         for alike in shown.chunk_by(is_alike) {
             let cluster = alike[0];
             let mut heading = vec![Inline::Text(tone(cluster), cluster.state.to_string()), words("  ")];
-            heading.extend(names(&alike.iter().map(|it| it.name.as_str()).collect::<Vec<_>>(), usize::MAX));
+            heading.extend(names(&alike.iter().map(|cluster| cluster.name.as_str()).collect::<Vec<_>>(), usize::MAX));
             blocks.push(Block::Heading(vec![heading]));
-            let remarks = [
-                (
-                    "",
-                    Some(cluster.message.clone())
-                        .filter(|_| cluster.blocker.is_some() || cluster.wait.is_some() || cluster.findings.is_empty()),
-                ),
-                ("unchecked: ", Some(cluster.unchecked.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))),
-                ("kept, though no longer in the inventory: ", Some(cluster.kept.join(", "))),
-            ];
-            blocks.extend(remarks.into_iter().filter_map(|(label, remark)| {
-                Some(Block::Note(vec![words(format!("  {label}")), code(remark.filter(|it| !it.is_empty())?)]))
-            }));
+            let mut remark = |label: &str, remark: String| {
+                if !remark.is_empty() {
+                    blocks.push(Block::Note(vec![words(format!("  {label}")), code(remark)]));
+                }
+            };
+            if cluster.blocker.is_some() || cluster.wait.is_some() || cluster.findings.is_empty() {
+                remark("", cluster.message.clone());
+            }
+            remark("unchecked: ", cluster.unchecked.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "));
+            remark("kept, though no longer in the inventory: ", cluster.kept.join(", "));
             if !cluster.findings.is_empty() {
                 blocks.push(Block::Table {
                     columns: &["Field", "Desired → live", "From", "Changed"],

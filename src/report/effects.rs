@@ -9,7 +9,9 @@ fn machines<'a>(effects: impl Iterator<Item = &'a Effect> + Clone) -> String {
     let uncounted = |is_pool: bool| {
         effects
             .clone()
-            .filter(|it| it.machines.is_none() && matches!(it.scope, crate::model::Scope::Pool(_)) == is_pool)
+            .filter(|effect| {
+                effect.machines.is_none() && matches!(effect.scope, crate::model::Scope::Pool(_)) == is_pool
+            })
             .count()
     };
     let parts =

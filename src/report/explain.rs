@@ -92,16 +92,22 @@ pub fn text(cluster: &Cluster, prefix: &Path, values: &[Origin<'_>]) -> String {
             rows.push(vec![(style, label.to_owned()), cell(show(node)), (CYAN, node.at().to_string())])
         };
         if value.node.items().iter().any(|item| item.at().file != value.node.at().file) {
-            value.node.items().iter().for_each(|item| row(DIM, "item", item));
+            for item in value.node.items() {
+                row(DIM, "item", item);
+            }
         }
         for node in value.via() {
             row(DIM, "reads", node);
-            crate::inventory::provenance::replaced_by(node)
-                .into_iter()
-                .for_each(|old| row(DIM, "  which overrides", old));
+            for old in crate::inventory::provenance::replaced_by(node) {
+                row(DIM, "  which overrides", old);
+            }
         }
-        value.overridden().into_iter().for_each(|old| row(DIM, "overrides", old));
-        value.held().into_iter().for_each(|rival| row(YELLOW, "holds back", rival));
+        for old in value.overridden() {
+            row(DIM, "overrides", old);
+        }
+        for rival in value.held() {
+            row(YELLOW, "holds back", rival);
+        }
         out += &table("  ", &rows);
         if let Some(lock) = value.lock() {
             say!(out, "  {} {}", paint(YELLOW, "locked by"), paint(CYAN, lock));
@@ -126,7 +132,9 @@ pub fn usage_json(line: &Span, usages: &[(&str, Usage)]) -> Json {
 
 pub fn usage_text(line: &Span, source: &str, usages: &[(&str, Usage)]) -> String {
     let mut groups = BTreeMap::<&Usage, Vec<&str>>::new();
-    usages.iter().for_each(|(name, usage)| groups.entry(usage).or_default().push(name));
+    for (name, usage) in usages {
+        groups.entry(usage).or_default().push(name);
+    }
     let rows = groups.into_iter().map(|(usage, clusters)| {
         let (tone, label, detail) = match usage {
             Usage::Used(paths, by) => {

@@ -66,7 +66,9 @@ pub fn text(members: &[&Member], columns: &[String]) -> String {
 pub fn json(members: &[&Member], columns: &[String]) -> Json {
     let row = |member: &&Member| {
         let mut row = json!({"name": member.name(), "file": member.entry.file, "valid": member.rendered.is_some()});
-        columns.iter().for_each(|column| row[column] = value(member, column));
+        for column in columns {
+            row[column] = value(member, column);
+        }
         row
     };
     members.iter().map(row).collect()

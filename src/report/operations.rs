@@ -24,7 +24,9 @@ fn style(phase: Phase) -> Style {
 
 fn tally(record: &OperationRecord) -> String {
     let mut counts = BTreeMap::<Phase, usize>::new();
-    record.targets.values().for_each(|target| *counts.entry(target.state).or_default() += 1);
+    for target in record.targets.values() {
+        *counts.entry(target.state).or_default() += 1;
+    }
     counts.iter().map(|(phase, number)| format!("{number} {phase}")).collect::<Vec<_>>().join(", ")
 }
 
@@ -89,11 +91,16 @@ pub fn detail(id: &str, record: &OperationRecord) -> String {
     out += &table("  ", &facts.map(|(name, value)| vec![(DIM, name.into()), cell(value)]).collect::<Vec<_>>());
     for (name, target) in &record.targets {
         say!(out, "\n{}  {}  {}", paint(BOLD, name), paint(style(target.state), target.state), clean(&target.message));
-        target.approval.iter().for_each(|it| say!(out, "  {}", approval(it)));
-        target.decisions.iter().for_each(|it| say!(out, "  {} {}", it.verdict.name(), clean(signed(&it.signature))));
-        let runs = record.steps.iter().zip(&target.steps).filter(|_| target.has_acted()).map(|(step, run)| {
-            let (state, times) =
-                ((style(run.state), run.state.to_string()), format!("{} – {}", time(run.started), time(run.finished)));
+        if let Some(given) = &target.approval {
+            say!(out, "  {}", approval(given));
+        }
+        for decision in &target.decisions {
+            say!(out, "  {} {}", decision.verdict.name(), clean(signed(&decision.signature)));
+        }
+        let steps = if target.has_acted() { &target.steps[..] } else { &[] };
+        let runs = record.steps.iter().zip(steps).map(|(step, run)| {
+            let state = (style(run.state), run.state.to_string());
+            let times = format!("{} – {}", time(run.started), time(run.finished));
             vec![cell(step.action), state, (DIM, times), cell(run.nodes.join(" ")), cell(&run.message)]
         });
         out += &table("  ", &runs.collect::<Vec<_>>());
@@ -110,7 +117,7 @@ pub fn json(id: &str, record: &Result<std::sync::Arc<OperationRecord>, String>) 
 
 pub fn plan(name: &str, plan: &Plan) -> String {
     let mut out = String::new();
-    let impact = Some(super::effects::impact(&plan.effects)).filter(|_| !plan.effects.is_empty()).unwrap_or_default();
+    let impact = if plan.effects.is_empty() { String::new() } else { super::effects::impact(&plan.effects) };
     let impact = paint(impact_style(Effect::total(&plan.effects).0), impact);
     say!(
         out,
@@ -120,6 +127,8 @@ pub fn plan(name: &str, plan: &Plan) -> String {
         paint(DIM, format!("plan {}", plan.digest))
     );
     out += &causes(&plan.causes);
-    plan.warnings.iter().for_each(|warning| say!(out, "  {} {}", paint(YELLOW, "warning:"), clean(warning)));
+    for warning in &plan.warnings {
+        say!(out, "  {} {}", paint(YELLOW, "warning:"), clean(warning));
+    }
     out
 }

@@ -34,7 +34,7 @@ pub fn text(problems: &Problems, read: impl Fn(&str) -> Option<String>) -> Strin
         let source: &Option<String> = files.entry(&span.file).or_insert_with(|| read(&span.file));
         match source.as_ref().and_then(|text| text.lines().nth((span.line as usize).checked_sub(1)?)) {
             Some(line) => {
-                let (shown, before, marks) = window(line, span);
+                let Window { shown, before, marks } = window(line, span);
                 say!(out, "{} {shown}", paint(CYAN, format!("{} │", span.line)));
                 let note = format!("{} {}", "^".repeat(marks), reach(&problem));
                 say!(out, "{margin} {} {}{}", paint(CYAN, "│"), " ".repeat(before), paint(style, note.trim_end()));
@@ -53,14 +53,22 @@ pub fn text(problems: &Problems, read: impl Fn(&str) -> Option<String>) -> Strin
     out
 }
 
-/// The part of a line around a span, the span's offset in it, and how much to underline.
-fn window(line: &str, span: &Span) -> (String, usize, usize) {
+/// The part of a line around a span.
+struct Window {
+    shown: String,
+    /// The span's offset in what is shown.
+    before: usize,
+    /// How much to underline.
+    marks: usize,
+}
+
+fn window(line: &str, span: &Span) -> Window {
     let start = span.column.saturating_sub(1) as usize;
     let skipped = if start > MAX_LINE_CHARS * 3 / 4 { start - MAX_LINE_CHARS / 4 } else { 0 };
     let shown: String = line.chars().skip(skipped).take(MAX_LINE_CHARS).collect();
     let room = shown.chars().count().saturating_sub(start - skipped);
     let marks = if span.width == 0 { room } else { room.min(span.width as usize) };
-    (clean(shown), start - skipped, marks.max(1))
+    Window { shown: clean(shown), before: start - skipped, marks: marks.max(1) }
 }
 
 pub fn summary(problems: &Problems, clusters: usize) -> String {

@@ -20,7 +20,9 @@ pub fn tally(states: impl Iterator<Item = State>) -> String {
 
 pub fn state_counts(states: impl Iterator<Item = State>, dress: impl Fn(State, String) -> String) -> String {
     let mut counts = BTreeMap::<State, usize>::new();
-    states.for_each(|state| *counts.entry(state).or_default() += 1);
+    for state in states {
+        *counts.entry(state).or_default() += 1;
+    }
     let parts: Vec<String> = counts.iter().map(|(state, number)| dress(*state, format!("{number} {state}"))).collect();
     if parts.is_empty() {
         "no clusters".into()
@@ -72,7 +74,8 @@ pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now
         .map(|fetched| &fetched.message);
     facts.extend(failed_fetch.into_iter().chain(&fleet.errors).map(|error| vec![(RED, "error".into()), cell(error)]));
     let is_rolling = fleet.waves.iter().any(|wave| wave.waiting + wave.rolling + wave.failed + wave.soaking > 0);
-    for wave in fleet.waves.iter().filter(|_| is_rolling) {
+    let waves = if is_rolling { &fleet.waves[..] } else { &[] };
+    for wave in waves {
         let counts =
             [(wave.failed, "failed"), (wave.rolling, "rolling"), (wave.soaking, "soaking"), (wave.waiting, "waiting")];
         let parts = counts.iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!(", {number} {word}"));
@@ -82,8 +85,9 @@ pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now
             if wave.failed > 0 { (RED, progress) } else { cell(progress) },
         ]);
     }
-    let current =
-        operations.iter().filter_map(|(id, record)| Some((id, record.as_ref().ok().filter(|it| !it.is_over())?)));
+    let current = operations
+        .iter()
+        .filter_map(|(id, record)| Some((id, record.as_ref().ok().filter(|record| !record.is_over())?)));
     let current: String = current.map(|(id, record)| super::operations::brief(id, record)).collect();
     let rows = records.iter().map(|(name, record)| {
         let state = (state_style(state_of(record)), state_of(record).to_string());
@@ -114,10 +118,10 @@ pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now
 
 pub(super) fn causes(causes: &[Cause]) -> String {
     let show = |value: &Option<Json>| brief(value.as_ref().unwrap_or(&Json::Null));
-    let causes = causes.iter().map(|it| {
+    let causes = causes.iter().map(|cause| {
         vec![
-            cell(format!("{}:{}", it.file, it.line)),
-            cell(format!("{} {} → {}", it.path, show(&it.old), show(&it.new))),
+            cell(format!("{}:{}", cause.file, cause.line)),
+            cell(format!("{} {} → {}", cause.path, show(&cause.old), show(&cause.new))),
         ]
     });
     table("  ", &causes.collect::<Vec<_>>())
@@ -132,13 +136,13 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
         paint(state_style(record.state), record.state),
         paint(DIM, &record.file)
     );
-    let conditions = record.conditions.iter().map(|it| {
+    let conditions = record.conditions.iter().map(|condition| {
         vec![
-            cell(&it.name),
-            cell(&it.status),
-            cell(&it.reason),
-            (DIM, age(it.last_transition_time, now)),
-            cell(&it.message),
+            cell(&condition.name),
+            cell(&condition.status),
+            cell(&condition.reason),
+            (DIM, age(condition.last_transition_time, now)),
+            cell(&condition.message),
         ]
     });
     out += &table("  ", &conditions.collect::<Vec<_>>());
@@ -159,10 +163,16 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
             clean(&record.wave),
             age(rollout.started, now)
         );
-        rollout.approval.iter().for_each(|it| say!(out, "  {}", super::operations::approval(it)));
-        rollout.failure.iter().for_each(|why| say!(out, "  {} {}", paint(RED, "failed:"), clean(why)));
+        if let Some(approval) = &rollout.approval {
+            say!(out, "  {}", super::operations::approval(approval));
+        }
+        if let Some(why) = &rollout.failure {
+            say!(out, "  {} {}", paint(RED, "failed:"), clean(why));
+        }
     }
-    record.plan.iter().for_each(|plan| out += &format!("\n{}", super::operations::plan("next", plan)));
+    if let Some(plan) = &record.plan {
+        out += &format!("\n{}", super::operations::plan("next", plan));
+    }
     for (title, items) in [("machines", &record.machines), ("history", &record.history)] {
         let rows: Vec<_> =
             items.iter().map(|item| vec![cell(&item.name), cell(&item.state), cell(&item.detail)]).collect();
@@ -197,7 +207,12 @@ pub fn json(fleet: &FleetRecord, records: &Records, operations: &Operations) -> 
             "message": note(record),
             "wave": record.wave,
             "plan": record.plan,
-            "rollout": record.rollout.as_ref().map(|it| json!({"started": it.started, "finished": it.finished, "failure": it.failure, "approval": it.approval})),
+            "rollout": record.rollout.as_ref().map(|rollout| json!({
+                "started": rollout.started,
+                "finished": rollout.finished,
+                "failure": rollout.failure,
+                "approval": rollout.approval,
+            })),
             "file": record.file,
             "machines": record.machines,
             "history": record.history,

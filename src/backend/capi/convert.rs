@@ -40,8 +40,11 @@ pub(super) fn put(value: &mut Json, path: &str, inner: Json) {
 
 fn relocate(value: &mut Json, from: &str, to: &str) {
     let Some(moved) = take(value, from) else { return };
-    let seconds =
-        moved.as_str().filter(|_| to.ends_with("Seconds")).and_then(|text| text.parse::<jiff::SignedDuration>().ok());
+    let seconds = if to.ends_with("Seconds") {
+        moved.as_str().and_then(|text| text.parse::<jiff::SignedDuration>().ok())
+    } else {
+        None
+    };
     put(value, to, seconds.map_or(moved, |duration| json!(duration.as_secs())));
 }
 
@@ -67,24 +70,29 @@ pub fn modernise(object: &mut Json) -> Vec<&'static str> {
     let mut obsolete: &[&str] = &[];
     match kind.as_str() {
         "Cluster" if is_old_core => {
-            ["controlPlaneRef", "infrastructureRef"].into_iter().for_each(|path| by_group(spec, path))
+            for path in ["controlPlaneRef", "infrastructureRef"] {
+                by_group(spec, path);
+            }
         }
         DEPLOYMENT if is_old_core => {
-            DEPLOYMENT_MOVES.into_iter().for_each(|(from, to)| relocate(spec, from, to));
-            ["template.spec.bootstrap.configRef", "template.spec.infrastructureRef"]
-                .into_iter()
-                .for_each(|path| by_group(spec, path));
+            for (from, to) in DEPLOYMENT_MOVES {
+                relocate(spec, from, to);
+            }
+            for path in ["template.spec.bootstrap.configRef", "template.spec.infrastructureRef"] {
+                by_group(spec, path);
+            }
             obsolete = &["revisionHistoryLimit", "progressDeadlineSeconds"];
         }
         "MachineHealthCheck" if is_old_core => {
-            HEALTH_CHECK_MOVES.into_iter().for_each(|(from, to)| relocate(spec, from, to));
+            for (from, to) in HEALTH_CHECK_MOVES {
+                relocate(spec, from, to);
+            }
             take(spec, "remediation.templateRef.namespace");
             let lists =
                 spec.get_mut("checks").and_then(Json::as_object_mut).into_iter().flat_map(|checks| checks.values_mut());
-            lists
-                .filter_map(Json::as_array_mut)
-                .flatten()
-                .for_each(|condition| relocate(condition, "timeout", "timeoutSeconds"));
+            for condition in lists.filter_map(Json::as_array_mut).flatten() {
+                relocate(condition, "timeout", "timeoutSeconds");
+            }
         }
         "ProxmoxMachineTemplate" if is_old_proxmox => {
             let first = take(spec, "template.spec.network.default").map(|mut device| {
@@ -131,10 +139,14 @@ pub fn to_v1beta1(drafts: &mut [Draft]) {
     let mut versions = std::collections::BTreeMap::new();
     for Draft { manifest, scope, .. } in drafts.iter_mut() {
         let id = ObjectId::of(manifest);
-        if let Some(version) = older_version(&id).filter(|_| scope.is_some() && manifest["apiVersion"] != OLD_CORE_API)
+        if let Some(version) = older_version(&id)
+            && scope.is_some()
+            && manifest["apiVersion"] != OLD_CORE_API
         {
             manifest["apiVersion"] = json!(format!("{}/{version}", id.group));
-            manifest.get_mut("spec").into_iter().for_each(|spec| move_fields_back(&id.kind, spec));
+            if let Some(spec) = manifest.get_mut("spec") {
+                move_fields_back(&id.kind, spec);
+            }
         }
         versions.insert(id.kind, manifest["apiVersion"].clone());
     }
@@ -163,10 +175,13 @@ fn move_fields_back(kind: &str, spec: &mut Json) {
         _ => return,
     };
     let lists = spec.get_mut("checks").and_then(Json::as_object_mut).into_iter().flat_map(|checks| checks.values_mut());
-    lists
-        .filter_map(Json::as_array_mut)
-        .flatten()
-        .for_each(|condition| move_back(condition, "timeout", "timeoutSeconds"));
-    moves.iter().rev().for_each(|(old, new)| move_back(spec, old, new));
-    emptied.iter().for_each(|path| drop(take(spec, path)));
+    for condition in lists.filter_map(Json::as_array_mut).flatten() {
+        move_back(condition, "timeout", "timeoutSeconds");
+    }
+    for (old, new) in moves.iter().rev() {
+        move_back(spec, old, new);
+    }
+    for path in emptied {
+        take(spec, path);
+    }
 }

@@ -6,7 +6,7 @@ use super::{CONTROL_PLANE, DEPLOYMENT, impact};
 use crate::backend::reading::{Reading, referred};
 use crate::model::{Endpoint, LiveObject, Minor, POOL_LABEL, Scope, Version};
 
-/// The spec says these anew, in other bytes.
+/// The spec says these again, in other bytes.
 const RESTATED: [&str; 4] = ["strategicPatches", "configPatches", "talosVersion", "generateType"];
 
 struct Machines<'a> {
@@ -131,7 +131,8 @@ pub fn read(cluster: &LiveObject, all: &[LiveObject], talos_version: Option<&Ver
     for group in &groups {
         reading.pair(&group.scope, group.template, None);
         let talos = talos(&mut reading, group.config, talos_version, &control_plane["spec"]["version"])?;
-        let mut sections = match proxmox(infrastructure, group.template).filter(|_| is_proxmox) {
+        let proxmox_settings = if is_proxmox { proxmox(infrastructure, group.template) } else { None };
+        let mut sections = match proxmox_settings {
             Some((inputs, mut machine)) => {
                 machine["images"] = json!({talos["version"].as_str().unwrap_or_default(): group.template["spec"]["template"]["spec"]["templateID"]});
                 json!({"infrastructure": inputs, "machine": machine})
@@ -191,9 +192,15 @@ fn talos(reading: &mut Reading, config: &Json, given: Option<&Version>, kubernet
     let stated = installer.and_then(|(_, tag)| tag.parse().ok()).or(given.cloned());
     let version: Version = stated.unwrap_or_else(|| {
         // Each Talos minor defaults to the Kubernetes minor that is 23 higher.
-        let by_kubernetes = || Minor::v1(kubernetes.as_str().and_then(|text| text.parse::<Minor>().ok()).map_or(0, |it| it.minor.saturating_sub(23)));
+        let by_kubernetes = || {
+            let kubernetes = kubernetes.as_str().and_then(|text| text.parse::<Minor>().ok());
+            Minor::v1(kubernetes.map_or(0, |kubernetes| kubernetes.minor.saturating_sub(23)))
+        };
         let guess = |minor: Minor| Version { minor, patch: 0, suffix: String::new() };
-        let version = contract.and_then(|text| text.parse().ok()).unwrap_or_else(|| guess(contract.and_then(|text| text.parse().ok()).unwrap_or_else(by_kubernetes)));
+        let version = contract.and_then(|text| text.parse().ok()).unwrap_or_else(|| {
+            let minor = contract.and_then(|text| text.parse().ok()).unwrap_or_else(by_kubernetes);
+            guess(minor)
+        });
         reading.notes.push(format!("its Talos version is not recorded, and {version} is a guess; to give the real one, import with --talos-version"));
         version
     });
@@ -203,7 +210,7 @@ fn talos(reading: &mut Reading, config: &Json, given: Option<&Version>, kubernet
         "version": version,
         "schematic": schematic.map(|id| json!({"id": id})),
         "secureBoot": installer.is_some_and(|(image, _)| image.contains("secureboot")).then_some(true),
-        "patches": Some(patches).filter(|_| !texts.is_empty()),
+        "patches": if texts.is_empty() { None } else { Some(patches) },
     }))
 }
 

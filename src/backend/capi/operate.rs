@@ -1,8 +1,8 @@
-//! The operations that Cluster API can do. Every act is safe to repeat: it names a UID, or a recorded time.
+//! The operations that Cluster API can do. Every request is safe to repeat: it names a UID, or a recorded time.
 
 use serde_json::json;
 
-use super::health::{control_plane_is_steady, etcd_trouble, pool_is_steady};
+use super::health::{control_plane_is_steady, etcd_error, pool_is_steady};
 use super::machines::{self, CONTROL_PLANE_LABEL, DEPLOYMENT_LABEL};
 use super::{CONTROL_PLANE, DEPLOYMENT, OLD_CORE_API, core_kind};
 use crate::backend::{self, Request, StepOutcome, Task, Unsupported};
@@ -24,7 +24,7 @@ pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported> {
             "name a `pool`, or raise `controlPlane.replicas` first",
         ),
         (Action::ReplaceMachines, Some(pool))
-            if pool != "controlPlane" && spec.pools.get(pool).is_none_or(|it| it.remove) =>
+            if pool != "controlPlane" && spec.pools.get(pool).is_none_or(|pool| pool.remove) =>
         {
             Unsupported::because(format!("there is no pool `{pool}`"), "select only clusters that have it")
         }
@@ -54,8 +54,9 @@ pub fn hosts(spec: &Spec, release: &Release, live: &Live) -> Vec<Host> {
     let machines = machines::of_cluster(release, live, "Machine", &spec.name);
     let host = |machine: &LiveObject| {
         let addresses = machine["status"]["addresses"].as_array()?;
-        let address =
-            ["InternalIP", "ExternalIP"].iter().find_map(|kind| addresses.iter().find(|it| it["type"] == *kind))?;
+        let address = ["InternalIP", "ExternalIP"]
+            .iter()
+            .find_map(|kind| addresses.iter().find(|address| address["type"] == *kind))?;
         let deployment = release
             .all_objects()
             .find(|pool| pool.id().kind == DEPLOYMENT && machine.label(DEPLOYMENT_LABEL) == Some(&pool.id().name));
@@ -63,7 +64,7 @@ pub fn hosts(spec: &Spec, release: &Release, live: &Live) -> Vec<Host> {
             name: machine["status"]["nodeRef"]["name"].as_str().map_or_else(|| machine.id().name, str::to_owned),
             address: address["address"].as_str()?.into(),
             role: if machine.label(CONTROL_PLANE_LABEL).is_some() { Role::ControlPlane } else { Role::Worker },
-            pool: deployment.and_then(|it| it.label(POOL_LABEL)).map(str::to_owned),
+            pool: deployment.and_then(|deployment| deployment.label(POOL_LABEL)).map(str::to_owned),
             uuid: None,
         })
     };
@@ -73,7 +74,8 @@ pub fn hosts(spec: &Spec, release: &Release, live: &Live) -> Vec<Host> {
 /// Whether etcd keeps its quorum without this machine.
 fn can_lose(machine: &LiveObject, machines: &[&LiveObject]) -> bool {
     let members = || machines.iter().filter(|member| member.label(CONTROL_PLANE_LABEL).is_some());
-    let is_sound = |it: &&&LiveObject| it.uid() != machine.uid() && !it.is_terminating() && machines::is_ready(it);
+    let is_sound =
+        |member: &&&LiveObject| member.uid() != machine.uid() && !member.is_terminating() && machines::is_ready(member);
     machine.label(CONTROL_PLANE_LABEL).is_none() || members().filter(is_sound).count() > members().count() / 2
 }
 
@@ -105,11 +107,11 @@ fn remove_node(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]) -> 
     }
 }
 
-/// Ready Nodes do not show which members etcd has. A machine that is not ready is most likely the trouble itself.
+/// Ready Nodes do not show which members etcd has. A machine that is not ready is most likely the cause itself.
 fn may_be_needed_by_etcd(task: &Task<'_>, machine: &LiveObject) -> bool {
     let control_planes = task.release.objects.iter().filter(|object| object.id().kind == CONTROL_PLANE);
     let is_unhealthy =
-        control_planes.filter_map(|object| task.live.find(object)).any(|found| etcd_trouble(found).is_some());
+        control_planes.filter_map(|object| task.live.find(object)).any(|found| etcd_error(found).is_some());
     is_unhealthy && machine.label(CONTROL_PLANE_LABEL).is_some() && machines::is_ready(machine)
 }
 
@@ -132,7 +134,8 @@ fn replace_machines(task: &Task<'_>, run: &mut StepRun, machines: &[&LiveObject]
             CONTROL_PLANE => machine.label(CONTROL_PLANE_LABEL).is_some(),
             _ => machine.label(DEPLOYMENT_LABEL) == Some(&id.name),
         };
-        let old: Vec<&&LiveObject> = machines.iter().filter(|it| is_its(it) && created(it) < Some(since)).collect();
+        let old: Vec<&&LiveObject> =
+            machines.iter().filter(|machine| is_its(machine) && created(machine) < Some(since)).collect();
         let is_done = if id.kind == CONTROL_PLANE { control_plane_is_steady } else { pool_is_steady };
         let is_steady = is_done(holder) && !old.iter().any(|machine| machine.is_terminating());
         let asked = time_in(&holder["spec"]["rollout"]["after"]).or(time_in(&holder["spec"]["rolloutAfter"]));

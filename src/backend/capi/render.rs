@@ -66,7 +66,7 @@ pub fn render_machines(job: &mut Job<'_>, scope: &Scope, core: &Template, provid
     let mut context = json!({
         "name": name,
         "role": if pool.is_some() { "worker" } else { "controlplane" },
-        "replicas": replicas.filter(|_| autoscale.is_none()),
+        "replicas": if autoscale.is_none() { replicas } else { None },
         "surge": provider.manifest.surge,
         "talos": talos,
         "machine": machine?,
@@ -186,9 +186,10 @@ pub fn is_synced(label: &str) -> bool {
 }
 
 fn pool_context(name: &str, pool: &Pool, backend: BackendKind) -> Json {
+    let bootstrap = if backend == BackendKind::Kamaji { pool.bootstrap } else { None };
     json!({
         "name": name,
-        "bootstrap": pool.bootstrap.filter(|_| backend == BackendKind::Kamaji).unwrap_or_default(),
+        "bootstrap": bootstrap.unwrap_or_default(),
         "autoscale": pool.autoscale,
         "healthCheck": pool.health_check.unwrap_or(true),
         "labels": pool.labels,

@@ -14,7 +14,7 @@ pub fn plan_upgrade(running: &Facts, released: &Facts, rendered: &Rendered) -> U
     let moves = |scope: &&Scope| {
         [running, released].iter().any(|old| {
             old.kubernetes != new.kubernetes
-                || old.groups.get(scope).is_some_and(|it| it.talos != new.groups[scope].talos)
+                || old.groups.get(scope).is_some_and(|group| group.talos != new.groups[scope].talos)
         })
     };
     UpgradePlan { stages: new.groups.keys().filter(moves).cloned().collect(), ..UpgradePlan::default() }

@@ -36,7 +36,9 @@ pub fn read(cluster: &LiveObject, all: &[LiveObject], given: Option<&Version>) -
         network["ingress"]["hostname"].as_str().and_then(|host| format!("https://{host}").parse::<Endpoint>().ok());
     let mut reading = read_cluster("kamaji", cluster, hosted, endpoint);
     let containers = live["deployment"]["extraContainers"].as_array().into_iter().flatten();
-    let signer = containers.filter(|it| it["name"] == "talos-csr-signer").find_map(|it| it["image"].as_str());
+    let signer = containers
+        .filter(|container| container["name"] == "talos-csr-signer")
+        .find_map(|container| container["image"].as_str());
     let service = format!("{}.{}.svc.", id.name, id.namespace);
     let domain =
         network["certSANs"].as_array().into_iter().flatten().find_map(|name| name.as_str()?.strip_prefix(&service));
@@ -86,7 +88,7 @@ fn read_pool(reading: &mut Reading, pool: &FoundPool<'_>, given: Option<&Version
         ("memory", Some(&domain["memory"]["guest"]), json!("4Gi")),
         (
             "disk",
-            disk.pointer("/storage/resources/requests/storage").or(volume("emptyDisk").map(|it| &it["capacity"])),
+            disk.pointer("/storage/resources/requests/storage").or(volume("emptyDisk").map(|empty| &empty["capacity"])),
             json!("20Gi"),
         ),
     ];

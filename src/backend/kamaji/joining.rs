@@ -40,10 +40,12 @@ fn decoded(secret: &LiveObject, key: &str) -> Option<String> {
 
 /// A look-up's value, or what is missing.
 fn look_up(name: &str, release: &Release, live: &Live) -> Result<String, String> {
-    let (namespace, cluster) = (&release.facts.namespace, control_plane(release).map_or("", |it| &it.id().name));
+    let namespace = &release.facts.namespace;
+    let cluster = control_plane(release).map_or("", |hosted| &hosted.id().name);
     let address = |namespace: &str, name: &str| {
         let service = live.named(&Kind::new("v1", "Service"), namespace, name);
-        let address = service.and_then(|it| it["spec"]["clusterIP"].as_str()?.parse::<std::net::IpAddr>().ok());
+        let address =
+            service.and_then(|service| service["spec"]["clusterIP"].as_str()?.parse::<std::net::IpAddr>().ok());
         address.map(|address| address.to_string()).ok_or_else(|| format!("the address of Service/{namespace}/{name}"))
     };
     let entry = |suffix: &str, key: &str, read: fn(&LiveObject, &str) -> Option<String>| {
@@ -93,7 +95,9 @@ fn generated(release: &Release) -> Option<(&Object, &str)> {
 
 /// A pool that is merely absent keeps its machines, and they need the signer.
 pub fn stranded_pool(old: &Release, rendered: &Rendered) -> Option<Diagnostic> {
-    generated(old).filter(|_| generated(&rendered.release).is_none())?;
+    if generated(old).is_none() || generated(&rendered.release).is_some() {
+        return None;
+    }
     let configs = old.all_objects().filter(|object| object.id().kind == WORKER_CONFIG);
     let name = configs.map(Object::scope).find_map(|scope| match scope {
         Scope::Pool(name) if !rendered.cluster.spec.pools.contains_key(&name) => Some(name),
@@ -129,17 +133,17 @@ pub fn awaited(seen: &Seen<'_>) -> Option<(Vec<ObjectId>, String)> {
             .map(|id| format!("{id} to be restored; to make new secrets instead, raise `kamaji.revision`"));
         let absent =
             || wanted_by(config).find_map(|text| look_up(placeholder::name_in(text), seen.release, seen.live).err());
-        let is_furnished = tenant_mark(seen).is_some_and(|mark| has_mark(seen, TENANT_MARK, &mark));
-        let unfurnished =
-            || (!is_furnished).then(|| "the control plane to be ready, and to take the bootstrap token".to_owned());
-        if let Some(what) = lost.or_else(absent).or_else(unfurnished) {
+        let is_token_applied = tenant_mark(seen).is_some_and(|mark| has_mark(seen, TENANT_MARK, &mark));
+        let unapplied =
+            || (!is_token_applied).then(|| "the control plane to be ready, and to take the bootstrap token".to_owned());
+        if let Some(what) = lost.or_else(absent).or_else(unapplied) {
             scopes.push(config.scope());
             first.get_or_insert(what);
         }
     }
     // The signer reads its token once, as it starts. A later revision restarts it, so the token must be there first.
     let is_revised = generated(seen.release).is_some_and(|(_, revision)| revision != "1");
-    if let Some(what) = look_up("token", seen.release, seen.live).err().filter(|_| is_revised) {
+    if is_revised && let Err(what) = look_up("token", seen.release, seen.live) {
         scopes.push(Scope::ControlPlane);
         first.get_or_insert(what);
     }
@@ -187,7 +191,7 @@ pub fn setup_task(seen: &Seen<'_>) -> Option<SetupTask> {
             .is_none()
             .then(|| SetupTask { marks, work: Work::Generate(found.clone(), new_secrets) });
     }
-    let hosted = seen.live.find(control_plane(seen.release)?).filter(|it| it["status"]["ready"] == true)?;
+    let hosted = seen.live.find(control_plane(seen.release)?).filter(|hosted| hosted["status"]["ready"] == true)?;
     let name = format!("{}-admin-kubeconfig", hosted.id().name);
     let access = seen.live.named(&Kind::new("v1", "Secret"), &seen.release.facts.namespace, &name)?;
     // The first works inside the management cluster, and the second wherever the endpoint is reachable.

@@ -65,7 +65,7 @@ impl Render for Kamaji {
 
     fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         let is_kubeadm =
-            |pool: &String| spec.pools.get(pool).is_some_and(|it| it.bootstrap == Some(Bootstrap::Kubeadm));
+            |pool: &String| spec.pools.get(pool).is_some_and(|pool| pool.bootstrap == Some(Bootstrap::Kubeadm));
         match (scope, keys) {
             (Scope::ControlPlane, _) if Scope::is_section(keys) => Some("a hosted control plane has no machines"),
             (Scope::Pool(pool), ["talos" | "taints", ..]) if is_kubeadm(pool) => {

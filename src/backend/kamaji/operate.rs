@@ -37,10 +37,11 @@ fn remove_pools(task: &Task<'_>, run: &StepRun) -> Option<StepOutcome> {
     }
     let [pools, machines] = kinds.each_ref().map(|kind| {
         let all = task.live.in_namespace(kind, &task.release.facts.namespace);
-        all.filter(|it| it["spec"]["clusterName"] == task.spec.name).collect::<Vec<_>>()
+        all.filter(|object| object["spec"]["clusterName"] == task.spec.name).collect::<Vec<_>>()
     });
-    let is_ours =
-        |pool: &&&LiveObject| task.record.owned(&pool.id()).is_some_and(|it| it.uid.as_deref() == Some(pool.uid()));
+    let is_ours = |pool: &&&LiveObject| {
+        task.record.owned(&pool.id()).is_some_and(|owned| owned.uid.as_deref() == Some(pool.uid()))
+    };
     if let Some(foreign) = pools.iter().find(|pool| !is_ours(pool) && !pool.is_terminating()) {
         return Some(StepOutcome::Blocked(format!(
             "{} is not varve's, and the control plane stays while it does",

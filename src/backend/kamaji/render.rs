@@ -62,10 +62,13 @@ pub fn render(job: &mut Job<'_>) -> Option<()> {
     // A cluster of kubeadm pools alone is adopted as it is, and gets what Talos needs with its first Talos pool.
     let is_kubeadm = |(_, pool): (_, &crate::model::spec::Pool)| pool.bootstrap == Some(Bootstrap::Kubeadm);
     shared["hasTalos"] = json!(spec.live_pools().next().is_none() || !spec.live_pools().all(is_kubeadm));
-    shared["replicas"] = json!(spec.control_plane.as_ref().and_then(|it| it.replicas).unwrap_or(2));
+    shared["replicas"] =
+        json!(spec.control_plane.as_ref().and_then(|control_plane| control_plane.replicas).unwrap_or(2));
     job.expand(&own, "cluster.yaml.j2", &Scope::Cluster, &mut shared)?;
     let hosted = job.drafts.iter_mut().filter(|draft| draft.manifest["kind"] == capi::HOSTED_CONTROL_PLANE);
-    hosted.for_each(|draft| draft.scope = Some(Scope::ControlPlane));
+    for draft in hosted {
+        draft.scope = Some(Scope::ControlPlane);
+    }
     capi::addons::render(job)
 }
 
@@ -73,7 +76,8 @@ pub fn render(job: &mut Job<'_>) -> Option<()> {
 fn render_pool(job: &mut Job<'_>, scope: &Scope, [own, core, provider]: [&Template; 3], shared: &Json) -> Option<()> {
     let first = job.drafts.len();
     let mut context = capi::render::render_machines(job, scope, core, provider)?;
-    (context["kamaji"], context["live"]) = (shared["kamaji"].clone(), shared["live"].clone());
+    context["kamaji"] = shared["kamaji"].clone();
+    context["live"] = shared["live"].clone();
     let mut drafts = job.drafts.split_off(first);
     drafts.retain(|draft| ObjectId::of(&draft.manifest).group != "bootstrap.cluster.x-k8s.io");
     let bootstrap = job.expand(own, "bootstrap.yaml.j2", scope, &mut context)?;

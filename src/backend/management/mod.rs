@@ -42,13 +42,12 @@ pub fn readiness(provider: &Object, live: &Live) -> Health {
         (Version::of(&found["status"]["installedVersion"]), Version::of(&found["spec"]["version"]));
     let target = version(provider).filter(|wanted| asked.as_ref().is_none_or(|asked| asked.precedes(wanted))).or(asked);
     let failed_check =
-        found.condition("PreflightCheckPassed").filter(|it| it["status"] == "False" && found.is_observed());
+        found.condition("PreflightCheckPassed").filter(|check| check["status"] == "False" && found.is_observed());
     match (installed, target) {
         // Its message may quote a variable.
-        _ if failed_check.is_some_and(|it| it["reason"] != "WaitingForCoreProviderReady") => Health::Failed(format!(
-            "{name} fails the operator's check {}",
-            failed_check.map_or(&json!(""), |it| &it["reason"])
-        )),
+        _ if failed_check.is_some_and(|check| check["reason"] != "WaitingForCoreProviderReady") => Health::Failed(
+            format!("{name} fails the operator's check {}", failed_check.map_or(&json!(""), |check| &check["reason"])),
+        ),
         (Some(installed), Some(target)) if installed != target => {
             Health::Progressing(format!("{name} is being upgraded from {installed} to {target}"))
         }
@@ -65,7 +64,7 @@ fn check(job: &Job<'_>, declared: &Declared<'_>) -> Option<Diagnostic> {
         _ if provider.remove => return None,
         // The operator would install whatever is newest.
         _ if provider.version.is_none() => (tree.at(), "a provider needs a `version`"),
-        _ if provider.fetch.as_ref().is_some_and(|it| it.url.is_some() == it.oci.is_some()) => {
+        _ if provider.fetch.as_ref().is_some_and(|fetch| fetch.url.is_some() == fetch.oci.is_some()) => {
             (tree.nearest(&["fetch"]).at(), "`fetch` takes either `url` or `oci`")
         }
         _ => return None,
@@ -96,7 +95,10 @@ impl Render for Management {
                 .push(Diagnostic::error(at, "the providers need a core").help("add core: {cluster-api: {version: …}}"));
         }
         job.diagnostics.extend(errors.clone());
-        let template = job.template("management", at).filter(|_| errors.is_empty())?;
+        let template = job.template("management", at)?;
+        if !errors.is_empty() {
+            return None;
+        }
         let mut namespaces = std::collections::BTreeSet::new();
         for declared in job.spec().providers.all().filter(|declared| !declared.provider.remove) {
             let (first, namespace) = (job.drafts.len(), declared.namespace());
@@ -198,7 +200,7 @@ impl Observe for Management {
     fn health(&self, release: &Release, live: &Live) -> Health {
         providers(release)
             .map(|provider| readiness(provider, live))
-            .find(|it| *it != Health::Healthy)
+            .find(|health| *health != Health::Healthy)
             .unwrap_or(Health::Healthy)
     }
 

@@ -93,8 +93,8 @@ pub fn refuse_removals(members: &mut [Member]) {
             member
                 .rendered
                 .iter()
-                .flat_map(|it| &it.release.objects)
-                .any(|it| mentioned(it.manifest(), &test).is_some())
+                .flat_map(|rendered| &rendered.release.objects)
+                .any(|object| mentioned(object.manifest(), &test).is_some())
         };
         if let Some(user) = members.iter().find(uses).map(|member| member.name().to_owned()) {
             let at = rendered.cluster.tree.nearest(&declared.keys()).nearest(&["remove"]).at();

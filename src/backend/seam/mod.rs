@@ -27,7 +27,7 @@ use crate::model::spec::{NamedNode, Spec};
 use crate::model::{Effect, Facts, Kind, Live, LiveObject, Object, ObjectId, Release, Scope, Version};
 
 const PLATFORM_API: &str = "platform.ontai.dev/v1alpha1";
-const TROUBLE: [&str; 5] =
+const ERROR_CONDITIONS: [&str; 5] =
     ["Degraded", "PhaseFailed", "KubeconfigUnavailable", "VersionRegressionBlocked", "HumanInterventionRequired"];
 
 pub struct Seam;
@@ -180,9 +180,10 @@ impl Observe for Seam {
         };
         let ready = cluster.condition_is("Ready", "True");
         // `Degraded` stays set after a retry succeeds.
-        let trouble =
-            TROUBLE.into_iter().find(|name| cluster.condition_is(name, "True") && !(ready && *name == "Degraded"));
-        match trouble.and_then(|name| cluster.condition(name).map(|condition| (name, condition))) {
+        let error = ERROR_CONDITIONS
+            .into_iter()
+            .find(|name| cluster.condition_is(name, "True") && !(ready && *name == "Degraded"));
+        match error.and_then(|name| cluster.condition(name).map(|condition| (name, condition))) {
             Some((name, condition)) => {
                 Health::Failed(format!("{name}: {}", condition["message"].as_str().unwrap_or_default()))
             }
@@ -248,9 +249,10 @@ impl Operate for Seam {
     fn drive(&self, task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
         // A step stays with the executor that it started with.
         let started_natively = run.object.as_ref().map(|object| object.id.kind == metal::JOB);
-        match started_natively.unwrap_or_else(|| runs_natively(task.step.action, task.spec)) {
-            true => native::drive(task, run),
-            false => operate::drive(task, run),
+        if started_natively.unwrap_or_else(|| runs_natively(task.step.action, task.spec)) {
+            native::drive(task, run)
+        } else {
+            operate::drive(task, run)
         }
     }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 pub use super::request::accept;
-use super::request::{form, has_retries, spec_for, upgrade_type};
+use super::request::{Form, form, has_retries, spec_for, upgrade_type};
 use crate::backend::oneshot::Found;
 use crate::backend::{self, StepOutcome, Task};
 use crate::model::operation::Action;
@@ -15,11 +15,13 @@ fn own_kind(kind: &str) -> Kind {
 }
 
 pub fn kinds(action: Action) -> Vec<Kind> {
-    form(action).map(|(kind, ..)| kind).into_iter().chain([own_kind("RunnerConfig")]).collect()
+    form(action).map(|form| form.kind).into_iter().chain([own_kind("RunnerConfig")]).collect()
 }
 
 pub fn drive(task: &Task<'_>, run: &mut StepRun) -> StepOutcome {
-    let Some((kind, ..)) = form(task.step.action) else { return StepOutcome::Failed("Seam cannot do this".into()) };
+    let Some(Form { kind, .. }) = form(task.step.action) else {
+        return StepOutcome::Failed("Seam cannot do this".into());
+    };
     match task.find_object(&kind, run) {
         Found::NeverCreated => start(task, run, &kind, &task.object_name()),
         Found::Exists(object) => {
@@ -60,8 +62,11 @@ fn executor_lacks(task: &Task<'_>) -> Option<String> {
     let Some(config) = task.live.in_namespace(&kind, "ont-system").find(|config| config.id().name == *cluster) else {
         return task.live.is_listed(&kind).then(|| format!("{place} does not exist yet"));
     };
-    let capability =
-        if task.step.action == Action::Upgrade { upgrade_type(task.step).1 } else { form(task.step.action)?.2 };
+    let capability = if task.step.action == Action::Upgrade {
+        upgrade_type(task.step).1
+    } else {
+        form(task.step.action)?.capability
+    };
     let mut advertised = config["status"]["capabilities"].as_array().into_iter().flatten();
     if !advertised.any(|known| known["name"] == capability) {
         return Some(format!("{place} does not advertise the capability {capability}"));
@@ -74,16 +79,18 @@ fn executor_lacks(task: &Task<'_>) -> Option<String> {
 
 fn outcome(object: &LiveObject, may_quote_secrets: bool) -> StepOutcome {
     let message = |name: &str| {
-        let field = |key: &str| object.condition(name).and_then(|it| it[key].as_str()).unwrap_or_default();
+        let field =
+            |key: &str| object.condition(name).and_then(|condition| condition[key].as_str()).unwrap_or_default();
         if may_quote_secrets {
             format!("{}; Seam's own words are withheld, as they may quote a secret", field("reason"))
         } else {
             field("message").to_owned()
         }
     };
-    let will_retry =
-        has_retries(&Kind::of(object)) && object.condition("Degraded").is_some_and(|it| it["reason"] == "JobFailed");
-    let place = object["spec"]["s3Destination"]["key"].as_str().filter(|_| object["kind"] == "EtcdMaintenance");
+    let will_retry = has_retries(&Kind::of(object))
+        && object.condition("Degraded").is_some_and(|condition| condition["reason"] == "JobFailed");
+    let place =
+        if object["kind"] == "EtcdMaintenance" { object["spec"]["s3Destination"]["key"].as_str() } else { None };
     // `Degraded` stays set after a success.
     if object.condition_is("Ready", "True") {
         return StepOutcome::Done(place.map_or_else(|| message("Ready"), |key| format!("saved snapshot {key}")));
@@ -91,11 +98,11 @@ fn outcome(object: &LiveObject, may_quote_secrets: bool) -> StepOutcome {
         return StepOutcome::Failed(message("Degraded"));
     }
     let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    let trouble = conditions
-        .filter(|it| it["status"] == "True")
-        .filter_map(|it| it["type"].as_str())
+    let raised = conditions
+        .filter(|condition| condition["status"] == "True")
+        .filter_map(|condition| condition["type"].as_str())
         .find(|name| *name != "LineageSynced");
-    StepOutcome::Working(match trouble {
+    StepOutcome::Working(match raised {
         Some(name) => format!("{}: {name}: {}", object.id(), message(name)),
         None => format!("Seam is running {}", object.id()),
     })

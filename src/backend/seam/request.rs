@@ -17,8 +17,16 @@ pub fn declare(ability: Ability) -> String {
     format!("if yours does better, add {} to `seam.executor.honours`", json!(ability).as_str().unwrap_or_default())
 }
 
-/// An action's kind, its `operation` there, and the capability that its Job needs.
-pub fn form(action: Action) -> Option<(Kind, Option<&'static str>, &'static str)> {
+/// How Seam is asked for an action.
+pub struct Form {
+    pub kind: Kind,
+    /// The object's `operation`, for a kind that has several.
+    pub operation: Option<&'static str>,
+    /// What its Job needs the runner to advertise.
+    pub capability: &'static str,
+}
+
+pub fn form(action: Action) -> Option<Form> {
     let (kind, operation, capability) = match action {
         Action::EtcdBackup => ("EtcdMaintenance", Some("backup"), "etcd-backup"),
         Action::EtcdRestore => ("EtcdMaintenance", Some("restore"), "etcd-restore"),
@@ -38,7 +46,7 @@ pub fn form(action: Action) -> Option<(Kind, Option<&'static str>, &'static str)
         Action::Upgrade => ("UpgradePolicy", None, "upgrade"),
         Action::ReplaceMachines | Action::Destroy => return None,
     };
-    Some((Kind::new(PLATFORM_API, kind), operation, capability))
+    Some(Form { kind: Kind::new(PLATFORM_API, kind), operation, capability })
 }
 
 /// An upgrade's `upgradeType` and capability.
@@ -71,7 +79,7 @@ pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported> {
         _ => {}
     }
     if matches!(action, Action::EtcdBackup | Action::ConfigBackup)
-        && spec.backups.as_ref().is_some_and(|it| !it.recipients.is_empty())
+        && spec.backups.as_ref().is_some_and(|backups| !backups.recipients.is_empty())
     {
         return Unsupported::because(
             "Seam's executor would upload this unencrypted",
@@ -153,7 +161,7 @@ pub fn spec_for(step: &Step, nodes: &[String], spec: &Spec, started: jiff::Times
     };
     let targets = if step.action == Action::Drain { "maintenanceTargetNodes" } else { "targetNodes" };
     body[targets] = json!(Some(nodes).filter(|nodes| !nodes.is_empty()));
-    if let Some((kind, operation, _)) = form(step.action) {
+    if let Some(Form { kind, operation, .. }) = form(step.action) {
         body["operation"] = json!(operation);
         // Whether to try again is a person's decision.
         body["maxRetry"] = json!(has_retries(&kind).then_some(1));

@@ -49,7 +49,7 @@ pub fn plan_upgrade(
     let (new, olds) = (&rendered.release.facts, [running, released]);
     let nodes = rendered.cluster.spec.nodes_in(None).into_iter().map(Scope::Node);
     let moves = |scope: &Scope| {
-        olds.iter().any(|old| old.groups.get(scope).is_some_and(|it| it.talos != new.groups[scope].talos))
+        olds.iter().any(|old| old.groups.get(scope).is_some_and(|group| group.talos != new.groups[scope].talos))
     };
     let mut stages: Vec<Scope> = nodes.filter(moves).collect();
     if olds.iter().any(|old| old.kubernetes != new.kubernetes) {
@@ -69,7 +69,10 @@ pub fn lost_extensions(rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
         let (spec, wanted) = (&object.manifest()["spec"], &rendered.cluster.spec.talos_in(&scope).schematic.extensions);
         let is_same_schematic = status.schematic.as_deref() == spec["schematic"].as_str();
         let is_upgraded = status.schematic.is_some() || serde_json::json!(status.version) != spec["version"];
-        let lost = status.extensions.iter().filter(|name| wanted.iter().all(|it| it.rsplit('/').next() != Some(name)));
+        let lost = status
+            .extensions
+            .iter()
+            .filter(|name| wanted.iter().all(|extension| extension.rsplit('/').next() != Some(name)));
         let lost: Vec<&str> = lost.map(String::as_str).collect();
         if is_upgraded && !is_same_schematic && !lost.is_empty() {
             let at = rendered.cluster.scope(&scope).nearest(&["talos", "schematic"]).at();

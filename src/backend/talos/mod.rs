@@ -158,7 +158,10 @@ impl Observe for Talos {
                 format!(
                     "{}: {}",
                     object.scope(),
-                    status["message"].as_str().filter(|it| !it.is_empty()).unwrap_or("not brought up to date yet")
+                    status["message"]
+                        .as_str()
+                        .filter(|message| !message.is_empty())
+                        .unwrap_or("not brought up to date yet")
                 )
             };
             if status["failed"] == true && status["removed"] != true {

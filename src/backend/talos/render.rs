@@ -61,9 +61,10 @@ fn pool_patch(job: &Job<'_>, node: &NamedNode) -> Option<Json> {
         .filter(|pool| !pool.labels.0.is_empty() || !pool.taints.is_empty())?;
     let mut machine = json!({});
     add_labels_and_taints(&mut machine, pool, |_| true);
-    Some(match node.refined.talos.config_version >= SPLIT {
-        true => document("KubeNodeConfig", json!({"labels": pool.labels, "taints": pool.taints})),
-        false => json!({"machine": machine}),
+    Some(if node.refined.talos.config_version >= SPLIT {
+        document("KubeNodeConfig", json!({"labels": pool.labels, "taints": pool.taints}))
+    } else {
+        json!({"machine": machine})
     })
 }
 
@@ -72,9 +73,10 @@ fn addon_patches(job: &Job<'_>, node: &NamedNode) -> Vec<Json> {
     let addons = job.spec().addons.iter().filter(|(_, addon)| !addon.remove && node.role == Role::ControlPlane);
     let patch = |name: &String| {
         let (text, name) = (job.addon_manifests(name)?, format!("{INLINE_PREFIX}{name}"));
-        Some(match node.refined.talos.config_version >= SPLIT {
-            true => document("KubeInlineManifestConfig", json!({"name": name, "manifest": text})),
-            false => json!({"cluster": {"inlineManifests": [{"name": name, "contents": text}]}}),
+        Some(if node.refined.talos.config_version >= SPLIT {
+            document("KubeInlineManifestConfig", json!({"name": name, "manifest": text}))
+        } else {
+            json!({"cluster": {"inlineManifests": [{"name": name, "contents": text}]}})
         })
     };
     addons.filter_map(|(name, _)| patch(name)).collect()
@@ -103,15 +105,17 @@ fn render_node(job: &mut Job<'_>, name: &str, node: &NamedNode, endpoint: &Endpo
     let (mut config, at) = (Config::of(&inputs.documents()), job.cluster.scope(&scope).at());
     let (own, hardening) = (job.patches(job.cluster.patches(&scope)), job.hardening());
     let (patches, version) = (own?.into_iter().chain(hardening?.0), talos.version.minor);
-    let sysctls =
-        spec.hardening.as_ref().map(|it| &it.sysctls).filter(|it| !it.is_empty()).map(|sysctls| {
-            match contract >= SPLIT {
-                true => document("SysctlConfig", json!({"params": sysctls})),
-                false => json!({"machine": {"sysctls": sysctls}}),
-            }
-        });
-    let merge = |config: &mut Config, patch: Option<Json>| {
-        patch.iter().try_for_each(|patch| config.merge(&Node::from_json(patch, at), version))
+    let sysctls = spec.hardening.as_ref().map(|hardening| &hardening.sysctls);
+    let sysctls = sysctls.filter(|sysctls| !sysctls.is_empty()).map(|sysctls| {
+        if contract >= SPLIT {
+            document("SysctlConfig", json!({"params": sysctls}))
+        } else {
+            json!({"machine": {"sysctls": sysctls}})
+        }
+    });
+    let merge = |config: &mut Config, patch: Option<Json>| match patch {
+        Some(patch) => config.merge(&Node::from_json(&patch, at), version),
+        None => Ok(()),
     };
     let patched = merge(&mut config, pool_patch(job, node))
         .and_then(|()| patches.into_iter().try_for_each(|patch| config.patch(&patch, version)))

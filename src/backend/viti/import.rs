@@ -28,7 +28,7 @@ pub fn read(cluster: &LiveObject, given: Option<&Version>) -> Result<Reading, St
         "kubernetes": {"version": kubernetes},
         "viti": data,
     });
-    for (scope, _, group) in topology::groups(cluster) {
+    for topology::Group { scope, settings: group, .. } in topology::groups(cluster) {
         let inputs = ["machineClass", "provider", "architecture", "storage"].map(|key| (key, group[key].clone()));
         let mut settings = json!({"replicas": group["replicas"], "infrastructure": Json::from_iter(inputs)});
         if scope != Scope::ControlPlane {

@@ -12,7 +12,7 @@ use crate::model::{Kind, Live, LiveObject, MANAGER, Release, Scope};
 use crate::yaml::Path;
 
 /// How long the operator may take over a new topology before its absence counts as drift.
-const PATIENCE: SignedDuration = SignedDuration::from_mins(30);
+const CATCH_UP_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
 
 pub fn machine_kind() -> Kind {
     Kind::new(API, "Machine")
@@ -33,8 +33,10 @@ fn own_machines<'a>(cluster: &LiveObject, release: &'a Release, live: &'a Live) 
 fn differences(cluster: &LiveObject, release: &Release, live: &Live) -> Vec<Mismatch> {
     let (machines, groups) = (own_machines(cluster, release, live), topology::groups(cluster));
     let mut counts: BTreeMap<&Scope, (u32, u32)> =
-        groups.iter().map(|(scope, _, group)| (scope, (topology::replicas(group), 0))).collect();
-    machines.iter().for_each(|(scope, _)| counts.entry(scope).or_default().1 += 1);
+        groups.iter().map(|group| (&group.scope, (topology::replicas(group.settings), 0))).collect();
+    for (scope, _) in &machines {
+        counts.entry(scope).or_default().1 += 1;
+    }
     let miscounted =
         counts.into_iter().filter(|(_, (wanted, found))| wanted != found).map(|(scope, (wanted, found))| Mismatch {
             object: cluster.id(),
@@ -43,8 +45,8 @@ fn differences(cluster: &LiveObject, release: &Release, live: &Live) -> Vec<Mism
             live: json!(found),
         });
     let outdated = machines.iter().flat_map(|(scope, machine)| {
-        let group = groups.iter().find(|(other, ..)| other == scope);
-        group.into_iter().flat_map(|(.., group)| outdated_fields(machine, group))
+        let group = groups.iter().find(|group| group.scope == *scope);
+        group.into_iter().flat_map(|group| outdated_fields(machine, group.settings))
     });
     miscounted.chain(outdated).collect()
 }
@@ -110,13 +112,14 @@ pub fn health(release: &Release, live: &Live) -> Health {
 
 /// Machines that differ from a topology which the operator is still working toward are no drift.
 pub fn mismatches(seen: &Seen<'_>) -> Vec<Mismatch> {
-    let Some(cluster) = live_root(seen.release, seen.live).filter(|_| seen.live.is_listed(&machine_kind())) else {
+    let Some(cluster) = live_root(seen.release, seen.live) else { return Vec::new() };
+    if !seen.live.is_listed(&machine_kind()) {
         return Vec::new();
-    };
+    }
     let written = cluster.managers().filter(|entry| entry["manager"] == MANAGER);
     let written = written.filter_map(|entry| entry["time"].as_str()?.parse::<Timestamp>().ok()).max();
     let was_reached = seen.record.is_some_and(|record| record.settled == seen.release.digest());
-    let is_catching_up = !was_reached && written.is_some_and(|time| seen.now.duration_since(time) < PATIENCE);
+    let is_catching_up = !was_reached && written.is_some_and(|time| seen.now.duration_since(time) < CATCH_UP_TIMEOUT);
     if is_catching_up { Vec::new() } else { differences(cluster, seen.release, seen.live) }
 }
 
@@ -125,7 +128,7 @@ pub fn machines(release: &Release, live: &Live) -> Vec<Item> {
     let item = |(scope, machine): (Scope, &LiveObject)| {
         let known = [&machine["spec"]["machineClass"], &machine["status"]["ipAddresses"][0]]
             .into_iter()
-            .filter_map(|it| it.as_str());
+            .filter_map(|value| value.as_str());
         Item {
             name: machine.id().name,
             state: machine["status"]["phase"].as_str().unwrap_or("Pending").into(),

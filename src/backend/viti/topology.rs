@@ -22,15 +22,24 @@ pub fn replicas(group: &Json) -> u32 {
     group["replicas"].as_u64().and_then(|replicas| replicas.try_into().ok()).unwrap_or(0)
 }
 
-/// The control plane and each pool, with where it stands.
-pub fn groups(cluster: &Json) -> Vec<(Scope, String, &Json)> {
-    let control_plane =
-        cluster.pointer(CONTROL_PLANE).map(|group| (Scope::ControlPlane, CONTROL_PLANE.to_owned(), group));
-    let pools = pools(cluster).iter().enumerate();
-    control_plane
-        .into_iter()
-        .chain(pools.map(|(index, pool)| (Scope::Pool(name(pool).into()), format!("{POOLS}/{index}"), pool)))
-        .collect()
+/// The control plane or a pool.
+pub struct Group<'a> {
+    pub scope: Scope,
+    /// Where it stands in the cluster's manifest.
+    pub pointer: String,
+    pub settings: &'a Json,
+}
+
+pub fn groups(cluster: &Json) -> Vec<Group<'_>> {
+    let mut groups = Vec::new();
+    if let Some(settings) = cluster.pointer(CONTROL_PLANE) {
+        groups.push(Group { scope: Scope::ControlPlane, pointer: CONTROL_PLANE.to_owned(), settings });
+    }
+    for (index, settings) in pools(cluster).iter().enumerate() {
+        let scope = Scope::Pool(name(settings).into());
+        groups.push(Group { scope, pointer: format!("{POOLS}/{index}"), settings });
+    }
+    groups
 }
 
 fn manifest(release: &Release) -> &Json {
@@ -41,12 +50,9 @@ fn edit_root(release: &mut Release, edit: impl FnOnce(&mut Json)) {
     let mut edited = manifest(release).clone();
     edit(&mut edited);
     let id = root(release).map(|root| root.id().clone());
-    release
-        .objects
-        .iter_mut()
-        .find(|object| Some(object.id()) == id.as_ref())
-        .into_iter()
-        .for_each(|root| *root = edited.clone().into());
+    if let Some(root) = release.objects.iter_mut().find(|object| Some(object.id()) == id.as_ref()) {
+        *root = edited.into();
+    }
 }
 
 pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
@@ -61,8 +67,8 @@ pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
         Impact::None
     };
     let (mut effects, later) = (Vec::new(), groups(new));
-    for (scope, _, before) in groups(old) {
-        let after = later.iter().find(|(other, ..)| *other == scope).map_or(&Json::Null, |(.., group)| group);
+    for Group { scope, settings: before, .. } in groups(old) {
+        let after = later.iter().find(|group| group.scope == scope).map_or(&Json::Null, |group| group.settings);
         let differs = |keys: &[&str]| keys.iter().any(|key| before[key] != after[key]);
         let own = if differs(&["provider", "architecture", "storage", "machineClass"]) {
             // The operator writes these into each Machine at once, and its provider decides the rest.
@@ -88,17 +94,15 @@ pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
 pub fn carry_over(old: &Release, new: &mut Release, spec: &Spec) -> Vec<String> {
     let is_absent = |pool: &&Json| {
         pools(manifest(new)).iter().all(|other| name(other) != name(pool))
-            && spec.pools.get(name(pool)).is_none_or(|it| !it.remove)
+            && spec.pools.get(name(pool)).is_none_or(|pool| !pool.remove)
     };
     let absent: Vec<Json> = pools(manifest(old)).iter().filter(is_absent).cloned().collect();
     let names = absent.iter().map(|pool| name(pool).to_owned()).collect();
     if !absent.is_empty() {
         edit_root(new, |cluster| {
-            cluster
-                .pointer_mut(POOLS)
-                .and_then(Json::as_array_mut)
-                .into_iter()
-                .for_each(|all| all.extend(absent.clone()))
+            if let Some(all) = cluster.pointer_mut(POOLS).and_then(Json::as_array_mut) {
+                all.extend(absent);
+            }
         });
     }
     names
@@ -111,11 +115,13 @@ pub fn carried(release: &Release) -> Vec<String> {
 
 pub fn scaled_up(old: &Release, new: &Release) -> Release {
     let (mut release, wanted) = (old.clone(), groups(manifest(new)));
-    for (scope, pointer, before) in groups(manifest(old)) {
-        let larger = wanted.iter().find(|(other, ..)| *other == scope).map(|(.., group)| replicas(group));
+    for Group { scope, pointer, settings: before } in groups(manifest(old)) {
+        let larger = wanted.iter().find(|group| group.scope == scope).map(|group| replicas(group.settings));
         let Some(larger) = larger.filter(|larger| *larger > replicas(before)) else { continue };
         edit_root(&mut release, |cluster| {
-            cluster.pointer_mut(&pointer).into_iter().for_each(|group| group["replicas"] = json!(larger))
+            if let Some(group) = cluster.pointer_mut(&pointer) {
+                group["replicas"] = json!(larger);
+            }
         });
         release.facts.groups.entry(scope).and_modify(|group| group.size = Some(Size::Fixed(larger)));
     }

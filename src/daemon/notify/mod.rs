@@ -1,4 +1,4 @@
-//! Telling people. Everything is queued and sent in the background, so a dead receiver delays nothing.
+//! Notifications. Everything is queued and sent in the background, so a dead receiver delays nothing.
 
 mod events;
 mod statuses;
@@ -35,7 +35,7 @@ pub struct Notifier {
     statuses: Option<statuses::Statuses>,
     senders: JoinSet<()>,
     /// The latest events' ids, against a state that comes and goes.
-    told: VecDeque<String>,
+    notified: VecDeque<String>,
     metrics: Metrics,
 }
 
@@ -50,18 +50,18 @@ impl Notifier {
         }
         let statuses =
             receivers.statuses.map(|target| statuses::Statuses::start(target, metrics, &mut senders)).transpose()?;
-        Ok(Self { queues, statuses, senders, told: VecDeque::new(), metrics: metrics.clone() })
+        Ok(Self { queues, statuses, senders, notified: VecDeque::new(), metrics: metrics.clone() })
     }
 
     /// Events are changes of records, so a new leader repeats none.
     pub fn clusters(&mut self, pass: &Pass) {
         self.metrics.rollouts.with_label_values(&["succeeded"]).inc_by(events::finished_rollouts(pass) as u64);
         for event in events::of(pass, now()) {
-            if self.told.contains(&event.id) {
+            if self.notified.contains(&event.id) {
                 continue;
             }
-            self.told.truncate(QUEUE);
-            self.told.push_front(event.id.clone());
+            self.notified.truncate(QUEUE);
+            self.notified.push_front(event.id.clone());
             match event.kind {
                 events::Kind::RolloutFailed => self.metrics.rollouts.with_label_values(&["failed"]).inc(),
                 events::Kind::OperationFinished => self.metrics.operations.with_label_values(&[&event.state]).inc(),
@@ -73,12 +73,16 @@ impl Notifier {
     }
 
     pub fn commit(&mut self, fleet: &FleetRecord, pass: Option<&Pass>) {
-        self.statuses.iter_mut().for_each(|statuses| statuses.update(fleet, pass));
+        if let Some(statuses) = &mut self.statuses {
+            statuses.update(fleet, pass);
+        }
     }
 
     /// What is not sent yet could now be sent over the next leader's.
     pub fn step_down(&mut self) {
-        self.statuses.iter_mut().for_each(statuses::Statuses::abandon);
+        if let Some(statuses) = &mut self.statuses {
+            statuses.abandon();
+        }
     }
 
     pub async fn finish(self) {

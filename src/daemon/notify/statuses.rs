@@ -45,15 +45,16 @@ pub struct Statuses {
 }
 
 fn judge(fleet: &FleetRecord, pass: Option<&Pass>) -> (CommitState, String) {
-    let is_stuck = |it: &&Outcome| {
-        it.stuck.is_some()
-            || it.failure.as_ref().is_some_and(|failure| failure.is_refusal)
-            || matches!(it.blocker, Some(Blocker::Refused(_) | Blocker::SecretChanged { .. }))
+    let is_stuck = |outcome: &&Outcome| {
+        outcome.stuck.is_some()
+            || outcome.failure.as_ref().is_some_and(|failure| failure.is_refusal)
+            || matches!(outcome.blocker, Some(Blocker::Refused(_) | Blocker::SecretChanged { .. }))
     };
     let stuck: Vec<&Outcome> = pass.into_iter().flat_map(Pass::outcomes).filter(is_stuck).collect();
     // A cluster that awaits adoption was never going to follow this commit.
-    let is_awaited =
-        |it: &Outcome| it.is_behind && !it.is_apart() && !matches!(it.blocker, Some(Blocker::Unmanaged(_)));
+    let is_awaited = |outcome: &Outcome| {
+        outcome.is_behind && !outcome.is_apart() && !matches!(outcome.blocker, Some(Blocker::Unmanaged(_)))
+    };
     let has_arrived = pass.is_some_and(|pass| !pass.outcomes().any(is_awaited));
     match (fleet.errors.first(), stuck.first()) {
         (Some(error), _) => (CommitState::Failed, error.clone()),
@@ -81,7 +82,11 @@ impl Statuses {
             return;
         }
         // A work tree has no commit.
-        let Some(commit) = fleet.fetched.as_ref().filter(|it| it.committed_at.is_some()).map(|it| it.commit.clone())
+        let Some(commit) = fleet
+            .fetched
+            .as_ref()
+            .filter(|fetched| fetched.committed_at.is_some())
+            .map(|fetched| fetched.commit.clone())
         else {
             return;
         };
@@ -104,7 +109,9 @@ impl Statuses {
                 attempts: 0,
             }));
         }
-        statuses.into_iter().for_each(|status| self.queue.try_send(Some(status)).unwrap_or_default());
+        for status in statuses {
+            self.queue.try_send(Some(status)).unwrap_or_default();
+        }
     }
 
     pub fn abandon(&mut self) {
@@ -143,7 +150,8 @@ impl StatusTarget {
                 if failures == 0 {
                     tracing::warn!(commit = status.commit, "cannot set the commit's status: {why}");
                 }
-                (failures, status.attempts) = (failures + 1, status.attempts + 1);
+                failures += 1;
+                status.attempts += 1;
                 // It goes last, in case it is this commit that the forge does not know.
                 open.splice(..0, (status.attempts < ATTEMPTS).then_some(status));
                 break;

@@ -93,7 +93,7 @@ pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next
     let (request, body) = request.into_parts();
     let text = |name| request.headers.get(name).and_then(|value| value.to_str().ok()).map(str::to_owned);
     let is_grpc = text(header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/grpc"));
-    let token = text(header::AUTHORIZATION).and_then(|it| Some(it.strip_prefix("Bearer ")?.trim().to_owned()));
+    let token = text(header::AUTHORIZATION).and_then(|value| Some(value.strip_prefix("Bearer ")?.trim().to_owned()));
     let is_page = super::page::is_asset(request.uri.path()) || request.uri.path().starts_with("/v1/");
     let verdict = match (guard.access, needed_for(request.uri.path())) {
         // A browser sends no gRPC for another site, so no other site can start anything.

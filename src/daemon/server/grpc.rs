@@ -12,7 +12,7 @@ use super::State;
 use crate::api::v1::fleet_service_server::{FleetService, FleetServiceServer};
 use crate::api::{View, convert, v1};
 use crate::backend::Fleet;
-use crate::daemon::inventory::StepError;
+use crate::daemon::inventory::InventoryError;
 use crate::kube::RecordStore;
 use crate::model::Selector;
 
@@ -55,7 +55,8 @@ impl State {
 
     pub(super) fn fleet(&self, selector: &Selector) -> Result<v1::GetFleetResponse, Status> {
         let View { fleet, peers, clusters, .. } = self.current()?;
-        let clusters = clusters.into_values().filter(|it| selector.matches(&it.attributes)).map(Arc::unwrap_or_clone);
+        let clusters =
+            clusters.into_values().filter(|cluster| selector.matches(&cluster.attributes)).map(Arc::unwrap_or_clone);
         Ok(v1::GetFleetResponse { fleet, clusters: clusters.collect(), peers: peers.into_values().collect() })
     }
 
@@ -71,15 +72,16 @@ impl State {
                 && let Ok(mut client) = endpoint.connect().await
                 && let Ok(answer) = client.get_cluster(request).await.map(Response::into_inner)
             {
-                (cluster, values) = (answer.cluster.unwrap_or_default().of_peer(&known.peer), answer.values);
+                cluster = answer.cluster.unwrap_or_default().of_peer(&known.peer);
+                values = answer.values;
             }
         } else if crate::model::format::is_dns_label(name) {
             if let Ok(Some(Ok(record))) = RecordStore::new(&self.api, &self.namespace, None).cluster(name).await {
                 cluster.record_json = serde_json::json!(record).to_string();
             }
-            let (catalog, name) = (self.latest.borrow().catalog.clone(), name.to_owned());
+            let (index, name) = (self.latest.borrow().index.clone(), name.to_owned());
             let explain = move || {
-                let fleet = Fleet::render(&catalog?.part(|card| card.name == name)).ok()?;
+                let fleet = Fleet::render(&index?.part(|entry| entry.name == name)).ok()?;
                 let cluster = &fleet.get(&name)?.rendered.as_ref()?.cluster;
                 Some(crate::report::explain::values(cluster, &Default::default()).iter().map(convert::value).collect())
             };
@@ -114,8 +116,8 @@ impl FleetService for Service {
             loop {
                 let view = updates.borrow_and_update().clone();
                 let view = if is_local { view.without_peers() } else { view };
-                if let Some(news) = view.since(&sent) {
-                    return Some((Ok(news), (updates, view)));
+                if let Some(changes) = view.since(&sent) {
+                    return Some((Ok(changes), (updates, view)));
                 }
                 updates.changed().await.ok()?;
             }
@@ -139,11 +141,9 @@ impl FleetService for Service {
         let Ok(Ok(latest)) = tokio::time::timeout(LONGEST_SYNC, fetched).await else {
             return Err(Status::deadline_exceeded("the fetch has not finished"));
         };
-        match (latest.trouble.as_deref(), &latest.catalog) {
-            (None, Some(catalog)) => {
-                Ok(Response::new(v1::SyncResponse { commit: catalog.snapshot.revision.id().into() }))
-            }
-            (Some(StepError::Unread(error)), _) => Err(Status::unavailable(format!("{error:#}"))),
+        match (latest.error.as_deref(), &latest.index) {
+            (None, Some(index)) => Ok(Response::new(v1::SyncResponse { commit: index.snapshot.revision.id().into() })),
+            (Some(InventoryError::Unread(error)), _) => Err(Status::unavailable(format!("{error:#}"))),
             _ => Err(Status::failed_precondition("the newest commit has no usable varve.yaml")),
         }
     }

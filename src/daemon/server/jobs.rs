@@ -10,7 +10,7 @@ use super::State;
 use super::grpc::selector;
 use crate::api::{convert, v1};
 use crate::backend::{ClusterIndex, Fleet};
-use crate::daemon::inventory::StepError;
+use crate::daemon::inventory::InventoryError;
 use crate::model::Selector;
 use crate::plan::Comparison;
 use crate::reconcile::Reconciler;
@@ -25,9 +25,10 @@ fn format(name: &str, others: &[Format]) -> Result<Format, Status> {
 /// It becomes part of a refspec.
 fn revision(name: &str) -> Result<&str, Status> {
     let is_plain = name.len() < 256 && name.chars().all(|c| c.is_alphanumeric() || "-_./~^@+#=,".contains(c));
-    match is_plain && name.starts_with(char::is_alphanumeric) && !name.contains("..") {
-        true => Ok(name),
-        false => Err(Status::invalid_argument("a revision is the name of a branch, tag, ref or commit")),
+    if is_plain && name.starts_with(char::is_alphanumeric) && !name.contains("..") {
+        Ok(name)
+    } else {
+        Err(Status::invalid_argument("a revision is the name of a branch, tag, ref or commit"))
     }
 }
 
@@ -52,8 +53,8 @@ impl State {
         work.await.map_err(|_| Status::internal("the job failed"))?
     }
 
-    fn catalog(&self) -> Result<Arc<ClusterIndex>, Status> {
-        self.latest.borrow().catalog.clone().ok_or_else(|| unavailable("the daemon has no usable inventory yet"))
+    fn index(&self) -> Result<Arc<ClusterIndex>, Status> {
+        self.latest.borrow().index.clone().ok_or_else(|| unavailable("the daemon has no usable inventory yet"))
     }
 
     fn looker(&self, selector: &Selector) -> Reconciler {
@@ -63,28 +64,29 @@ impl State {
     pub(super) async fn drift(&self, request: v1::GetDriftRequest) -> Result<v1::GetDriftResponse, Status> {
         let (format, asked) = (format(&request.format, &report::drift::FORMATS)?, selector(&request.select)?);
         // A report on an earlier commit would pass for one on git as it is.
-        match self.latest.borrow().trouble.as_deref() {
-            Some(StepError::Unread(error)) => return Err(unavailable(error)),
-            Some(StepError::Unusable(revision, _)) => {
+        match self.latest.borrow().error.as_deref() {
+            Some(InventoryError::Unread(error)) => return Err(unavailable(error)),
+            Some(InventoryError::Unusable(revision, _)) => {
                 return Err(unavailable(format_args!("the inventory at {} is unusable", revision.id())));
             }
             None => {}
         }
-        let fleet =
-            Fleet::render(&self.catalog()?.snapshot).map_err(|_| unavailable("the inventory cannot be read"))?;
-        let mut survey =
-            self.looker(&self.selector.narrowed(&asked)).drift_report(&fleet).await.map_err(unavailable)?;
-        if survey.clusters.is_empty() && !asked.is_empty() {
+        let fleet = Fleet::render(&self.index()?.snapshot).map_err(|_| unavailable("the inventory cannot be read"))?;
+        let mut drift = self.looker(&self.selector.narrowed(&asked)).drift_report(&fleet).await.map_err(unavailable)?;
+        if drift.clusters.is_empty() && !asked.is_empty() {
             return Err(Status::not_found("--select matches no cluster"));
         }
-        let peers = self.peers.keys().filter(|_| asked.is_empty());
-        survey.gaps.extend(peers.map(|peer| format!("the clusters of peer {peer}; ask its own daemon")));
+        if asked.is_empty() {
+            for peer in self.peers.keys() {
+                drift.gaps.push(format!("the clusters of peer {peer}; ask its own daemon"));
+            }
+        }
         let commit = fleet.revision.id();
-        let (output, remarks, code) = report::drift::conclude(commit, &survey, format);
+        let report::drift::Conclusion { output, remarks, code } = report::drift::conclude(commit, &drift, format);
         let report = Some(v1::Report { output, remarks, exit_code: code.into() });
         Ok(v1::GetDriftResponse {
             commit: commit.into(),
-            clusters: survey.clusters.iter().map(convert::outcome).collect(),
+            clusters: drift.clusters.iter().map(convert::outcome).collect(),
             report,
         })
     }
@@ -104,7 +106,7 @@ impl State {
             };
             scope.spawn(fetch).join().map_err(|_| Status::internal("the fetch failed"))?.map_err(not_found)
         })?;
-        let followed = self.catalog().ok().map(|catalog| catalog.snapshot.revision.id().to_owned());
+        let followed = self.index().ok().map(|index| index.snapshot.revision.id().to_owned());
 
         let comparison = Comparison::whole(base, head);
         let (base, head) = (comparison.base().revision.id(), comparison.snapshot.revision.id());

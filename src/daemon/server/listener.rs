@@ -22,7 +22,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use crate::source::read_credential;
 
 /// For a client to say what it wants.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const PING_EVERY: Duration = Duration::from_secs(30);
 /// Beyond this the oldest is closed, so that idle ones can neither use up file descriptors nor keep a probe out.
 const MAX_CONNECTIONS: usize = 256;
@@ -88,12 +88,14 @@ pub async fn serve(listener: TcpListener, mut tls: Option<Tls>, app: Router) {
         let connection = async move {
             stream.set_nodelay(true)?;
             match acceptor {
-                Some(acceptor) => answer(timeout(PATIENCE, acceptor.accept(stream)).await??, app).await,
+                Some(acceptor) => answer(timeout(TIMEOUT, acceptor.accept(stream)).await??, app).await,
                 None => answer(stream, app).await,
             }
         };
         open.retain(|task| !task.is_finished());
-        open.drain(..open.len().saturating_sub(MAX_CONNECTIONS - 1)).for_each(|oldest| oldest.abort());
+        for oldest in open.drain(..open.len().saturating_sub(MAX_CONNECTIONS - 1)) {
+            oldest.abort();
+        }
         open.push_back(tokio::spawn(async {
             connection.await.unwrap_or_else(|error| tracing::debug!("a connection ended: {error}"))
         }));
@@ -102,9 +104,9 @@ pub async fn serve(listener: TcpListener, mut tls: Option<Tls>, app: Router) {
 
 async fn answer(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, app: Router) -> Result<()> {
     let mut stream = BufReader::new(stream);
-    timeout(PATIENCE, stream.fill_buf()).await??;
+    timeout(TIMEOUT, stream.fill_buf()).await??;
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(TIMEOUT);
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(PING_EVERY);
     builder
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(app))

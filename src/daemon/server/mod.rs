@@ -106,7 +106,9 @@ impl Listeners {
             let app = guarded.layer(axum::middleware::from_fn_with_state(guard, auth::check)).merge(probes.clone());
             tasks.spawn(listener::serve(socket, tls, app));
         }
-        self.probes.into_iter().for_each(|socket| drop(tasks.spawn(listener::serve(socket, None, probes.clone()))));
+        if let Some(socket) = self.probes {
+            tasks.spawn(listener::serve(socket, None, probes.clone()));
+        }
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use super::State;
 use crate::source::read_credential;
 
 const MAX_WEBHOOK_BYTES: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 type Answer = (StatusCode, &'static str);
 
@@ -34,16 +34,17 @@ pub fn routes(state: &Arc<State>, secret_file: Option<PathBuf>) -> Router {
 }
 
 impl State {
-    /// It stays ready through later trouble, which is when people need its answers.
+    /// It stays ready through later errors, which is when people need its answers.
     pub(super) fn is_ready(&self) -> bool {
-        self.latest.borrow().catalog.is_some() && self.view.borrow().fleet.is_some()
+        self.latest.borrow().index.is_some() && self.view.borrow().fleet.is_some()
     }
 }
 
 async fn ready(With(state): With<Arc<State>>) -> Answer {
-    match state.is_ready() {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "it has not made a pass over an inventory yet\n"),
+    if state.is_ready() {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "it has not made a pass over an inventory yet\n")
     }
 }
 
@@ -57,7 +58,7 @@ async fn metrics(With(state): With<Arc<State>>) -> impl IntoResponse {
 /// Nothing in the body is believed, or even parsed.
 async fn webhook(state: &State, secret_file: &Path, request: Request) -> Answer {
     let (parts, body) = request.into_parts();
-    let Ok(body) = tokio::time::timeout(PATIENCE, axum::body::to_bytes(body, MAX_WEBHOOK_BYTES)).await else {
+    let Ok(body) = tokio::time::timeout(TIMEOUT, axum::body::to_bytes(body, MAX_WEBHOOK_BYTES)).await else {
         return (StatusCode::REQUEST_TIMEOUT, "the body took too long\n");
     };
     let Ok(body) = body else { return (StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB\n") };

@@ -46,13 +46,13 @@ fn body(blocks: &[Block]) -> String {
                     "<table><tr>{}</tr>",
                     columns.iter().map(|name| format!("<th>{name}</th>")).collect::<String>()
                 );
-                rows.iter().for_each(|row| {
+                for row in rows {
                     say!(
                         out,
                         "<tr>{}</tr>",
                         row.iter().map(|line| format!("<td>{}</td>", inline(line))).collect::<String>()
-                    )
-                });
+                    );
+                }
                 say!(out, "</table>");
             }
             Block::Lines { lines, .. } => say!(

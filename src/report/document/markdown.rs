@@ -33,9 +33,9 @@ pub fn markdown(blocks: &[Block]) -> String {
             }
             Block::Table { columns, rows } => {
                 say!(out, "| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
-                rows.iter().for_each(|row| {
-                    say!(out, "| {} |", row.iter().map(|line| inline(line, true)).collect::<Vec<_>>().join(" | "))
-                });
+                for row in rows {
+                    say!(out, "| {} |", row.iter().map(|line| inline(line, true)).collect::<Vec<_>>().join(" | "));
+                }
             }
             Block::Lines { is_diff, lines } => {
                 let content: String = lines.iter().map(|(_, line)| clean(line) + "\n").collect();

@@ -25,7 +25,9 @@ pub fn terminal(blocks: &[Block]) -> String {
             Block::Note(line) => say!(out, "{}", paint(DIM, plain(line))),
             Block::Heading(lines) => {
                 say!(out);
-                lines.iter().for_each(|line| say!(out, "{}", paint(BOLD, plain(line))));
+                for line in lines {
+                    say!(out, "{}", paint(BOLD, plain(line)));
+                }
             }
             Block::Table { rows, .. } => {
                 let tone =
@@ -42,9 +44,9 @@ pub fn terminal(blocks: &[Block]) -> String {
                 if !is_diff {
                     say!(out);
                 }
-                lines.iter().for_each(|(tone, line)| {
-                    say!(out, "{}{}", if *is_diff { "  " } else { "" }, paint(style(*tone), line))
-                });
+                for (tone, line) in lines {
+                    say!(out, "{}{}", if *is_diff { "  " } else { "" }, paint(style(*tone), line));
+                }
             }
             Block::Details(_, inner) => out += &terminal(inner),
         }

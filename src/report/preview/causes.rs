@@ -15,8 +15,17 @@ use crate::report::text::{brief, count};
 const MAX_LINES_IN_HEADING: usize = 6;
 const MAX_ROWS_OF_HELD: usize = 5;
 
-/// What one line does to each cluster, by the cluster's index. With a winner, it is held there.
-type Reach<'a> = Vec<(usize, Option<&'a Winner>, &'a [Effect])>;
+/// What one line does to one cluster.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Reached<'a> {
+    /// The cluster's index.
+    index: usize,
+    /// With a winner, the line is held there.
+    winner: Option<&'a Winner>,
+    effects: &'a [Effect],
+}
+
+type Reach<'a> = Vec<Reached<'a>>;
 
 pub fn label(cluster: &ClusterPreview<'_>, impact: Impact) -> Inline {
     let (tone, word) = match (cluster.verdict, impact) {
@@ -44,20 +53,19 @@ pub fn blocks(clusters: &[ClusterPreview<'_>], max_groups: usize, max_names: usi
         for (cause, winner, effects) in
             causes.chain(cluster.held.iter().map(|held| (&held.cause, Some(&held.by), &[][..])))
         {
-            by_cause
-                .entry((&cause.file, cause.line, &cause.path))
-                .or_insert((cause, Vec::new()))
-                .1
-                .push((index, winner, effects));
+            let (_, reach) = by_cause.entry((&cause.file, cause.line, &cause.path)).or_insert((cause, Vec::new()));
+            reach.push(Reached { index, winner, effects });
         }
     }
     // Lines that do the same to the same clusters are one edit to the reader.
     let mut groups = BTreeMap::<Reach<'_>, Vec<&Cause>>::new();
-    by_cause.into_values().for_each(|(cause, reach)| groups.entry(reach).or_default().push(cause));
+    for (cause, reach) in by_cause.into_values() {
+        groups.entry(reach).or_default().push(cause);
+    }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_cached_key(|(reach, causes)| {
-        let worst =
-            reach.iter().filter(|(_, winner, _)| winner.is_none()).map(|(.., effects)| Effect::total(effects).0).max();
+        let applied = reach.iter().filter(|reached| reached.winner.is_none());
+        let worst = applied.map(|reached| Effect::total(reached.effects).0).max();
         (Reverse(worst), Reverse(reach.len()), &causes[0].file, causes[0].line)
     });
 
@@ -74,7 +82,7 @@ pub fn blocks(clusters: &[ClusterPreview<'_>], max_groups: usize, max_names: usi
     for (verdict, title) in [(Verdict::Added, "New cluster files"), (Verdict::Orphaned, "Removed cluster files")] {
         let reach: Reach<'_> = (0..clusters.len())
             .filter(|index| clusters[*index].verdict == verdict)
-            .map(|index| (index, None, clusters[index].effects()))
+            .map(|index| Reached { index, winner: None, effects: clusters[index].effects() })
             .collect();
         if !reach.is_empty() {
             blocks.extend([Block::Heading(vec![vec![text(title)]]), table(clusters, &reach, max_names)]);
@@ -85,10 +93,12 @@ pub fn blocks(clusters: &[ClusterPreview<'_>], max_groups: usize, max_names: usi
 
 pub fn secrets(preview: &Preview<'_>, max_groups: usize, max_names: usize) -> Vec<Block> {
     let mut groups = BTreeMap::<_, Vec<&str>>::new();
-    preview
-        .secrets
-        .iter()
-        .for_each(|it| groups.entry((!it.is_held, it.name, it.at, it.impact)).or_default().push(it.cluster));
+    for secret in &preview.secrets {
+        groups.entry((!secret.is_held, secret.name, secret.at, secret.impact)).or_default().push(secret.cluster);
+    }
+    if groups.is_empty() {
+        return Vec::new();
+    }
     let rows = groups.iter().take(max_groups).map(|((is_free, name, at, impact), clusters)| {
         let (tone, label, detail) = match (is_free, impact) {
             (false, _) => (
@@ -109,7 +119,7 @@ pub fn secrets(preview: &Preview<'_>, max_groups: usize, max_names: usize) -> Ve
     });
     let table = Block::Table { columns: &["Impact", "Clusters", "Secret", "Names"], rows: rows.collect() };
     let blocks = [Block::Heading(vec![vec![text("Secrets with a new source, ciphertext or revision")]]), table];
-    blocks.into_iter().filter(|_| !groups.is_empty()).chain(left_out(groups.len(), max_groups, "more secret")).collect()
+    blocks.into_iter().chain(left_out(groups.len(), max_groups, "more secret")).collect()
 }
 
 fn heading(cause: &Cause) -> Line {
@@ -130,8 +140,8 @@ fn heading(cause: &Cause) -> Line {
 fn table(clusters: &[ClusterPreview<'_>], reach: &Reach<'_>, max_names: usize) -> Block {
     let mut changed = BTreeMap::<_, Vec<(&ClusterPreview<'_>, &[Effect])>>::new();
     let mut held = BTreeMap::<&Winner, Vec<&str>>::new();
-    for (cluster, winner, effects) in reach.iter().map(|(index, winner, effects)| (&clusters[*index], winner, effects))
-    {
+    for Reached { index, winner, effects } in reach {
+        let cluster = &clusters[*index];
         match winner {
             Some(winner) => held.entry(winner).or_default().push(cluster.name),
             None => changed
@@ -145,7 +155,8 @@ fn table(clusters: &[ClusterPreview<'_>], reach: &Reach<'_>, max_names: usize) -
     };
     let mut rows = Vec::new();
     for ((is_accepted, Reverse(impact), _), members) in &changed {
-        let affected = affected(members.iter().filter(|_| *is_accepted).flat_map(|(_, effects)| *effects));
+        let accepted = if *is_accepted { &members[..] } else { &[] };
+        let affected = affected(accepted.iter().flat_map(|(_, effects)| *effects));
         let all: Vec<&str> = members.iter().map(|(cluster, _)| cluster.name).collect();
         let when = timing::when(members.iter().map(|(cluster, _)| &cluster.timing));
         let separator = if affected.is_empty() || when.is_empty() { "" } else { "; " };
@@ -161,8 +172,9 @@ fn table(clusters: &[ClusterPreview<'_>], reach: &Reach<'_>, max_names: usize) -
             members,
         ));
     }
-    rows.extend((!rest.is_empty()).then(|| {
-        row(quiet("held"), vec![text(format!("by {}", count(held.len() - MAX_ROWS_OF_HELD, "other line")))], &rest)
-    }));
+    if !rest.is_empty() {
+        let detail = vec![text(format!("by {}", count(held.len() - MAX_ROWS_OF_HELD, "other line")))];
+        rows.push(row(quiet("held"), detail, &rest));
+    }
     Block::Table { columns: &["Impact", "Clusters", "Detail", "Names"], rows }
 }

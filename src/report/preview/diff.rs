@@ -33,7 +33,9 @@ pub fn lines(change: &ObjectChange) -> Vec<String> {
         let depth = if content.ends_with("- |") || content.ends_with("- |-") { depth - 1 } else { depth };
         parents.retain(|(above, ..)| *above < depth || content.is_empty());
         if line.tag() == ChangeTag::Equal {
-            parents.extend((!content.is_empty()).then_some((depth, content, false)));
+            if !content.is_empty() {
+                parents.push((depth, content, false));
+            }
             continue;
         }
         for (_, parent, is_shown) in parents.iter_mut().filter(|(.., is_shown)| !is_shown) {
@@ -52,12 +54,17 @@ fn shown(object: &Object, other: &Object, side: &str) -> String {
     if let Some(metadata) = metadata.as_object_mut() {
         metadata.retain(|key, _| key != "name" && key != "namespace");
     }
-    let mask = |(key, value): (&String, &Json)| match other.manifest()["data"][key] == *value {
-        true => (key.clone(), "(secret)".to_owned()),
-        false => (key.clone(), format!("({side} secret)")),
+    let mask = |(key, value): (&String, &Json)| {
+        if other.manifest()["data"][key] == *value {
+            (key.clone(), "(secret)".to_owned())
+        } else {
+            (key.clone(), format!("({side} secret)"))
+        }
     };
-    let masked: Option<Json> =
-        manifest["data"].as_object().filter(|_| object.id().is_secret()).map(|data| data.iter().map(mask).collect());
+    let masked: Option<Json> = match manifest["data"].as_object() {
+        Some(data) if object.id().is_secret() => Some(data.iter().map(mask).collect()),
+        _ => None,
+    };
     let entries = manifest.as_object().into_iter().flatten().map(|(key, value)| match key.as_str() {
         "metadata" => ("metadata", &metadata),
         "data" => ("data", masked.as_ref().unwrap_or(value)),
@@ -194,10 +201,13 @@ impl SharedDiff<'_> {
         let mut lines: Vec<(Tone, String)> =
             self.lines[1..].iter().take(max_lines).map(|line| (tone(line), excerpt(line, width))).collect();
         let more = self.lines.len() - 1 - lines.len();
-        lines.extend((more > 0).then(|| (Tone::Quiet, format!(" … and {}", count(more, "more line")))));
-        [Block::Heading(vec![heading])]
-            .into_iter()
-            .chain((!lines.is_empty()).then_some(Block::Lines { is_diff: true, lines }))
-            .collect()
+        if more > 0 {
+            lines.push((Tone::Quiet, format!(" … and {}", count(more, "more line"))));
+        }
+        let mut blocks = vec![Block::Heading(vec![heading])];
+        if !lines.is_empty() {
+            blocks.push(Block::Lines { is_diff: true, lines });
+        }
+        blocks
     }
 }

@@ -11,7 +11,13 @@ pub fn json(preview: &Preview<'_>, base: &str, head: &str) -> Json {
         "head": head,
         "summary": super::summary(preview),
         "clusters": preview.clusters.par_iter().map(cluster).collect::<Vec<_>>(),
-        "secrets": preview.secrets.iter().map(|it| json!({"name": it.name, "source": it.at, "cluster": it.cluster, "held": it.is_held, "impact": it.impact})).collect::<Vec<_>>(),
+        "secrets": preview.secrets.iter().map(|secret| json!({
+            "name": secret.name,
+            "source": secret.at,
+            "cluster": secret.cluster,
+            "held": secret.is_held,
+            "impact": secret.impact,
+        })).collect::<Vec<_>>(),
         "operations": preview.operations.iter().map(super::timing::operation_json).collect::<Vec<_>>(),
         "errors": preview.problems.errors().collect::<Vec<_>>(),
         "warnings": preview.problems.warnings().collect::<Vec<_>>(),
@@ -44,7 +50,10 @@ fn object(change: &ObjectChange) -> Json {
         "kind": id.kind,
         "namespace": id.namespace,
         "name": id.name,
-        "replaces": change.before.as_ref().filter(|_| change.action == Action::Rotate).map(|before| before.id().to_string()),
+        "replaces": match &change.before {
+            Some(before) if change.action == Action::Rotate => Some(before.id().to_string()),
+            _ => None,
+        },
         "diff": super::diff::lines(change).join("\n"),
     })
 }

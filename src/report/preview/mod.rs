@@ -165,15 +165,15 @@ pub fn summary(preview: &Preview<'_>) -> String {
     });
     let secrets: std::collections::BTreeSet<_> =
         preview.secrets.iter().map(|secret| (secret.name, secret.at)).collect();
-    parts.extend((!secrets.is_empty()).then(|| {
-        format!("{} {}", count(secrets.len(), "secret"), if secrets.len() == 1 { "changes" } else { "change" })
-    }));
+    if !secrets.is_empty() {
+        let verb = if secrets.len() == 1 { "changes" } else { "change" };
+        parts.push(format!("{} {verb}", count(secrets.len(), "secret")));
+    }
     let operations = preview.operations.len();
-    parts.extend(
-        (operations > 0).then(|| {
-            format!("{} {}", count(operations, "operation"), if operations == 1 { "starts" } else { "start" })
-        }),
-    );
+    if operations > 0 {
+        let verb = if operations == 1 { "starts" } else { "start" };
+        parts.push(format!("{} {verb}", count(operations, "operation")));
+    }
     let refused = preview.clusters.len() - accepted().count();
     for (number, word) in [
         (refused, "refused"),
@@ -181,7 +181,9 @@ pub fn summary(preview: &Preview<'_>) -> String {
         (with(Verdict::Orphaned), "orphaned"),
         (with(Verdict::Held), "held"),
     ] {
-        parts.extend((number > 0).then(|| format!("{number} {} {word}", are(number == 1))));
+        if number > 0 {
+            parts.push(format!("{number} {} {word}", are(number == 1)));
+        }
     }
     parts.extend(effects::sentences(accepted().flat_map(ClusterPreview::effects)));
     parts.join(", ")
@@ -197,7 +199,9 @@ fn problems(problems: &Problems, alike: usize) -> Option<Block> {
         )
     };
     let mut kinds = BTreeMap::<_, Vec<Problem<'_>>>::new();
-    problems.iter().for_each(|problem| kinds.entry(kind(&problem)).or_default().push(problem));
+    for problem in problems.iter() {
+        kinds.entry(kind(&problem)).or_default().push(problem);
+    }
     let mut lines = Vec::new();
     for all in kinds.values() {
         for problem in all.iter().take(alike) {
@@ -214,7 +218,9 @@ fn problems(problems: &Problems, alike: usize) -> Option<Block> {
                 problem.diagnostic.help.iter().map(|help| (Tone::Quiet, format!("  help: {}", excerpt(help, 200)))),
             );
         }
-        lines.extend((all.len() > alike).then(|| (Tone::Plain, format!("  and {} more like this", all.len() - alike))));
+        if all.len() > alike {
+            lines.push((Tone::Plain, format!("  and {} more like this", all.len() - alike)));
+        }
     }
     (!lines.is_empty()).then_some(Block::Lines { is_diff: false, lines })
 }

@@ -71,8 +71,9 @@ pub fn operations(all: &[OperationPreview<'_>], max_groups: usize, max_names: us
 }
 
 pub fn json(timing: &Option<Timing<'_>>) -> Json {
-    let describe = |it: &Timing<'_>| json!({"wave": it.wave.name, "notBefore": it.not_before.as_ref().map(jiff::ZonedDateTime::timestamp), "approval": it.needs_approval});
-    timing.as_ref().map(describe).unwrap_or_default()
+    let Some(timing) = timing else { return Json::Null };
+    let not_before = timing.not_before.as_ref().map(jiff::ZonedDateTime::timestamp);
+    json!({"wave": timing.wave.name, "notBefore": not_before, "approval": timing.needs_approval})
 }
 
 pub fn operation_json(preview: &OperationPreview<'_>) -> Json {

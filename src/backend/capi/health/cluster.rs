@@ -30,7 +30,7 @@ pub(super) fn health(context: &Context<'_>, cluster: &LiveObject) -> Health {
     let (Some(workers), None) = (workers, first_unmet(cluster, &of_control_plane)) else {
         return Health::Progressing(context.reasons.unready(cluster, &[&of_control_plane[..], &[summary]].concat()));
     };
-    // The pools of the release speak for themselves. This is another's, one that is being removed, or old news.
+    // The pools of the release speak for themselves. This is another's, one that is being removed, or out of date.
     let machines = machines::of_cluster(context.release, context.live, "Machine", &cluster.id().name);
     let why = match machines.into_iter().find(|machine| machine.is_terminating()) {
         Some(going) => context.reasons.deletion(going),

@@ -10,7 +10,7 @@ use crate::model::{LiveObject, Version};
 
 /// What the provider says is wrong with etcd or the other services. Its counts speak only of Nodes, and a Node is
 /// Ready before its etcd has joined.
-pub fn etcd_trouble(control_plane: &LiveObject) -> Option<&Json> {
+pub fn etcd_error(control_plane: &LiveObject) -> Option<&Json> {
     first_unmet(control_plane, &["EtcdClusterHealthyCondition", "ControlPlaneComponentsHealthy"])
 }
 
@@ -20,7 +20,7 @@ pub fn is_steady(control_plane: &LiveObject) -> bool {
         && control_plane["status"]["ready"] == true
         && has_all(control_plane, &["replicas", "readyReplicas"])
         && !control_plane.condition_is("MachinesSpecUpToDate", "False")
-        && etcd_trouble(control_plane).is_none()
+        && etcd_error(control_plane).is_none()
 }
 
 pub(super) fn health(context: &Context<'_>, control_plane: &LiveObject) -> Health {

@@ -9,7 +9,7 @@ mod reasons;
 #[cfg(test)]
 mod tests;
 
-pub use control_plane::{etcd_trouble, is_steady as control_plane_is_steady};
+pub use control_plane::{etcd_error, is_steady as control_plane_is_steady};
 pub use pool::is_steady as pool_is_steady;
 
 use super::addons::{CHART, RESOURCE_SET};
