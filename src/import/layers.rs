@@ -85,7 +85,9 @@ impl Layout {
     pub fn arrange(&self, clusters: &[Complete], existing: &Texts) -> Texts {
         let mut files: Texts =
             clusters.iter().flat_map(|cluster| cluster.reading.patch_files.iter().cloned()).collect();
-        files.extend((!self.has_root_file).then(|| ("varve.yaml".to_owned(), self.root_file(clusters))));
+        if !self.has_root_file {
+            files.insert("varve.yaml".to_owned(), self.root_file(clusters));
+        }
         files.extend(
             clusters.iter().map(|cluster| (cluster_file(&cluster.name), to_file(&json!({"layers": cluster.layers})))),
         );
@@ -136,7 +138,9 @@ impl Layout {
             let stems = self.known.is_empty().then(|| (0, "defaults".to_owned())).into_iter();
             let stems = stems
                 .chain(inventory.settings.named_files(&cluster.layers).map(|(position, stem)| (position + 1, stem)));
-            stems.for_each(|stem| members.entry(stem).or_default().push(index));
+            for stem in stems {
+                members.entry(stem).or_default().push(index);
+            }
         }
         let mut rest: Vec<Json> = clusters.iter().map(|cluster| cluster.reading.spec.clone()).collect();
         for spec in rest.iter_mut().filter_map(Json::as_object_mut) {
@@ -151,10 +155,11 @@ impl Layout {
             .filter(|((_, stem), _)| !["yaml", "yml"].iter().any(|end| existing.contains_key(&format!("{stem}.{end}"))))
         {
             // One cluster says nothing about what its layer's others will share.
-            let shared = tree::common(&members.iter().map(|index| &rest[*index]).collect::<Vec<_>>(), false)
-                .filter(|_| members.len() > 1)
-                .unwrap_or_default();
-            members.iter().for_each(|index| tree::subtract(&mut rest[*index], &shared));
+            let specs: Vec<_> = members.iter().map(|index| &rest[*index]).collect();
+            let shared = if members.len() > 1 { tree::common(&specs, false).unwrap_or_default() } else { Json::Null };
+            for index in &members {
+                tree::subtract(&mut rest[*index], &shared);
+            }
             files.insert(format!("{stem}.yaml"), to_file(&shared));
         }
         files

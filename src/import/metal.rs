@@ -67,9 +67,10 @@ impl Running {
             ..Schematic::default()
         };
         let id = schematic_id(&listed, &Node::string("", Span::file(""))).unwrap_or_default();
-        let schematic = match is_same_schematic(self.schematic.as_deref(), &id) {
-            true => json!({"extensions": listed.extensions}),
-            false => json!({"id": self.schematic}),
+        let schematic = if is_same_schematic(self.schematic.as_deref(), &id) {
+            json!({"extensions": listed.extensions})
+        } else {
+            json!({"id": self.schematic})
         };
         let image = installer(&self.config);
         let factory = image
@@ -132,8 +133,12 @@ fn difference(base: &Json, target: &Json) -> (Json, Json) {
             let (mut unset, mut set) = (Map::new(), Map::new());
             for key in old.keys().chain(new.keys()) {
                 let (gone, added) = difference(&base[key], &target[key]);
-                unset.extend((!gone.is_null()).then(|| (key.clone(), gone)));
-                set.extend((!added.is_null()).then(|| (key.clone(), added)));
+                if !gone.is_null() {
+                    unset.insert(key.clone(), gone);
+                }
+                if !added.is_null() {
+                    set.insert(key.clone(), added);
+                }
             }
             [unset, set].map(|map| if map.is_empty() { Json::Null } else { map.into() }).into()
         }
@@ -188,11 +193,17 @@ fn lift(mut members: Vec<&mut Parts>) -> Parts {
     let Some(mut shared) = tree::common(&members.iter().map(|parts| &**parts).collect::<Vec<_>>(), false) else {
         return json!({});
     };
-    members.iter_mut().for_each(|parts| tree::subtract(&mut parts["unset"], &shared["unset"]));
-    members.iter().for_each(|parts| spare(&mut shared["set"], &parts["unset"]));
-    members
-        .iter_mut()
-        .for_each(|parts| ["set", "talos"].iter().for_each(|key| tree::subtract(&mut parts[key], &shared[key])));
+    for parts in members.iter_mut() {
+        tree::subtract(&mut parts["unset"], &shared["unset"]);
+    }
+    for parts in members.iter() {
+        spare(&mut shared["set"], &parts["unset"]);
+    }
+    for parts in members.iter_mut() {
+        for key in ["set", "talos"] {
+            tree::subtract(&mut parts[key], &shared[key]);
+        }
+    }
     shared
 }
 
@@ -203,7 +214,9 @@ fn section(scope: &str, parts: &Parts) -> Json {
         .into_iter()
         .filter_map(|(name, key)| Some((format!("{scope}-{name}"), as_patch(&parts[key])?)));
     let patches: Map<String, Json> = patches.collect();
-    talos.extend((!patches.is_empty()).then(|| ("patches".into(), patches.into())));
+    if !patches.is_empty() {
+        talos.insert("patches".into(), patches.into());
+    }
     if talos.is_empty() { json!({}) } else { json!({"talos": talos}) }
 }
 
@@ -259,7 +272,9 @@ fn spec(cluster: &Cluster, options: &Options) -> Result<Json, String> {
     let secret = nodes.values().find_map(|(_, parts)| {
         secret_in(&map_texts(&parts["set"], &|text| if is_reference(text) { "" } else { text }.into()))
     });
-    if let Some(field) = secret.filter(|_| !options.allow_secrets) {
+    if let Some(field) = secret
+        && !options.allow_secrets
+    {
         return Err(format!(
             "a config has what looks like a secret in `{field}`; --allow-plaintext-secrets writes it to git all the same"
         ));
@@ -301,9 +316,10 @@ pub fn import(mut cluster: Cluster, inventory: &Snapshot, options: &Options) -> 
         (layers::existing_files(inventory), Layout::new(inventory, options)?, cluster.name.clone());
     let mut imported =
         Imported { name: name.clone(), notes: std::mem::take(&mut cluster.reading.notes), ..Imported::default() };
-    let spec = match layout.known.contains(&name) {
-        true => Err("it is in the inventory already".into()),
-        false => spec(&cluster, options),
+    let spec = if layout.known.contains(&name) {
+        Err("it is in the inventory already".into())
+    } else {
+        spec(&cluster, options)
     };
     let files = spec.and_then(|spec| {
         let layers = options.mapping.get(&name).cloned().unwrap_or_default();
@@ -313,19 +329,27 @@ pub fn import(mut cluster: Cluster, inventory: &Snapshot, options: &Options) -> 
         );
         if let Some(text) = files.get_mut(&layers::cluster_file(&name)) {
             let marks: Vec<String> = placeholder::in_text(text).map(str::to_owned).collect();
-            marks
-                .iter()
-                .for_each(|mark| *text = text.replace(mark, &format!("${{secrets.{}}}", placeholder::name_in(mark))));
+            for mark in &marks {
+                *text = text.replace(mark, &format!("${{secrets.{}}}", placeholder::name_in(mark)));
+            }
         }
         let fleet = render(existing.iter().chain(&files)).map_err(|_| "the inventory would not be valid")?;
         let member = fleet.get(&name).ok_or("its name cannot be a cluster's")?;
-        let error =
-            || member.entry.diagnostics.iter().find(|it| it.is_error()).map(ToString::to_string).unwrap_or_default();
+        let error = || {
+            member
+                .entry
+                .diagnostics
+                .iter()
+                .find(|diagnostic| diagnostic.is_error())
+                .map(ToString::to_string)
+                .unwrap_or_default()
+        };
         let objects = &member.rendered.as_ref().ok_or_else(error)?.release.objects;
         for machine in &cluster.machines {
             let object = objects.iter().find(|object| object.scope() == Scope::Node(machine.name.clone()));
-            let made =
-                Config::parse(object.and_then(|it| it.manifest()["spec"]["config"].as_str()).unwrap_or_default())?;
+            let made = Config::parse(
+                object.and_then(|object| object.manifest()["spec"]["config"].as_str()).unwrap_or_default(),
+            )?;
             if let Some(path) =
                 made.differences(&machine.config).iter().find(|path| !crate::machineconfig::is_installer(path))
             {
@@ -334,7 +358,7 @@ pub fn import(mut cluster: Cluster, inventory: &Snapshot, options: &Options) -> 
         }
         Ok(files)
     });
-    (imported.file, imported.error) =
-        (files.is_ok().then(|| layers::cluster_file(&name)), files.as_ref().err().cloned());
+    imported.file = files.is_ok().then(|| layers::cluster_file(&name));
+    imported.error = files.as_ref().err().cloned();
     Ok(Import { clusters: vec![imported], files: files.unwrap_or_default(), unused: Vec::new() })
 }

@@ -84,7 +84,9 @@ pub fn import(objects: &[LiveObject], inventory: &Snapshot, options: &Options) -
         let own = reading
             .iter()
             .flat_map(|reading| reading.counterparts.iter().map(|pair| &pair.object).chain(&reading.extras));
-        own.chain([root]).for_each(|object| users.entry(object.id()).or_default().extend([root.id()]));
+        for object in own.chain([root]) {
+            users.entry(object.id()).or_default().extend([root.id()]);
+        }
     }
     let mut import = Import {
         unused: objects.iter().map(LiveObject::id).filter(|id| !users.contains_key(id) && !id.is_namespace()).collect(),

@@ -114,13 +114,18 @@ pub fn complete(
             .collect();
         let is_template = ObjectRole::by_kind(&id) == ObjectRole::Template;
         let mut entry = serde_json::Map::new();
-        entry.extend((is_template || id.name != live_id.name).then(|| ("name".to_owned(), json!(live_id.name))));
-        entry.extend(
-            (is_template || !fields.is_empty())
-                .then(|| ("inputs".to_owned(), json!(inputs_hash(object.manifest(), fields.keys())))),
-        );
-        entry.extend((!fields.is_empty()).then(|| ("fields".to_owned(), json!(fields))));
-        entry.extend(shared.contains(&live_id).then(|| ("shared".to_owned(), json!(true))));
+        if is_template || id.name != live_id.name {
+            entry.insert("name".to_owned(), json!(live_id.name));
+        }
+        if is_template || !fields.is_empty() {
+            entry.insert("inputs".to_owned(), json!(inputs_hash(object.manifest(), fields.keys())));
+        }
+        if !fields.is_empty() {
+            entry.insert("fields".to_owned(), json!(fields));
+        }
+        if shared.contains(&live_id) {
+            entry.insert("shared".to_owned(), json!(true));
+        }
         if !entry.is_empty() {
             reading.spec["adopted"][adoption_key(&id)] = entry.into();
         }
@@ -163,7 +168,9 @@ fn lift_from_scopes(reading: &mut Reading) {
     }
     let shared = tree::pruned(&shared).unwrap_or_default();
     for pointer in &pointers {
-        reading.spec.pointer_mut(pointer).into_iter().for_each(|settings| tree::subtract(settings, &shared));
+        if let Some(settings) = reading.spec.pointer_mut(pointer) {
+            tree::subtract(settings, &shared);
+        }
     }
     json_patch::merge(&mut reading.spec, &shared);
     json_patch::merge(

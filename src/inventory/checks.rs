@@ -103,7 +103,7 @@ fn times(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
     let windows = maintenance.windows.keys().map(|name| vec!["maintenance", "windows", name, "duration"]);
     let intervals = ["etcd", "machineConfigs"].map(|kind| vec!["backups", kind, "every"]);
     for length in windows.chain(intervals).filter_map(|keys| cluster.tree.dig(&keys)) {
-        if length.text().and_then(|text| text.parse::<Period>().ok()).is_some_and(|it| it.0.as_secs() < 60) {
+        if length.text().and_then(|text| text.parse::<Period>().ok()).is_some_and(|period| period.0.as_secs() < 60) {
             found.push(Diagnostic::error(length.at(), "this must be at least a minute"));
         }
     }
@@ -115,8 +115,10 @@ fn addons(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
         if addon.manifests.is_some() == addon.chart.is_some() {
             let error = Diagnostic::error(tree.at(), format!("add-on `{name}` needs either `manifests` or a `chart`"));
             found.push(error.help("to switch an inherited one, write {$replace: {…}}"));
-        } else if let Some(stray) = tree.get("values").or(tree.get("namespace")).filter(|_| addon.chart.is_none()) {
-            found.push(Diagnostic::error(stray.key_span(), "only a `chart` takes this"));
+        } else if let Some(misplaced) = tree.get("values").or(tree.get("namespace"))
+            && addon.chart.is_none()
+        {
+            found.push(Diagnostic::error(misplaced.key_span(), "only a `chart` takes this"));
         } else if let Some(values) = tree.get("values").filter(|values| values.as_map().is_none()) {
             found.push(Diagnostic::error(values.at(), format!("expected a map of values, found {}", values.kind())));
         }
@@ -124,7 +126,7 @@ fn addons(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
         let is_object = |document: &&Node| {
             [&["apiVersion"][..], &["kind"], &["metadata", "name"]]
                 .iter()
-                .all(|keys| document.dig(keys).is_some_and(|it| it.text().is_some()))
+                .all(|keys| document.dig(keys).is_some_and(|node| node.text().is_some()))
         };
         let odd = documents.iter().find(|document| !is_object(document));
         found.extend(

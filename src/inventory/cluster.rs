@@ -99,7 +99,10 @@ impl Entry {
             self.diagnostics.push(Diagnostic::error(expr.node().at(), "`name` and `layers` cannot hold references"));
         }
         match written.node().get("name").and_then(|node| Some((node.text()?, node.at()))) {
-            Some((name, at)) => (self.name, self.name_at) = (name.to_owned(), at.clone()),
+            Some((name, at)) => {
+                self.name = name.to_owned();
+                self.name_at = at.clone();
+            }
             None => self.diagnostics.extend(canonical("dns-label", &self.name).err().map(|expected| {
                 let message = format!("a cluster is named after its file, and `{}` must be {expected}", self.name);
                 Diagnostic::error(&self.name_at, message).help("rename the file, or set `name`")

@@ -97,8 +97,9 @@ impl Settings {
             patterns(&config, &tree).into_iter().filter_map(|result| result.map_err(|e| errors.push(e)).ok()).collect();
         let mut names = BTreeSet::new();
         for name in tree.nearest(&["rollout", "waves"]).items().iter().filter_map(|wave| wave.get("name")) {
-            errors
-                .extend((!names.insert(name.text())).then(|| Diagnostic::error(name.at(), "two waves have this name")));
+            if !names.insert(name.text()) {
+                errors.push(Diagnostic::error(name.at(), "two waves have this name"));
+            }
         }
         if errors.is_empty() { Ok(Self { file, config, tree, layers }) } else { Err(errors) }
     }
@@ -162,9 +163,10 @@ fn patterns(config: &Config, tree: &Node) -> Vec<Result<Pattern, Diagnostic>> {
                 LayerRule::Path(path) => (path, false),
                 LayerRule::Detailed { path, optional } => (path, *optional),
             };
-            match seen.insert(path) {
-                true => Pattern::parse(path, optional, node.at()),
-                false => Err(Diagnostic::error(node.at(), "this layer is listed twice")),
+            if seen.insert(path) {
+                Pattern::parse(path, optional, node.at())
+            } else {
+                Err(Diagnostic::error(node.at(), "this layer is listed twice"))
             }
         })
         .collect()

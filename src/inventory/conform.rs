@@ -101,10 +101,12 @@ impl Conformer<'_> {
         let mut conformed: Option<Map> = None;
         for (position, (written, child)) in entries.iter().enumerate() {
             let is_removal = child.is_null() && self.completeness == Completeness::Partial;
-            let entry = self
-                .key(written, child, shape)
-                .filter(|_| !is_removal)
-                .and_then(|(key, child_shape)| self.value(child, child_shape, &key).map(|value| (key, value)));
+            let entry = match self.key(written, child, shape) {
+                Some((key, child_shape)) if !is_removal => {
+                    self.value(child, child_shape, &key).map(|value| (key, value))
+                }
+                _ => None,
+            };
             if conformed.is_none() && entry.as_ref().is_some_and(|(key, value)| **key == **written && value.is(child)) {
                 continue;
             }
@@ -118,8 +120,8 @@ impl Conformer<'_> {
             }
         }
 
-        let absent = shape.required.iter().filter(|key| !entries.contains_key(key.as_str()));
-        for key in absent.filter(|_| self.completeness == Completeness::Whole) {
+        let required = if self.completeness == Completeness::Whole { &shape.required[..] } else { &[] };
+        for key in required.iter().filter(|key| !entries.contains_key(key.as_str())) {
             // A misspelling of it already has its own error.
             if entries
                 .keys()

@@ -74,7 +74,9 @@ impl Lock {
                 for scope in chain.0.iter().filter(|scope| scope.keys().starts_with(&keys)) {
                     for section in Scope::SECTIONS {
                         let set = resolver.dig(frozen, &[scope.keys(), vec![section]].concat());
-                        set.iter().for_each(|set| settings_in(set.node(), Path::of(&[section]), &mut paths));
+                        if let Some(set) = set {
+                            settings_in(set.node(), Path::of(&[section]), &mut paths);
+                        }
                     }
                 }
                 paths
@@ -84,10 +86,15 @@ impl Lock {
 }
 
 fn settings_in(node: &Node, path: Path, found: &mut Vec<Path>) {
-    let is_whole = matches!(path.keys()[..], ["talos", "patches", _]) || node.entries().any(|it| it.0.starts_with('$'));
-    match node.as_map().filter(|_| !is_whole) {
-        Some(map) => map.iter().for_each(|(key, child)| settings_in(child, path.key(key), found)),
-        None => found.push(path),
+    let is_whole =
+        matches!(path.keys()[..], ["talos", "patches", _]) || node.entries().any(|(key, _)| key.starts_with('$'));
+    match node.as_map() {
+        Some(map) if !is_whole => {
+            for (key, child) in map {
+                settings_in(child, path.key(key), found);
+            }
+        }
+        _ => found.push(path),
     }
 }
 

@@ -87,9 +87,10 @@ impl<'a> Inventory<'a> {
     }
 
     pub fn entry(&self, path: &str) -> Entry {
-        match path.starts_with("clusters/") {
-            true => Entry::load(&self.files, &self.settings, path),
-            false => management::load(&self.files, path),
+        if path.starts_with("clusters/") {
+            Entry::load(&self.files, &self.settings, path)
+        } else {
+            management::load(&self.files, path)
         }
     }
 

@@ -50,7 +50,7 @@ fn read(written: &Node) -> OperationFile {
     OperationFile {
         at: written.nearest(&["id"]).at().clone(),
         id: tree.get("id").and_then(Node::text).map(str::to_owned),
-        content: operation.filter(|_| !has_errors(&diagnostics)).map(|operation| (operation, tree)),
+        content: if has_errors(&diagnostics) { None } else { operation.map(|operation| (operation, tree)) },
         diagnostics,
         origin: None,
     }
@@ -58,7 +58,10 @@ fn read(written: &Node) -> OperationFile {
 
 /// Where each step is written.
 pub fn step_nodes(tree: &Node) -> &[Node] {
-    tree.get("steps").filter(|_| tree.get("action").is_none()).map_or(std::slice::from_ref(tree), Node::items)
+    match tree.get("steps") {
+        Some(steps) if tree.get("action").is_none() => steps.items(),
+        _ => std::slice::from_ref(tree),
+    }
 }
 
 fn check(operation: &Operation, tree: &Node) -> Vec<Diagnostic> {

@@ -86,7 +86,9 @@ impl<'a> Origin<'a> {
             }
         }
         let mut found = Vec::new();
-        self.levels().for_each(|(node, below)| gather(node, below, &mut found));
+        for (node, below) in self.levels() {
+            gather(node, below, &mut found);
+        }
         // An edited list also stands in for whatever the list that it edits replaced.
         let mut edited = self.node;
         while let Some(base) =
@@ -121,7 +123,9 @@ impl<'a> Origin<'a> {
                 }
                 gather(source, seen, found);
             }
-            node.children().for_each(|child| gather(child, seen, found));
+            for child in node.children() {
+                gather(child, seen, found);
+            }
         }
         let mut found = Vec::new();
         gather(self.node, &mut BTreeSet::new(), &mut found);
@@ -193,5 +197,7 @@ pub fn places(node: &Node) -> BTreeSet<&Span> {
 fn each_source<'a>(node: &'a Node, visit: &mut impl FnMut(&'a Node)) {
     visit(node);
     let history = node.history();
-    node.children().chain(&history.via).chain(history.removed.values()).for_each(|inner| each_source(inner, visit));
+    for inner in node.children().chain(&history.via).chain(history.removed.values()) {
+        each_source(inner, visit);
+    }
 }

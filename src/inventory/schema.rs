@@ -97,7 +97,9 @@ fn loosen(schema: &mut Json, is_layer: bool) {
         let children: Vec<&mut Json> = match (keyword.as_str(), inner) {
             ("properties", Json::Object(properties)) => properties.values_mut().collect(),
             ("anyOf", Json::Array(options)) => {
-                options.iter_mut().for_each(|option| loosen(option, is_layer));
+                for option in options {
+                    loosen(option, is_layer);
+                }
                 continue;
             }
             ("items" | "additionalProperties", inner @ Json::Object(_)) => vec![inner],
@@ -122,8 +124,16 @@ fn share(schema: &mut Json, section: &str) {
         *copy = json!({"$ref": format!("#/definitions/{section}")});
     }
     match schema {
-        Json::Object(keywords) => keywords.values_mut().for_each(|inner| share(inner, section)),
-        Json::Array(options) => options.iter_mut().for_each(|inner| share(inner, section)),
+        Json::Object(keywords) => {
+            for inner in keywords.values_mut() {
+                share(inner, section);
+            }
+        }
+        Json::Array(options) => {
+            for inner in options {
+                share(inner, section);
+            }
+        }
         _ => {}
     }
 }

@@ -44,7 +44,9 @@ impl Bundle {
         let mut bundle = Self::default();
         for tree in documents.iter().take(1) {
             tree.each_leaf(&mut Default::default(), &mut |path, leaf| {
-                leaf.text().into_iter().for_each(|text| bundle.set(&path.keys().join("."), text))
+                if let Some(text) = leaf.text() {
+                    bundle.set(&path.keys().join("."), text);
+                }
             });
         }
         match KEYS.iter().find(|key| bundle.get(key).is_empty()) {
@@ -110,8 +112,10 @@ impl Bundle {
                 _ => document("KubeAPIServerCAConfig", json!({"acceptedCAs": [self.pem("certs.k8s.other.crt")]})),
             },
         ];
-        for patch in patches.iter().filter(|_| self.is_rotating()) {
-            config.merge(&Node::from_json(patch, &Span::file("")), Minor::v1(12)).map_err(|error| error.message)?;
+        if self.is_rotating() {
+            for patch in &patches {
+                config.merge(&Node::from_json(patch, &Span::file("")), Minor::v1(12)).map_err(|error| error.message)?;
+            }
         }
         Ok(config)
     }
@@ -141,13 +145,25 @@ impl Bundle {
 
     fn take(&mut self, template: &Json, own: &Json) {
         match (template, own.as_str()) {
-            (Json::Object(map), _) => map.iter().for_each(|(key, child)| self.take(child, &own[key])),
-            (Json::Array(items), _) => items.iter().enumerate().for_each(|(index, item)| self.take(item, &own[index])),
-            (_, Some(value)) => KEYS.iter().for_each(|key| match template {
-                text if *text == slot(key) => self.set(key, value),
-                text if *text == slot(&format!("{key}.pem")) => self.set(key, &BASE64_STANDARD.encode(value)),
-                _ => {}
-            }),
+            (Json::Object(map), _) => {
+                for (key, child) in map {
+                    self.take(child, &own[key]);
+                }
+            }
+            (Json::Array(items), _) => {
+                for (index, item) in items.iter().enumerate() {
+                    self.take(item, &own[index]);
+                }
+            }
+            (_, Some(value)) => {
+                for key in KEYS {
+                    if *template == slot(key) {
+                        self.set(key, value);
+                    } else if *template == slot(&format!("{key}.pem")) {
+                        self.set(key, &BASE64_STANDARD.encode(value));
+                    }
+                }
+            }
             _ => {}
         }
     }

@@ -93,8 +93,8 @@ impl Config {
 
     pub fn merge(&mut self, document: &Node, talos: Minor) -> Result<(), Diagnostic> {
         let (own, is_main) = (identity(document), document.get("kind").is_none());
-        let is_stray = |key: &str| is_main && !matches!(key, "machine" | "cluster" | "version" | "debug" | "persist");
-        if let Some((key, node)) = document.entries().find(|(key, _)| is_stray(key)) {
+        let is_unknown = |key: &str| is_main && !matches!(key, "machine" | "cluster" | "version" | "debug" | "persist");
+        if let Some((key, node)) = document.entries().find(|(key, _)| is_unknown(key)) {
             let error = Diagnostic::error(node.key_span(), format!("a machine config has no `{key}`"));
             return Err(error.help("a patch starts with `machine` or `cluster`, or has a `kind`"));
         }
@@ -163,7 +163,7 @@ fn is_text_map(path: &str) -> bool {
 fn merge_lists(old: &[Node], patch: &Node, items: &[Node], path: &str, talos: Minor) -> Result<Node, Diagnostic> {
     let mut merged = old.to_vec();
     let find = |list: &[Node], key: &str, value: &Node| {
-        list.iter().position(|old| old.get(key).is_some_and(|it| it.same_text(value)))
+        list.iter().position(|old| old.get(key).is_some_and(|field| field.same_text(value)))
     };
     for item in items.iter().filter(|item| is_deletion(item)) {
         let index =
@@ -198,14 +198,20 @@ fn compare(old: &Json, new: &Json, path: String, found: &mut Vec<String>) {
         (Json::Object(_), Json::Object(_) | Json::Null) | (Json::Null, Json::Object(_)) => {
             let keys: std::collections::BTreeSet<&String> =
                 [old, new].into_iter().filter_map(Json::as_object).flat_map(|map| map.keys()).collect();
-            keys.into_iter().for_each(|key| compare(&old[key], &new[key], format!("{path}.{key}"), found));
+            for key in keys {
+                compare(&old[key], &new[key], format!("{path}.{key}"), found);
+            }
         }
-        (Json::Array(old), Json::Array(new)) if old.len() == new.len() => old
-            .iter()
-            .zip(new)
-            .enumerate()
-            .for_each(|(index, (old, new))| compare(old, new, format!("{path}[{index}]"), found)),
-        _ => found.extend((old.is_null() != new.is_null() || spelt(old) != spelt(new)).then_some(path)),
+        (Json::Array(old), Json::Array(new)) if old.len() == new.len() => {
+            for (index, (old, new)) in old.iter().zip(new).enumerate() {
+                compare(old, new, format!("{path}[{index}]"), found);
+            }
+        }
+        _ => {
+            if old.is_null() != new.is_null() || spelt(old) != spelt(new) {
+                found.push(path);
+            }
+        }
     }
 }
 
@@ -215,8 +221,8 @@ impl Config {
         let identities: std::collections::BTreeSet<_> = self.0.iter().chain(&other.0).map(identity).collect();
         let mut found = Vec::new();
         for own in identities {
-            let [old, new] =
-                [self, other].map(|config| config.0.iter().find(|it| identity(it) == own).map(Node::to_json));
+            let [old, new] = [self, other]
+                .map(|config| config.0.iter().find(|document| identity(document) == own).map(Node::to_json));
             let name = own.join("/").trim_matches('/').to_owned();
             match old.zip(new) {
                 Some((old, new)) => compare(&old, &new, name, &mut found),
@@ -230,9 +236,9 @@ impl Config {
     pub fn addons(&self) -> Vec<(&str, &str)> {
         let listed =
             self.0.iter().filter_map(|document| document.dig(&["cluster", "inlineManifests"])).flat_map(Node::items);
-        let named = listed
-            .chain(&self.0)
-            .filter_map(|it| Some((it.get("name")?.text()?, it.get("contents").or(it.get("manifest"))?.text()?)));
+        let named = listed.chain(&self.0).filter_map(|node| {
+            Some((node.get("name")?.text()?, node.get("contents").or(node.get("manifest"))?.text()?))
+        });
         named.filter(|(name, _)| name.starts_with(crate::model::addon::INLINE_PREFIX)).collect()
     }
 

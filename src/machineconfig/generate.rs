@@ -57,7 +57,8 @@ fn audit_policy() -> Json {
 }
 
 pub fn document(kind: &str, mut body: Json) -> Json {
-    (body["apiVersion"], body["kind"]) = (json!("v1alpha1"), json!(kind));
+    body["apiVersion"] = json!("v1alpha1");
+    body["kind"] = json!(kind);
     body
 }
 
@@ -98,9 +99,13 @@ impl Inputs<'_> {
         );
         if self.contract >= SPLIT {
             others.extend(self.split_documents());
-            others.extend(self.is_control_plane().then(|| self.split_control_plane()).into_iter().flatten());
+            if self.is_control_plane() {
+                others.extend(self.split_control_plane());
+            }
         } else {
-            self.legacy_sections().iter().for_each(|section| json_patch::merge(&mut main, section));
+            for section in &self.legacy_sections() {
+                json_patch::merge(&mut main, section);
+            }
         }
         [vec![main], others].concat()
     }
@@ -165,7 +170,8 @@ impl Inputs<'_> {
         if self.is_control_plane() {
             let role = "node-role.kubernetes.io/control-plane";
             node["labels"] = json!({role: "", "node.kubernetes.io/exclude-from-external-load-balancers": ""});
-            (node["taints"], authority) = (json!({role: "NoSchedule"}), Self::issuer("k8s"));
+            node["taints"] = json!({role: "NoSchedule"});
+            authority = Self::issuer("k8s");
         }
         let disk = json!({"diskSelector": {"match": "disk.dev_path == \"/dev/sda\""}, "wipe": false});
         vec![

@@ -80,7 +80,9 @@ fn check_deletions(node: &Node) -> Result<(), Diagnostic> {
 pub fn check_order(patches: &[Patch<'_>], contract: Minor) -> Result<(), Diagnostic> {
     let mut why = (contract >= Minor::v1(12)).then(|| format!("a {contract} config always has several"));
     for patch in patches {
-        if let Some(why) = why.as_ref().filter(|_| patch.is_json_patch) {
+        if let Some(why) = &why
+            && patch.is_json_patch
+        {
             let message = format!("RFC 6902 operations need a config of one document, and {why}");
             return Err(Diagnostic::error(patch.node.at(), message).help("write it as a strategic-merge patch"));
         }

@@ -47,9 +47,10 @@ struct Unmet {
 }
 
 fn require(holds: &Value, path: String, message: String) -> Result<Value, minijinja::Error> {
-    match holds.is_true() {
-        true => Ok(Value::from_safe_string(String::new())),
-        false => Err(minijinja::Error::from(ErrorKind::InvalidOperation).with_source(Unmet { path, message })),
+    if holds.is_true() {
+        Ok(Value::from_safe_string(String::new()))
+    } else {
+        Err(minijinja::Error::from(ErrorKind::InvalidOperation).with_source(Unmet { path, message }))
     }
 }
 

@@ -141,7 +141,8 @@ impl<'a> Reader<'a> {
                 return Ok(Measured { node: Node::new(Value::List(items), span), weight, height });
             }
             let item = self.node(event, at, depth + 1)?;
-            (weight, height) = (weight + item.weight, height.max(item.height + 1));
+            weight += item.weight;
+            height = height.max(item.height + 1);
             items.push(item.node);
         }
     }
@@ -159,7 +160,8 @@ impl<'a> Reader<'a> {
             let key_node = self.node(event, key_span.clone(), depth + 1)?;
             let (event, at) = self.next()?;
             let value = self.node(event, at, depth + 1)?;
-            (weight, height) = (weight + key_node.weight + value.weight, height.max(value.height + 1));
+            weight += key_node.weight + value.weight;
+            height = height.max(value.height + 1);
             let key = written.or_else(|| key_node.node.text().map(Key::from));
             match key {
                 _ if is_merge => merged.push(value.node.with_key(key_span)),

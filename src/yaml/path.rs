@@ -52,7 +52,7 @@ impl Path {
         let mut steps = Vec::new();
         for token in pointer.split('/').skip(1) {
             let key = token.replace("~1", "/").replace("~0", "~");
-            let index = key.parse().ok().filter(|_| document.is_array());
+            let index = if document.is_array() { key.parse().ok() } else { None };
             document = index.map_or(&document[&key], |index: usize| &document[index]);
             steps.push(index.map_or(Step::Key(key.into()), Step::Index));
         }

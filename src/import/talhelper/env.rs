@@ -28,8 +28,9 @@ impl Env {
             for (name, value) in tree.entries().filter_map(|(name, value)| Some((name.to_string(), value.text()?))) {
                 let is_secret = value.starts_with("ENC[");
                 env.values.insert(name.clone(), if is_secret { placeholder(&name, "1") } else { value.into() });
-                env.secrets
-                    .extend(is_secret.then(|| (name.clone(), json!({"sops": path, "key": name, "revision": 1}))));
+                if is_secret {
+                    env.secrets.insert(name.clone(), json!({"sops": path, "key": name, "revision": 1}));
+                }
             }
             env.files.extend(tree.get("sops").map(|_| (path, text)));
         }

@@ -98,7 +98,7 @@ impl<'a> Entry<'a> {
 
     /// The role's items and then the node's, unless `switch` is on.
     fn both(&self, key: &str, switch: &str) -> Vec<&'a Node> {
-        let shared = self.shared.filter(|_| self.json(switch) != true);
+        let shared = if self.json(switch) == true { None } else { self.shared };
         shared.into_iter().chain([self.own]).filter_map(|tree| tree.get(key)).flat_map(Node::items).collect()
     }
 }
@@ -141,7 +141,9 @@ impl Talconfig<'_> {
                 return fail(value, "varve cannot expand talhelper's templates");
             }
             // talhelper replaces what was generated.
-            all.extend(path.ends_with("nodeLabels").then(|| nested(path, json!({"$patch": "delete"}))));
+            if path.ends_with("nodeLabels") {
+                all.push(nested(path, json!({"$patch": "delete"})));
+            }
             all.push(nested(
                 path,
                 if path.ends_with(".files") { self.with_contents(value, "content")? } else { value.to_json() },
@@ -165,11 +167,9 @@ impl Talconfig<'_> {
             ));
         }
         let mut firewall = node.json("ingressFirewall");
-        all.extend(
-            firewall
-                .is_object()
-                .then(|| document("NetworkDefaultActionConfig", json!({"ingress": firewall["defaultAction"]}))),
-        );
+        if firewall.is_object() {
+            all.push(document("NetworkDefaultActionConfig", json!({"ingress": firewall["defaultAction"]})));
+        }
         let lists = [
             ("NetworkRuleConfig", firewall["rules"].take()),
             ("ExtensionServiceConfig", node.json("extensionServices")),
@@ -248,7 +248,9 @@ impl Talconfig<'_> {
         let (role, section) =
             if is_control_plane { (Role::ControlPlane, "controlPlane") } else { (Role::Worker, "worker") };
         let node = Entry { own, shared: self.tree.get(section) };
-        node.shared.into_iter().chain([own]).try_for_each(check_keys)?;
+        for tree in node.shared.into_iter().chain([own]) {
+            check_keys(tree)?;
+        }
         let subnets = |key: &str, default: &str| {
             self.tree
                 .get(key)
@@ -272,10 +274,9 @@ impl Talconfig<'_> {
             config.merge(&Node::from_json(&patch, own.at()), self.version.minor).map_err(|error| vec![error])?;
         }
         let last = self.tree.get("patches").into_iter().flat_map(Node::items);
-        node.both("patches", "overridePatches")
-            .into_iter()
-            .chain(last)
-            .try_for_each(|patch| self.patch(&mut config, patch))?;
+        for patch in node.both("patches", "overridePatches").into_iter().chain(last) {
+            self.patch(&mut config, patch)?;
+        }
         for file in node.both("extraManifests", "overrideExtraManifests") {
             self.patch(
                 &mut config,
