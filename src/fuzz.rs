@@ -85,7 +85,8 @@ fn mutations(seed: String) -> impl Strategy<Value = String> {
 fn fuzz(seed: &str, cost: u32, check: impl Fn(&str)) {
     let mut config = Config { failure_persistence: None, ..Config::default() };
     if std::env::var_os("PROPTEST_CASES").is_none() {
-        (config.cases, config.rng_seed) = (5000, RngSeed::Fixed(1));
+        config.cases = 5000;
+        config.rng_seed = RngSeed::Fixed(1);
     }
     config.cases /= cost;
     check(seed);
@@ -124,7 +125,9 @@ fn yaml_gives_a_located_error_or_a_value_that_survives_being_written() {
 #[test]
 fn a_path_is_refused_or_reads_back_as_it_prints() {
     fuzz("machine.images[\"v1.12.6\"].a-b[0][\"q\\\"\"]", 1, |text| {
-        text.parse::<Path>().into_iter().for_each(|path| assert_eq!(path.to_string().parse(), Ok(path)));
+        if let Ok(path) = text.parse::<Path>() {
+            assert_eq!(path.to_string().parse(), Ok(path));
+        }
     });
 }
 

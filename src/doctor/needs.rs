@@ -44,7 +44,9 @@ impl Needs {
     fn add(&mut self, cluster: &str, rendered: &Rendered, system_namespace: &str) {
         let release = &rendered.release;
         for kind in kinds_of(release) {
-            Provider::of(&kind).into_iter().for_each(|provider| want(&mut self.providers, provider, cluster));
+            if let Some(provider) = Provider::of(&kind) {
+                want(&mut self.providers, provider, cluster);
+            }
             want(&mut self.kinds, kind, cluster);
         }
         for credentials in credentials::of(rendered) {

@@ -116,18 +116,19 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// How long to wait, if this answer is a rate limit. GitHub sends 403 or 429, and the others 429.
 fn rate_limit(status: u16, headers: &HeaderMap, message: &str, now: i64) -> Option<Duration> {
+    if !matches!(status, 403 | 429) {
+        return None;
+    }
     let number = |name: &str| header(headers, name)?.parse::<i64>().ok();
     let until_reset = |prefix: &str| {
-        number(&format!("{prefix}-reset"))
-            .filter(|_| number(&format!("{prefix}-remaining")) == Some(0))
-            .map(|reset| reset - now)
+        if number(&format!("{prefix}-remaining")) != Some(0) {
+            return None;
+        }
+        number(&format!("{prefix}-reset")).map(|reset| reset - now)
     };
     let stated = number("retry-after").or_else(|| until_reset("x-ratelimit")).or_else(|| until_reset("ratelimit"));
     let unstated = (status == 429 || message.contains("rate limit")).then_some(60);
-    stated
-        .or(unstated)
-        .filter(|_| matches!(status, 403 | 429))
-        .map(|seconds| Duration::from_secs(seconds.max(0).unsigned_abs()))
+    stated.or(unstated).map(|seconds| Duration::from_secs(seconds.max(0).unsigned_abs()))
 }
 
 #[cfg(test)]

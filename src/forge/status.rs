@@ -27,7 +27,7 @@ impl Project {
             CommitState::Failed => failed,
         };
         let all = client.list(&format!("{}/{folder}/{commit}/statuses", self.path()))?;
-        let last = all.iter().filter(|it| it[name_key] == name).max_by_key(|it| it["id"].as_u64());
+        let last = all.iter().filter(|status| status[name_key] == name).max_by_key(|status| status["id"].as_u64());
         if last.is_some_and(|last| last["state"] == state || last["status"] == state) {
             return Ok(());
         }

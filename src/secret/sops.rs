@@ -22,9 +22,9 @@ const TAMPERED: &str = "it does not match its MAC, so it was changed without sop
 /// Differs whenever anything that the MAC covers does.
 pub fn identity(documents: &[Node]) -> String {
     let mut scalars = Vec::new();
-    documents.iter().for_each(|document| {
-        each_value(document, "", &mut |path, node| scalars.push((path.to_owned(), node.to_json())))
-    });
+    for document in documents {
+        each_value(document, "", &mut |path, node| scalars.push((path.to_owned(), node.to_json())));
+    }
     crate::model::digest(&scalars, 32)
 }
 
@@ -33,11 +33,17 @@ fn each_value<'a>(node: &'a Node, path: &str, visit: &mut impl FnMut(&str, &'a N
     match node.value() {
         Value::Null => {}
         Value::Scalar(_) => visit(path, node),
-        Value::List(items) => items.iter().for_each(|item| each_value(item, path, visit)),
+        Value::List(items) => {
+            for item in items {
+                each_value(item, path, visit);
+            }
+        }
         Value::Map(map) => {
             let mut entries: Vec<_> = map.iter().collect();
             entries.sort_by_key(|(_, child)| child.key_span());
-            entries.into_iter().for_each(|(key, child)| each_value(child, &format!("{path}{key}:"), visit));
+            for (key, child) in entries {
+                each_value(child, &format!("{path}{key}:"), visit);
+            }
         }
     }
 }
@@ -82,7 +88,10 @@ pub fn read(documents: &[Node], document: usize, key: &Path, keys: &Keys) -> Res
     let wanted = documents.get(document).and_then(|document| document.find(key)).map(Node::span);
     let (mut found, mut is_intact) = (None, true);
     let mut visit = |path: &str, node: &Node| {
-        let Some(scalar) = node.as_scalar().filter(|_| !path.starts_with("sops:")) else { return };
+        let Some(scalar) = node.as_scalar() else { return };
+        if path.starts_with("sops:") {
+            return;
+        }
         let (value, is_covered) = match open(&scalar.text, &cipher, path) {
             Some((value, kind)) => {
                 mac.update(value.expose());
@@ -101,7 +110,9 @@ pub fn read(documents: &[Node], document: usize, key: &Path, keys: &Keys) -> Res
             found = Some((value, is_covered));
         }
     };
-    documents.iter().for_each(|document| each_value(document, "", &mut visit));
+    for document in documents {
+        each_value(document, "", &mut visit);
+    }
     let stored = open(text("mac"), &cipher, text("lastmodified"));
     if !is_intact || stored.is_none_or(|(stored, _)| stored.expose() != format!("{:X}", mac.finalize()).as_bytes()) {
         return Err(TAMPERED.into());

@@ -76,7 +76,8 @@ impl Remote {
     fn redact(&self, error: &anyhow::Error) -> String {
         let mut text = format!("{error:#}");
         // Over HTTP a token is often given as the user name alone.
-        let user = self.url.user().filter(|_| self.url.scheme != gix::url::Scheme::Ssh).map(|user| format!("{user}@"));
+        let is_ssh = self.url.scheme == gix::url::Scheme::Ssh;
+        let user = if is_ssh { None } else { self.url.user().map(|user| format!("{user}@")) };
         for secret in [self.url.password(), user.as_deref()].into_iter().flatten().filter(|text| !text.is_empty()) {
             text = text.replace(secret, "");
         }
@@ -185,10 +186,12 @@ impl Remote {
         };
         // gix would blame a credential helper, and there is none.
         let fetch = connect().map_err(|error| {
-            Fault::Remote(match was_refused.load(Ordering::SeqCst) {
-                true if is_ssh => anyhow!("the server refused the SSH key; see --ssh-key"),
-                true => anyhow!("the server asks for a token; set VARVE_GIT_TOKEN or --git-token-file"),
-                false => error,
+            Fault::Remote(if !was_refused.load(Ordering::SeqCst) {
+                error
+            } else if is_ssh {
+                anyhow!("the server refused the SSH key; see --ssh-key")
+            } else {
+                anyhow!("the server asks for a token; set VARVE_GIT_TOKEN or --git-token-file")
             })
         })?;
         let advertised = [rev.to_owned(), format!("refs/tags/{rev}"), format!("refs/heads/{rev}")].map(|name| {

@@ -192,7 +192,9 @@ impl Snapshot {
             _ => return self.read(path) == other.read(path),
         }
         let known = self.contents.lock().expect("no reader panics").get(&here).cloned();
-        if let Some(known @ Ok(_)) = known.filter(|_| mine.id == theirs.id) {
+        if mine.id == theirs.id
+            && let Some(known @ Ok(_)) = known
+        {
             other.contents.lock().expect("no reader panics").insert(there, known);
         }
         mine.id == theirs.id

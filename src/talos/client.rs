@@ -49,7 +49,7 @@ async fn within<T>(limit: Duration, call: impl Future<Output = std::result::Resu
 }
 
 fn check(metadata: &Option<Metadata>) -> Result<()> {
-    match metadata.as_ref().map(|it| (it.status.map_or(0, |status| status.code), &it.error)) {
+    match metadata.as_ref().map(|metadata| (metadata.status.map_or(0, |status| status.code), &metadata.error)) {
         Some((code, error)) if code != 0 || !error.is_empty() => {
             Err(failure(if code == 0 { Code::Unknown } else { code.into() }, error))
         }
@@ -59,7 +59,9 @@ fn check(metadata: &Option<Metadata>) -> Result<()> {
 
 /// The one answer in a reply.
 fn only<T>(answers: Vec<T>, metadata: fn(&T) -> &Option<Metadata>) -> Result<T> {
-    answers.iter().try_for_each(|answer| check(metadata(answer)))?;
+    for answer in &answers {
+        check(metadata(answer))?;
+    }
     answers.into_iter().next().ok_or_else(|| failure(Code::Unknown, "its reply is empty"))
 }
 
@@ -148,7 +150,7 @@ impl Node {
     pub async fn inspect(&self) -> Result<NodeState> {
         let reply = within(QUICK, self.machine().version(Empty {})).await?.into_inner();
         let tag = only(reply.messages, |answer| &answer.metadata)?.version.unwrap_or_default().tag;
-        let mut sight = NodeState {
+        let mut state = NodeState {
             version: tag
                 .parse()
                 .map_err(|_| failure(Code::Unknown, format!("it runs `{tag}`, which is not a release")))?,
@@ -161,12 +163,12 @@ impl Node {
         for resource in self.resources(cosi::EXTENSIONS).await? {
             let extension = Self::content::<cosi::ExtensionStatus>(resource)?.metadata.unwrap_or_default();
             match &*extension.name {
-                "schematic" => sight.schematic = Some(extension.version),
+                "schematic" => state.schematic = Some(extension.version),
                 "modules.dep" => {}
-                _ => sight.extensions.push(extension.name),
+                _ => state.extensions.push(extension.name),
             }
         }
-        Ok(sight)
+        Ok(state)
     }
 
     pub async fn boot_id(&self) -> Result<String> {

@@ -52,12 +52,13 @@ pub fn key_from(text: &str) -> Result<KeyPair> {
 }
 
 fn new_key(is_talos: bool) -> Result<(KeyPair, String)> {
-    let text = match is_talos {
-        true => encode("ED25519 PRIVATE KEY", Ed25519KeyPair::generate()?.to_pkcs8v1()?.as_ref()),
-        false => encode(
+    let text = if is_talos {
+        encode("ED25519 PRIVATE KEY", Ed25519KeyPair::generate()?.to_pkcs8v1()?.as_ref())
+    } else {
+        encode(
             "EC PRIVATE KEY",
             EcdsaKeyPair::generate(&ECDSA_P256_SHA256_ASN1_SIGNING)?.private_key().as_der()?.as_ref(),
-        ),
+        )
     };
     Ok((key_from(&text)?, text))
 }
@@ -65,7 +66,8 @@ fn new_key(is_talos: bool) -> Result<(KeyPair, String)> {
 fn parameters(organisation: &str, life: SignedDuration, hosts: Vec<String>) -> Result<CertificateParams> {
     let (mut parameters, now) = (CertificateParams::new(hosts)?, Timestamp::now());
     let moment = |time: Timestamp| time::OffsetDateTime::from_unix_timestamp(time.as_second());
-    (parameters.not_before, parameters.not_after) = (moment(now - BACKDATED)?, moment(now + life)?);
+    parameters.not_before = moment(now - BACKDATED)?;
+    parameters.not_after = moment(now + life)?;
     parameters.distinguished_name = DistinguishedName::new();
     if !organisation.is_empty() {
         parameters.distinguished_name.push(DnType::OrganizationName, organisation);
@@ -95,13 +97,15 @@ pub fn add_authority(bundle: &mut Bundle, name: &str, place: &str) -> Result<()>
 pub fn new_bundle() -> Result<Bundle> {
     let mut bundle = Bundle::default();
     bundle.set("cluster.id", &BASE64_URL_SAFE.encode(random::<32>()));
-    ["cluster.secret", "secrets.secretboxencryptionsecret"]
-        .iter()
-        .for_each(|key| bundle.set(key, &BASE64_STANDARD.encode(random::<32>())));
-    ["secrets.bootstraptoken", "trustdinfo.token"].iter().for_each(|key| bundle.set(key, &token()));
-    ["os", "k8s", "etcd", "k8saggregator"]
-        .iter()
-        .try_for_each(|name| add_authority(&mut bundle, name, &format!("certs.{name}")))?;
+    for key in ["cluster.secret", "secrets.secretboxencryptionsecret"] {
+        bundle.set(key, &BASE64_STANDARD.encode(random::<32>()));
+    }
+    for key in ["secrets.bootstraptoken", "trustdinfo.token"] {
+        bundle.set(key, &token());
+    }
+    for name in ["os", "k8s", "etcd", "k8saggregator"] {
+        add_authority(&mut bundle, name, &format!("certs.{name}"))?;
+    }
     // Talos wants PKCS #1, which is the third field of PKCS #8.
     let wrapped = KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, rcgen::RsaKeySize::_4096)?.serialize_der();
     let (_, fields) = parse_der(&wrapped).map_err(|_| anyhow!("cannot read a new key"))?;
@@ -122,7 +126,8 @@ impl Pair {
         let ((key, text), mut parameters) =
             (new_key(self.key.contains("ED25519"))?, parameters(organisation, life, hosts)?);
         parameters.distinguished_name.push(DnType::CommonName, "varve");
-        (parameters.extended_key_usages, parameters.use_authority_key_identifier_extension) = (vec![usage], true);
+        parameters.extended_key_usages = vec![usage];
+        parameters.use_authority_key_identifier_extension = true;
         let issuer =
             Issuer::from_ca_cert_pem(&self.crt, key_from(&self.key)?).context("cannot read a certificate authority")?;
         Ok(Self { crt: parameters.signed_by(&key, &issuer)?.pem(), key: text })

@@ -110,7 +110,9 @@ impl Storage {
         let copy = async {
             let mut content = std::pin::pin!(content);
             while let Some(bytes) = content.try_next().await? {
-                checksum.iter_mut().for_each(|checksum| checksum.update(&bytes));
+                if let Some(checksum) = &mut checksum {
+                    checksum.update(&bytes);
+                }
                 sealer.as_mut().map_or_else(|| pipe.write_all(&bytes), |sealer| sealer.write_all(&bytes))?;
                 upload.wait_for_capacity(PARTS_IN_FLIGHT).await?;
                 upload.write(&pipe.take());

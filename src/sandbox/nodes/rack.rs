@@ -20,7 +20,7 @@ impl Image {
         let (name, tag) = reference.rsplit_once(':')?;
         Some(Self {
             version: tag.parse().ok()?,
-            schematic: name.rsplit('/').next().filter(|it| it.len() == 64).unwrap_or_default().into(),
+            schematic: name.rsplit('/').next().filter(|id| id.len() == 64).unwrap_or_default().into(),
         })
     }
 }
@@ -143,9 +143,9 @@ impl Rack {
     }
 
     /// Does something to a node, and notes it, and whether that cost etcd its quorum.
-    pub fn act(&mut self, address: &str, what: &str, act: impl FnOnce(&mut Self)) {
+    pub fn perform(&mut self, address: &str, what: &str, action: impl FnOnce(&mut Self)) {
         let (members, had_quorum) = (self.members(address), self.has_quorum(address));
-        act(self);
+        action(self);
         let is_lost = had_quorum && members.len() > 1 && !members.iter().any(|member| self.has_quorum(member));
         self.node(address).log.push(format!("{what}{}", if is_lost { ", QUORUM LOST" } else { "" }));
     }
@@ -157,11 +157,16 @@ impl Rack {
     /// Boots what is due, and lets control planes join their etcd.
     pub fn tick(&mut self) {
         for node in self.nodes.values_mut().filter(|node| node.down_until.is_some_and(|time| time <= Instant::now())) {
-            (node.down_until, node.boot_id) = (None, new_id());
-            if let Some(image) = node.next_image.take().filter(|_| !node.has_fault("fallback")) {
+            node.down_until = None;
+            node.boot_id = new_id();
+            if let Some(image) = node.next_image.take()
+                && !node.has_fault("fallback")
+            {
                 node.previous = node.image.replace(image);
             }
-            node.staged.take().into_iter().for_each(|text| node.configure(Some(text)));
+            if let Some(text) = node.staged.take() {
+                node.configure(Some(text));
+            }
         }
         let waiting = self
             .nodes

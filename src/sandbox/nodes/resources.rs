@@ -100,11 +100,13 @@ impl cosi::state_server::State for Line {
     type ListStream = Flow<Found>;
 
     async fn get(&self, query: Request<Query>) -> Answer<Found> {
-        let is_it =
-            |found: &Found| found.resource.iter().flat_map(|it| &it.metadata).any(|it| it.id == query.get_ref().id);
+        let is_wanted = |found: &Found| {
+            let mut metadata = found.resource.iter().flat_map(|resource| &resource.metadata);
+            metadata.any(|metadata| metadata.id == query.get_ref().id)
+        };
         self.resources(query.get_ref())?
             .into_iter()
-            .find(is_it)
+            .find(is_wanted)
             .map(Response::new)
             .ok_or(Status::not_found("no such resource"))
     }

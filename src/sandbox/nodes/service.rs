@@ -57,15 +57,15 @@ impl Line {
     }
 
     /// With the fault `reply`, the call fails inside a successful reply.
-    fn act(
+    fn perform(
         &self,
         mut rack: parking_lot::MutexGuard<'_, Rack>,
         what: &str,
-        act: impl FnOnce(&mut Rack, &str),
+        action: impl FnOnce(&mut Rack, &str),
     ) -> Answer<Reply> {
         let fails = rack.nodes[&self.address].has_fault("reply");
         if !fails {
-            rack.act(&self.address, what, |rack| act(rack, &self.address));
+            rack.perform(&self.address, what, |rack| action(rack, &self.address));
         }
         let metadata =
             api::Metadata { error: if fails { "simulated failure".into() } else { String::new() }, status: None };
@@ -75,7 +75,8 @@ impl Line {
     fn leave(rack: &mut Rack, address: &str) {
         let cluster = rack.nodes[address].cluster().to_owned();
         rack.etcd.entry(cluster).or_default().remove(address);
-        (rack.node(address).has_etcd_data, rack.node(address).has_left) = (false, true);
+        rack.node(address).has_etcd_data = false;
+        rack.node(address).has_left = true;
     }
 
     fn with_lifecycle_api(&self) -> Result<parking_lot::MutexGuard<'_, Rack>, Status> {
@@ -122,13 +123,16 @@ impl api::machine_service_server::MachineService for Line {
                 text.replace('\n', " ")
             )));
         }
-        self.act(rack, &format!("apply {mode:?}"), |rack, address| {
+        self.perform(rack, &format!("apply {mode:?}"), |rack, address| {
             let authority =
                 Pair { crt: decoded(&main["machine"]["ca"]["crt"]), key: decoded(&main["machine"]["ca"]["key"]) };
-            rack.authorities.extend((!authority.key.is_empty()).then(|| (authority.crt.clone(), authority)));
+            if !authority.key.is_empty() {
+                rack.authorities.insert(authority.crt.clone(), authority);
+            }
             let node = rack.node(address);
             if node.config.is_none() {
-                (node.image, node.previous) = (installer, None);
+                node.image = installer;
+                node.previous = None;
             }
             node.staged = (mode == Mode::Staged).then(|| text.clone());
             if mode != Mode::Staged {
@@ -147,15 +151,16 @@ impl api::machine_service_server::MachineService for Line {
                 Err(Status::failed_precondition("it cannot bootstrap"))
             }
             node if node.has_etcd_data => Err(Status::already_exists("etcd data directory is not empty")),
-            _ => self.act(rack, if recovers { "recover" } else { "bootstrap" }, |rack, address| {
-                (rack.node(address).has_etcd_data, rack.node(address).uploaded) = (true, false);
+            _ => self.perform(rack, if recovers { "recover" } else { "bootstrap" }, |rack, address| {
+                rack.node(address).has_etcd_data = true;
+                rack.node(address).uploaded = false;
                 rack.etcd.insert(rack.nodes[address].cluster().into(), [address.to_owned()].into());
             }),
         }
     }
 
     async fn reboot(&self, _: Request<Empty>) -> Answer<Reply> {
-        self.act(self.configured()?, "reboot", Rack::reboot)
+        self.perform(self.configured()?, "reboot", Rack::reboot)
     }
 
     async fn upgrade(&self, request: Request<api::UpgradeRequest>) -> Answer<Reply> {
@@ -166,11 +171,11 @@ impl api::machine_service_server::MachineService for Line {
         let members = rack.members(&self.address);
         if members.contains(&self.address)
             && !request.get_ref().preserve
-            && (members.len() == 2 || members.iter().any(|it| !rack.is_healthy_member(it)))
+            && (members.len() == 2 || members.iter().any(|member| !rack.is_healthy_member(member)))
         {
             return Err(Status::unknown("etcd is not fit for an upgrade"));
         }
-        self.act(rack, &format!("upgrade {}", image.version), |rack, address| {
+        self.perform(rack, &format!("upgrade {}", image.version), |rack, address| {
             rack.node(address).next_image = Some(image);
             rack.reboot(address);
         })
@@ -180,7 +185,7 @@ impl api::machine_service_server::MachineService for Line {
         let rack = self.configured()?;
         let previous =
             rack.nodes[&self.address].previous.clone().ok_or(Status::invalid_argument("it has no previous image"))?;
-        self.act(rack, "rollback", |rack, address| {
+        self.perform(rack, "rollback", |rack, address| {
             rack.node(address).next_image = Some(previous);
             rack.reboot(address);
         })
@@ -188,18 +193,24 @@ impl api::machine_service_server::MachineService for Line {
 
     async fn reset(&self, request: Request<api::ResetRequest>) -> Answer<Reply> {
         let request = request.into_inner();
-        let labels: Vec<&str> = request.partitions.iter().filter(|it| it.wipe).map(|it| it.label.as_str()).collect();
+        let labels: Vec<&str> = request
+            .partitions
+            .iter()
+            .filter(|partition| partition.wipe)
+            .map(|partition| partition.label.as_str())
+            .collect();
         let what = if labels.is_empty() || !request.reboot {
             "DISK ERASED".into()
         } else {
             format!("reset {}", labels.join(" "))
         };
-        self.act(self.configured()?, &what, |rack, address| {
+        self.perform(self.configured()?, &what, |rack, address| {
             if request.graceful {
                 Self::leave(rack, address);
             }
             let node = rack.node(address);
-            (node.has_etcd_data, node.has_left) = (false, false);
+            node.has_etcd_data = false;
+            node.has_left = false;
             if labels.is_empty() || labels.contains(&"STATE") {
                 node.configure(None);
             }
@@ -217,16 +228,16 @@ impl api::machine_service_server::MachineService for Line {
             health: Some(api::services_reply::Health { healthy }),
         };
         let mut services = vec![service("apid", true, true), service("kubelet", true, !node.has_fault("kubelet"))];
-        services.extend(
-            node.is_control_plane().then(|| service("etcd", node.has_etcd_data, rack.is_healthy_member(&self.address))),
-        );
+        if node.is_control_plane() {
+            services.push(service("etcd", node.has_etcd_data, rack.is_healthy_member(&self.address)));
+        }
         Ok(Response::new(api::ServicesReply {
             messages: vec![api::services_reply::Answer { metadata: None, services }],
         }))
     }
 
     async fn image_pull(&self, _: Request<api::ImagePullRequest>) -> Answer<Reply> {
-        self.act(self.configured()?, "pull", |_, _| {})
+        self.perform(self.configured()?, "pull", |_, _| {})
     }
 
     async fn read(&self, request: Request<api::ReadRequest>) -> Answer<Flow<Data>> {
@@ -259,18 +270,18 @@ impl api::machine_service_server::MachineService for Line {
     }
 
     async fn etcd_defragment(&self, _: Request<Empty>) -> Answer<Reply> {
-        self.act(self.member()?, "defragment", |_, _| {})
+        self.perform(self.member()?, "defragment", |_, _| {})
     }
 
     async fn etcd_forfeit_leadership(&self, _: Request<Empty>) -> Answer<Reply> {
         let rack = Some(self.member()?)
             .filter(|rack| rack.members(&self.address).len() > 1)
             .ok_or(Status::unknown("it is the only member"))?;
-        self.act(rack, "forfeit", |_, _| {})
+        self.perform(rack, "forfeit", |_, _| {})
     }
 
     async fn etcd_leave_cluster(&self, _: Request<Empty>) -> Answer<Reply> {
-        self.act(self.member()?, "leave", Self::leave)
+        self.perform(self.member()?, "leave", Self::leave)
     }
 
     async fn etcd_remove_member_by_id(&self, request: Request<api::RemoveMemberRequest>) -> Answer<Reply> {
@@ -278,9 +289,9 @@ impl api::machine_service_server::MachineService for Line {
         let member = rack
             .members(&self.address)
             .into_iter()
-            .find(|it| member_id(it) == request.get_ref().member_id)
+            .find(|member| member_id(member) == request.get_ref().member_id)
             .ok_or(Status::not_found("no such member"))?;
-        self.act(rack, &format!("remove {member}"), |rack, _| Self::leave(rack, &member))
+        self.perform(rack, &format!("remove {member}"), |rack, _| Self::leave(rack, &member))
     }
 
     async fn etcd_snapshot(&self, _: Request<Empty>) -> Answer<Flow<Data>> {
@@ -305,7 +316,7 @@ impl api::machine_service_server::MachineService for Line {
         request.into_inner().map_ok(|data| checksum.update(&data.bytes)).try_collect::<()>().await?;
         // Talos takes any file, and finds out later.
         let is_whole = checksum.verify().is_ok();
-        self.act(self.configured()?, "upload", |rack, address| rack.node(address).uploaded = is_whole)
+        self.perform(self.configured()?, "upload", |rack, address| rack.node(address).uploaded = is_whole)
     }
 }
 
@@ -327,7 +338,7 @@ impl api::lifecycle_service_server::LifecycleService for Line {
     async fn upgrade(&self, request: Request<api::InstallRequest>) -> Answer<Self::UpgradeStream> {
         let mut rack = self.with_lifecycle_api()?;
         let (node, source) = (rack.node(&self.address), request.into_inner().source.unwrap_or_default());
-        node.next_image = Image::parse(&source.image_name).filter(|_| !node.has_fault("installer"));
+        node.next_image = if node.has_fault("installer") { None } else { Image::parse(&source.image_name) };
         node.log.extend(node.next_image.as_ref().map(|image| format!("install {}", image.version)));
         let event = |exit_code| api::InstallEvent { progress: Some(api::install_event::Progress { exit_code }) };
         flow(vec![event(None), event(Some(node.next_image.is_none().into()))])

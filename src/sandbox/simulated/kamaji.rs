@@ -30,12 +30,14 @@ async fn add_secret(world: &mut World, namespace: &str, name: &str, key: &str, v
 }
 
 fn certificate() -> Vec<u8> {
-    rcgen::generate_simple_self_signed(["simulated".to_owned()]).map(|it| it.cert.pem().into()).unwrap_or_default()
+    rcgen::generate_simple_self_signed(["simulated".to_owned()])
+        .map(|signed| signed.cert.pem().into())
+        .unwrap_or_default()
 }
 
 pub async fn reconcile(world: &mut World, live: &Live, kubeconfig: &[u8]) {
     let [control_planes, certificates, services] = kinds();
-    for wanted in live.all(&certificates).filter(|it| !it.condition_is("Ready", "True")) {
+    for wanted in live.all(&certificates).filter(|certificate| !certificate.condition_is("Ready", "True")) {
         let name = wanted["spec"]["secretName"].as_str().unwrap_or_default();
         add_secret(world, &wanted.id().namespace, name, "tls.crt", &certificate()).await;
         world.set(wanted, "status", json!({"conditions": [condition(wanted, "Ready", true)]})).await;
@@ -54,7 +56,7 @@ pub async fn reconcile(world: &mut World, live: &Live, kubeconfig: &[u8]) {
         }
     }
     // The sandbox has no garbage collector, and few addresses.
-    for service in live.all(&services).filter(|it| it.label("kamaji.clastix.io/name").is_some()) {
+    for service in live.all(&services).filter(|service| service.label("kamaji.clastix.io/name").is_some()) {
         if live.named(&control_planes, &service.id().namespace, &service.id().name).is_none() {
             world.delete(service).await;
         }

@@ -164,6 +164,7 @@ fn condition(object: &LiveObject, name: &str, holds: bool) -> Json {
 /// A condition that is false for a reason of its own.
 fn unmet(object: &LiveObject, name: &str, reason: &str, message: &str) -> Json {
     let mut unmet = condition(object, name, false);
-    (unmet["reason"], unmet["message"]) = (json!(reason), json!(format!("simulated: {message}")));
+    unmet["reason"] = json!(reason);
+    unmet["message"] = json!(format!("simulated: {message}"));
     unmet
 }

@@ -185,7 +185,7 @@ impl Job<'_> {
             .apply(&json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, "spec": spec}))
             .await;
 
-        if let Some(version) = self.read["spec"].get("targetTalosVersion").filter(|_| !fails) {
+        if !fails && let Some(version) = self.read["spec"].get("targetTalosVersion") {
             world.set(self.cluster, "status", json!({"observedTalosVersion": version})).await;
         }
         // `Degraded` stays set after a success, and a failed Job is submitted again until its object is deleted.

@@ -22,8 +22,9 @@ fn key(name: &str) -> String {
 
 pub async fn reconcile(world: &mut World, live: &Live) {
     let [clusters, machines] = kinds();
-    for cluster in
-        live.all(&clusters).filter(|it| it.annotation(&key("do-not-reconcile")).is_none() && fault(it) != "stall")
+    for cluster in live
+        .all(&clusters)
+        .filter(|cluster| cluster.annotation(&key("do-not-reconcile")).is_none() && fault(cluster) != "stall")
     {
         if world.has_settled(cluster) {
             let id = cluster.id();
@@ -31,7 +32,7 @@ pub async fn reconcile(world: &mut World, live: &Live) {
             keep_machines(
                 world,
                 cluster,
-                own.filter(|it| it["metadata"]["ownerReferences"][0]["uid"] == cluster.uid()).collect(),
+                own.filter(|machine| machine["metadata"]["ownerReferences"][0]["uid"] == cluster.uid()).collect(),
             )
             .await;
             advance(world, cluster).await;
@@ -66,7 +67,7 @@ async fn keep_machines(world: &mut World, cluster: &LiveObject, mut existing: Ve
         for _ in 0..group["replicas"].as_u64().unwrap_or(0) {
             let found = existing
                 .iter()
-                .position(|it| it.annotation("vitistack.io/nodepool") == pool)
+                .position(|machine| machine.annotation("vitistack.io/nodepool") == pool)
                 .map(|index| existing.remove(index));
             if let Some(machine) = found.filter(|machine| {
                 ["machineClass", "provider", "disks"].iter().all(|key| machine["spec"][key] == spec[key])
@@ -79,7 +80,7 @@ async fn keep_machines(world: &mut World, cluster: &LiveObject, mut existing: Ve
             }
             let (infix, role) = if pool.is_some() { ("wrk", "worker") } else { ("ctp", "control-plane") };
             let mut free = (0..).map(|number| format!("{cluster_id}-{infix}{number}"));
-            let name = found.map(|it| it.id().name).or_else(|| free.find(|name| taken.insert(name.clone())));
+            let name = found.map(|machine| machine.id().name).or_else(|| free.find(|name| taken.insert(name.clone())));
             let mut machine = json!({
                 "apiVersion": API, "kind": "Machine", "spec": spec,
                 "metadata": {
