@@ -27,7 +27,7 @@ pub async fn pull(shared: &Shared) -> Result<Answer> {
     let Some((_, fleet)) = super::inspect::load(shared)? else { return Ok(Answer::No) };
     let used = plan::rendered_kinds(&fleet.members);
     let listed = shared.api().await?.list(&Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition"), "").await;
-    let (mut definitions, _) = listed.context("cannot list the management cluster's CRDs")?;
+    let mut definitions = listed.context("cannot list the management cluster's CRDs")?;
     definitions.retain(|definition| {
         let group = definition["spec"]["group"].as_str().unwrap_or_default();
         BACKEND_GROUPS.iter().any(|suffix| group.ends_with(suffix))

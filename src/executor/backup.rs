@@ -12,7 +12,7 @@ use super::jobs::{Job, created};
 use super::nodes::BOOT;
 use super::removal::own_volumes;
 use super::secrets::{entry, secret};
-use super::{Cluster, Result, StepError, patiently};
+use super::{Cluster, Result, StepError, retry_for};
 use crate::model::backups::{self, CONFIGS, ETCD, Place, SEAM_CREDENTIALS};
 use crate::model::metal::Host;
 use crate::model::spec::{Backups, Recurring, Role};
@@ -62,10 +62,10 @@ impl Cluster<'_> {
             return Err(StepError::Failed("machine configs are saved only encrypted; set `backups.recipients`".into()));
         }
         for host in &self.assignment.hosts {
-            let sight = async { Ok(self.reach(host).await?.inspect().await?) }
+            let state = async { Ok(self.reach(host).await?.inspect().await?) }
                 .await
-                .map_err(|trouble: StepError| trouble.on(host))?;
-            configs.insert(&host.name, String::from_utf8_lossy(sight.config.expose()).into_owned());
+                .map_err(|error: StepError| error.on(host))?;
+            configs.insert(&host.name, String::from_utf8_lossy(state.config.expose()).into_owned());
         }
         let content = futures::stream::iter([serde_json::to_vec(&configs).map_err(anyhow::Error::from)]);
         let key = storage.save(&self.key(job, CONFIGS), content, &backups.recipients, None).await?;
@@ -96,10 +96,10 @@ impl Cluster<'_> {
             checksum.verify()?;
             for host in self.control_planes() {
                 match (self.contact(host).await, hosts.iter().any(|other| other.name == host.name)) {
-                    (Err(trouble), true) => {
+                    (Err(error), true) => {
                         return Err(StepError::Failed(format!(
                             "{}; name the control planes to use in `nodes`",
-                            trouble.on(host).message()
+                            error.on(host).message()
                         )));
                     }
                     (Ok((_, uuid)), true) => drop(job.status.notes.insert(format!("uuid.{}", host.name), uuid)),
@@ -116,17 +116,17 @@ impl Cluster<'_> {
         }
         if !job.status.notes.contains_key("uploaded") {
             for host in &hosts {
-                self.wipe_etcd(job, host).await.map_err(|trouble| trouble.on(host))?;
+                self.wipe_etcd(job, host).await.map_err(|error| error.on(host))?;
             }
             for host in &hosts {
                 // A reset is acknowledged before it acts, and would take the snapshot with it.
                 let before = job.status.notes.get(&format!("boot.{}", host.name)).map_or("", String::as_str);
-                self.until_rebooted(host, before, BOOT).await.map_err(|trouble| trouble.on(host))?;
+                self.until_rebooted(host, before, BOOT).await.map_err(|error| error.on(host))?;
                 let is_empty = async || match self.reach(host).await?.service("etcd").await?.0 == "Preparing" {
                     true => Ok(()),
                     false => Err(StepError::Wait("its etcd is not waiting for data".into())),
                 };
-                patiently(BOOT, is_empty).await.map_err(|trouble| trouble.on(host))?;
+                retry_for(BOOT, is_empty).await.map_err(|error| error.on(host))?;
             }
             self.upload(first, key).await?;
             self.note(job, "uploaded".into(), "").await?;
@@ -140,7 +140,7 @@ impl Cluster<'_> {
             _ => {}
         }
         for host in &hosts {
-            self.until_healthy(host).await.map_err(|trouble| trouble.on(host))?;
+            self.until_healthy(host).await.map_err(|error| error.on(host))?;
         }
         Ok(format!("restored {key}"))
     }

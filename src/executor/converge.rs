@@ -32,7 +32,7 @@ impl Session<'_> {
             (root.status.ready, root.status.failed, root.status.message) = verdict(&result.clone().map(drop));
             self.save(&mut root).await?;
         }
-        Ok(result.unwrap_or_else(|trouble| if matches!(trouble, StepError::Wait(_)) { Next::Soon } else { Next::Idle }))
+        Ok(result.unwrap_or_else(|error| if matches!(error, StepError::Wait(_)) { Next::Soon } else { Next::Idle }))
     }
 }
 
@@ -53,11 +53,11 @@ impl Cluster<'_> {
         for (machine, look) in machines.iter_mut().zip(looks) {
             let result = match look {
                 Ok(_) if machine.is_behind() && is_held => Err(StepError::Wait("waiting for its turn".into())),
-                Ok((node, sight)) => match self.tend(machine, &node, &sight).await {
+                Ok((node, state)) => match self.tend(machine, &node, &state).await {
                     Ok(true) => return Ok(Next::AtOnce),
                     result => result.map(drop),
                 },
-                Err(trouble) => Err(trouble),
+                Err(error) => Err(error),
             };
             let status = &mut machine.tracked.status;
             is_held |= result.is_err()
@@ -114,25 +114,25 @@ impl Cluster<'_> {
                 Err(StepError::Wait("installing".into()))
             }
             (Contact::Configured(node), uuid) => {
-                let sight = node.inspect().await?;
+                let state = node.inspect().await?;
                 (status.version, status.schematic, status.extensions) =
-                    (Some(sight.version.clone()), sight.schematic.clone(), sight.extensions.clone());
+                    (Some(state.version.clone()), state.schematic.clone(), state.extensions.clone());
                 if !status.joined && !status.installed {
                     status.values.clear();
-                    self.check_first_contact(machine, &sight)?;
+                    self.check_first_contact(machine, &state)?;
                 }
                 (machine.tracked.status.uuid, machine.tracked.status.joined) = (Some(uuid), true);
-                Ok((node, sight))
+                Ok((node, state))
             }
         }
     }
 
     /// Says whether it changed the node.
-    async fn tend(&self, machine: &mut Machine, node: &Node, sight: &NodeState) -> Result<bool> {
+    async fn tend(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<bool> {
         let host = machine.host();
         if !machine.is_behind() {
-            self.report_drift(machine, sight).await?;
-        } else if self.advance(machine, node, sight).await? {
+            self.report_drift(machine, state).await?;
+        } else if self.advance(machine, node, state).await? {
             return Ok(true);
         }
         self.check_health(&host, node).await?;
@@ -151,7 +151,7 @@ impl Cluster<'_> {
         // A secret that has changed without its revision is reported even while nothing else is wrong.
         self.wanted(machine)
             .map(|_| false)
-            .or_else(|trouble| if matches!(trouble, StepError::Wait(_)) { Ok(false) } else { Err(trouble) })
+            .or_else(|error| if matches!(error, StepError::Wait(_)) { Ok(false) } else { Err(error) })
     }
 
     /// Bootstrapping a second node, or one beside a cluster that runs, would make a second cluster. So it happens only

@@ -65,7 +65,7 @@ impl Session<'_> {
                 since if Timestamp::now().duration_since(*since) < GIVE_UP => (Phase::Running, why),
                 _ => (Phase::Failed, format!("{why}; gave up after {GIVE_UP:#}")),
             },
-            Err(trouble) => (Phase::Failed, trouble.message().into()),
+            Err(error) => (Phase::Failed, error.message().into()),
         };
         job.status.state = state;
         job.status.message = message;
@@ -128,7 +128,7 @@ impl Cluster<'_> {
             if spec.stop && !has_begun {
                 return self.stop_before(host, action, job).await;
             }
-            self.run_on(host, action, snapshot, job).await.map_err(|trouble| trouble.on(host))?;
+            self.run_on(host, action, snapshot, job).await.map_err(|error| error.on(host))?;
             job.status.message = format!("{} is done", host.name);
             self.note(job, format!("done.{}", host.name), "").await?;
         }
@@ -165,8 +165,8 @@ impl Cluster<'_> {
         };
         // Its drain may have begun. Trouble here must not keep a job from being cancelled.
         let uncordon = async { self.workload().await?.uncordon(next).await };
-        if let Err(trouble) = uncordon.await {
-            message += &format!("; {} may still be cordoned: {}", next.name, trouble.message());
+        if let Err(error) = uncordon.await {
+            message += &format!("; {} may still be cordoned: {}", next.name, error.message());
         }
         Ok(Progress::Stopped(message))
     }

@@ -1,18 +1,38 @@
 //! Upgrading Kubernetes: one component at a time, and each on one node at a time.
 
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
 use serde_json::Value as Json;
 use tonic::Code;
 
 use super::machine::Machine;
 use super::nodes::SETTLE;
-use super::{Cluster, Result, StepError, patiently};
+use super::{Cluster, Result, StepError, retry_for};
 use crate::kube::Patch;
 use crate::machineconfig::generate::{COMPONENTS, image, slot};
+use crate::model::Version;
 use crate::model::metal::Host;
 use crate::model::spec::Role;
-use crate::model::{Kind, Version};
 use crate::talos::cosi;
 use crate::talos::machine::Images;
+
+fn pod_runs(pod: &Pod, target: &Version, config_version: &str) -> bool {
+    let image = pod.spec.as_ref().and_then(|spec| spec.containers.first()?.image.as_deref());
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    image.is_some_and(|image| image.contains(&format!(":{target}")))
+        && pod.annotations().get("talos.dev/config-version").is_some_and(|version| version == config_version)
+        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// A node that only lacks a CNI will never be Ready, and its kubelet runs all the same.
+fn kubelet_runs(node: &Node, target: &Version) -> bool {
+    let Some(status) = &node.status else { return false };
+    let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
+    let lacks_cni =
+        ready.and_then(|ready| ready.message.as_ref()).is_some_and(|why| why.contains("NetworkPluginNotReady"));
+    status.node_info.as_ref().is_some_and(|info| info.kubelet_version == target.to_string())
+        && (lacks_cni || ready.is_some_and(|ready| ready.status == "True"))
+}
 
 impl Cluster<'_> {
     pub(super) async fn upgrade_kubernetes(
@@ -54,7 +74,7 @@ impl Cluster<'_> {
                     machine.tracked.status.components.insert(component.into(), target.clone()).as_ref() != Some(target);
                 if uses(machine, component) {
                     self.refresh_config(machine).await?;
-                    patiently(SETTLE * 3, async || self.check_runs(&host, component, target).await)
+                    retry_for(SETTLE * 3, async || self.check_runs(&host, component, target).await)
                         .await
                         .map_err(|error| error.on(&host))?;
                 } else if changes {
@@ -72,26 +92,11 @@ impl Cluster<'_> {
             Some((_, kind)) => {
                 let version =
                     self.reach(host).await?.resource(*kind, component).await?.metadata.unwrap_or_default().version;
-                let pod = workload
-                    .0
-                    .get(&Kind::new("v1", "Pod"), "kube-system", &format!("{component}-{}", node.id().name))
-                    .await?;
-                pod.is_some_and(|pod| {
-                    let has_image = pod["spec"]["containers"][0]["image"]
-                        .as_str()
-                        .is_some_and(|image| image.contains(&format!(":{target}")));
-                    has_image
-                        && pod["metadata"]["annotations"]["talos.dev/config-version"] == version
-                        && pod.condition_is("Ready", "True")
-                })
+                let name = format!("{component}-{}", node.name_any());
+                let pod: Option<Pod> = workload.0.get_typed("kube-system", &name).await?;
+                pod.is_some_and(|pod| pod_runs(&pod, target, &version))
             }
-            None if component == "kubelet" => {
-                let lacks_cni = node
-                    .condition("Ready")
-                    .is_some_and(|ready| ready["message"].to_string().contains("NetworkPluginNotReady"));
-                node["status"]["nodeInfo"]["kubeletVersion"] == target.to_string()
-                    && (lacks_cni || node.condition_is("Ready", "True"))
-            }
+            None if component == "kubelet" => kubelet_runs(&node, target),
             None => true,
         };
         if is_there { Ok(()) } else { Err(StepError::Wait(format!("its {component} is not ready at {target}"))) }

@@ -39,13 +39,13 @@ impl Machine {
         self.tracked.status.observed_generation != self.tracked.generation() && self.spec.drift == NO_DRIFT
     }
 
-    fn runs_its_image(&self, sight: &NodeState) -> bool {
-        sight.version == self.spec.version && is_same_schematic(sight.schematic.as_deref(), &self.spec.schematic)
+    fn runs_its_image(&self, state: &NodeState) -> bool {
+        state.version == self.spec.version && is_same_schematic(state.schematic.as_deref(), &self.spec.schematic)
     }
 }
 
-pub(super) fn config_of(sight: &NodeState) -> Result<Config> {
-    Config::parse(&String::from_utf8_lossy(sight.config.expose())).map_err(StepError::Failed)
+pub(super) fn config_of(state: &NodeState) -> Result<Config> {
+    Config::parse(&String::from_utf8_lossy(state.config.expose())).map_err(StepError::Failed)
 }
 
 fn listed(paths: &[String]) -> String {
@@ -94,11 +94,11 @@ impl Cluster<'_> {
     }
 
     /// A node that varve did not install is taken on only as it is.
-    pub(super) fn check_first_contact(&self, machine: &mut Machine, sight: &NodeState) -> Result<()> {
-        let mut paths = config_of(sight)?.differences(&self.wanted(machine)?);
+    pub(super) fn check_first_contact(&self, machine: &mut Machine, state: &NodeState) -> Result<()> {
+        let mut paths = config_of(state)?.differences(&self.wanted(machine)?);
         paths.retain(|path| !is_installer(path));
-        let why = if !machine.runs_its_image(sight) {
-            format!("it runs {} or another schematic", sight.version)
+        let why = if !machine.runs_its_image(state) {
+            format!("it runs {} or another schematic", state.version)
         } else if !paths.is_empty() {
             listed(&paths)
         } else {
@@ -118,16 +118,16 @@ impl Cluster<'_> {
         })
     }
 
-    async fn upgrade(&self, machine: &mut Machine, node: &Node, sight: &NodeState) -> Result<()> {
+    async fn upgrade(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<()> {
         let (host, image) = (machine.host(), machine.spec.installer.clone());
-        let (from, to) = (&sight.version, &machine.spec.version);
+        let (from, to) = (&state.version, &machine.spec.version);
         if to.minor > from.minor.next() || from.minor > to.minor.next() {
             return Err(StepError::Failed(format!("it runs Talos {from}, and {to} would skip a minor version")));
         }
         let goal = format!("image of generation {}", machine.tracked.generation());
-        let fell_back = || StepError::Failed(format!("it came back with {}, and not with {image}", sight.version));
+        let fell_back = || StepError::Failed(format!("it came back with {}, and not with {image}", state.version));
         let restart = self.owes_restart(machine, node, &goal).await?.ok_or_else(fell_back)?;
-        let installs_first = sight.version.minor >= Minor::v1(13);
+        let installs_first = state.version.minor >= Minor::v1(13);
         (machine.tracked.status.restart, machine.tracked.status.message) =
             (Some(restart.clone()), format!("upgrading to {}", machine.spec.version));
         self.check_can_spare(&host, node).await?;
@@ -175,48 +175,48 @@ impl Cluster<'_> {
     async fn until_taken(&self, machine: &mut Machine, wanted: &Config) -> Result<()> {
         let host = machine.host();
         let look = async || {
-            let sight = self.reach(&host).await?.inspect().await?;
-            match &config_of(&sight)?.differences(wanted)[..] {
-                [] => Ok(self.bundle()?.seal(sight.config.expose())),
+            let state = self.reach(&host).await?.inspect().await?;
+            match &config_of(&state)?.differences(wanted)[..] {
+                [] => Ok(self.bundle()?.seal(state.config.expose())),
                 paths => Err(StepError::Wait(listed(paths))),
             }
         };
-        machine.tracked.status.applied = super::patiently(super::nodes::SETTLE, look).await?;
+        machine.tracked.status.applied = super::retry_for(super::nodes::SETTLE, look).await?;
         self.save(&mut machine.tracked).await
     }
 
     /// Takes one step toward what the planner released. Says whether it took one.
-    pub(super) async fn advance(&self, machine: &mut Machine, node: &Node, sight: &NodeState) -> Result<bool> {
-        let (current, wanted) = (config_of(sight)?, self.wanted(machine)?);
+    pub(super) async fn advance(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<bool> {
+        let (current, wanted) = (config_of(state)?, self.wanted(machine)?);
         let mut paths = current.differences(&wanted);
         // A node that is taken on may name the same image in another way.
         paths.retain(|path| !is_installer(path) || machine.tracked.status.restart.is_some());
         // The image comes first, since the config may have fields that only the new Talos knows.
-        if !machine.runs_its_image(sight) {
+        if !machine.runs_its_image(state) {
             machine.tracked.status.rolled_back = false;
-            self.upgrade(machine, node, sight).await?;
+            self.upgrade(machine, node, state).await?;
         } else if !paths.is_empty() {
             self.reconfigure(machine, node, &current, &wanted).await?;
         } else {
-            machine.tracked.status.applied = self.bundle()?.seal(sight.config.expose());
+            machine.tracked.status.applied = self.bundle()?.seal(state.config.expose());
             return Ok(false);
         }
         Ok(true)
     }
 
     /// Writes into the spec how the node differs from it, where the planner sees that as drift and may heal it.
-    pub(super) async fn report_drift(&self, machine: &mut Machine, sight: &NodeState) -> Result<()> {
-        let seal = self.bundle()?.seal(sight.config.expose());
-        let drift = if !machine.runs_its_image(sight) && !machine.tracked.status.rolled_back {
+    pub(super) async fn report_drift(&self, machine: &mut Machine, state: &NodeState) -> Result<()> {
+        let seal = self.bundle()?.seal(state.config.expose());
+        let drift = if !machine.runs_its_image(state) && !machine.tracked.status.rolled_back {
             format!(
                 "{NEEDS_REBOOT}it runs {} with schematic {}",
-                sight.version,
-                sight.schematic.as_deref().unwrap_or("none")
+                state.version,
+                state.schematic.as_deref().unwrap_or("none")
             )
         } else if seal == machine.tracked.status.applied {
             NO_DRIFT.into()
         } else {
-            let (current, wanted) = (config_of(sight)?, self.wanted(machine)?);
+            let (current, wanted) = (config_of(state)?, self.wanted(machine)?);
             match &current.differences(&wanted)[..] {
                 [] => {
                     machine.tracked.status.applied = seal;
@@ -244,11 +244,11 @@ impl Cluster<'_> {
         let host = machine.host();
         let refresh = async {
             let node = self.reach(&host).await?;
-            let (sight, wanted) = (node.inspect().await?, self.wanted(machine)?);
-            let paths = config_of(&sight)?.differences(&wanted);
+            let (state, wanted) = (node.inspect().await?, self.wanted(machine)?);
+            let paths = config_of(&state)?.differences(&wanted);
             if machine.is_behind() {
                 return Err(StepError::Failed("it has yet to take a change from git".into()));
-            } else if !paths.is_empty() && self.bundle()?.seal(sight.config.expose()) != machine.tracked.status.applied
+            } else if !paths.is_empty() && self.bundle()?.seal(state.config.expose()) != machine.tracked.status.applied
             {
                 return Err(StepError::Failed(format!("it has drifted, and this would undo that: {}", listed(&paths))));
             } else if !paths.is_empty() {
@@ -258,7 +258,7 @@ impl Cluster<'_> {
             self.until_taken(machine, &wanted).await?;
             self.until_healthy(&host).await
         };
-        refresh.await.map_err(|trouble| trouble.on(&host))
+        refresh.await.map_err(|error| error.on(&host))
     }
 
     pub(super) async fn refresh_configs(&self) -> Result<()> {

@@ -108,7 +108,7 @@ impl From<anyhow::Error> for StepError {
 }
 
 /// Tries until it works, fails for good, or the time is up.
-async fn patiently<T>(limit: Duration, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+async fn retry_for<T>(limit: Duration, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let deadline = tokio::time::Instant::now() + limit;
     loop {
         match attempt().await {
@@ -259,11 +259,11 @@ impl Executor {
         loop {
             let Some(assignment) = assignments.borrow().get(&name).cloned() else { return name };
             let result = self.step(&assignment, lease_guard).await;
-            let trouble = result.as_ref().err().map_or("", StepError::message);
-            troubles = (trouble.into(), if troubles.0 == trouble { troubles.1 + 1 } else { 0 });
+            let error = result.as_ref().err().map_or("", StepError::message);
+            troubles = (error.into(), if troubles.0 == error { troubles.1 + 1 } else { 0 });
             // A conflict with the planner, for one, does not come twice.
             if result.is_err() && troubles.1 == 1 {
-                tracing::warn!(cluster = name, commit = assignment.commit, "{trouble}");
+                tracing::warn!(cluster = name, commit = assignment.commit, "{error}");
             }
             let rest = match result.unwrap_or(Next::Soon) {
                 Next::AtOnce | Next::BetweenNodes => continue,

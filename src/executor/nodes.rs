@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cluster, Result, StepError, patiently};
+use super::{Cluster, Result, StepError, retry_for};
 use crate::model::metal::Host;
 use crate::model::spec::Role;
 use crate::talos::cosi::machine_status::Stage;
@@ -94,7 +94,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub(super) async fn until_healthy(&self, host: &Host) -> Result<()> {
-        patiently(SETTLE, async || self.check_health(host, &self.reach(host).await?).await).await
+        retry_for(SETTLE, async || self.check_health(host, &self.reach(host).await?).await).await
     }
 
     pub(super) fn control_planes(&self) -> impl Iterator<Item = &'a Host> + use<'a> {
@@ -162,11 +162,11 @@ impl<'a> Cluster<'a> {
             true => Err(StepError::Wait("it has not rebooted".into())),
             false => Ok(()),
         };
-        patiently(limit, has_rebooted).await
+        retry_for(limit, has_rebooted).await
     }
 
     pub(super) async fn back_in_service(&self, host: &Host) -> Result<()> {
         self.until_healthy(host).await?;
-        patiently(SETTLE, async || self.workload().await?.uncordon(host).await).await
+        retry_for(SETTLE, async || self.workload().await?.uncordon(host).await).await
     }
 }

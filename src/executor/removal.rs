@@ -2,10 +2,10 @@
 
 use super::jobs::Job;
 use super::nodes::{Contact, SETTLE, is_host, undrained_remark};
-use super::{Cluster, Result, StepError, patiently};
+use super::{Cluster, Result, StepError, retry_for};
+use crate::model::Minor;
 use crate::model::metal::Host;
 use crate::model::spec::Role;
-use crate::model::{Kind, Minor};
 use crate::talos::Node;
 
 /// From Talos 1.14 these may be volumes of their own, beside EPHEMERAL.
@@ -23,14 +23,14 @@ impl Cluster<'_> {
                 self.note(job, key, &uuid).await?;
                 node.wipe("STATE", &more).await?;
             }
-            Err(trouble) if !job.status.notes.contains_key(&key) => return Err(trouble),
+            Err(error) if !job.status.notes.contains_key(&key) => return Err(error),
             _ => {}
         }
         let is_wiped = async || match self.contact(host).await?.0 {
             Contact::Maintenance(_) => Ok(()),
             Contact::Configured(_) => Err(StepError::Wait("it is being wiped".into())),
         };
-        match patiently(SETTLE, is_wiped).await {
+        match retry_for(SETTLE, is_wiped).await {
             Err(_) if self.contact(host).await.is_err() => {
                 self.note(
                     job,
@@ -72,13 +72,13 @@ impl Cluster<'_> {
                 heir.name
             )));
         }
-        let node = match patiently(SETTLE, async || self.contact(host).await).await {
+        let node = match retry_for(SETTLE, async || self.contact(host).await).await {
             Ok((Contact::Configured(node), _)) => Some(node),
             Ok((Contact::Maintenance(_), _)) => None,
             Err(_) if was_reached => None,
             // It is dead, or its address is someone else's now.
-            Err(trouble) => {
-                self.note(job, "remark".into(), &format!("; it was not wiped, as {}", trouble.message())).await?;
+            Err(error) => {
+                self.note(job, "remark".into(), &format!("; it was not wiped, as {}", error.message())).await?;
                 None
             }
         };
@@ -102,7 +102,7 @@ impl Cluster<'_> {
         match workload.node(host).await? {
             Some(object) => {
                 self.may_act()?;
-                Ok(workload.0.delete(&Kind::new("v1", "Node"), &object.id(), object.uid()).await?)
+                workload.delete_node(&object).await
             }
             None => Ok(()),
         }

@@ -97,7 +97,7 @@ impl<'a> Session<'a> {
         let mut body = (*stored.ok_or(StepError::Failed("its Secret is gone".into()))?).clone();
         body["data"][KEY] = json!(BASE64_STANDARD.encode(bundle.text().expose()));
         self.may_act()?;
-        Ok(self.api.replace(&body, "").await.map(drop)?)
+        Ok(self.api.replace(&body).await.map(drop)?)
     }
 
     /// Every node accepts the new authorities, then issues from them, then forgets the old ones. The Secret moves to

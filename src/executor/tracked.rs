@@ -21,7 +21,7 @@ impl<T> Tracked<T> {
 impl Session<'_> {
     /// The cluster's objects of one kind, from the server itself.
     pub(super) async fn load<T: for<'de> Deserialize<'de> + Default>(&self, kind: &str) -> Result<Vec<Tracked<T>>> {
-        let (all, _) = self.api.list(&metal::kind(kind), &self.assignment.namespace).await?;
+        let all = self.api.list(&metal::kind(kind), &self.assignment.namespace).await?;
         let own = all
             .into_iter()
             .filter(|object| object.label(CLUSTER_LABEL) == Some(&self.assignment.name) && !object.is_terminating());
@@ -35,7 +35,7 @@ impl Session<'_> {
         crate::backend::drop_nulls(&mut status);
         if body["status"] != status {
             body["status"] = status;
-            tracked.object = self.api.replace(&body, "/status").await?;
+            tracked.object = self.api.replace_status(&body).await?;
         }
         Ok(())
     }

@@ -66,11 +66,13 @@ impl Connection {
                     }
                     Ok(())
                 };
-                let trouble = reload.await.err().map(|error| format!("{error:#}"));
-                if let Some(why) = trouble.as_ref().filter(|_| trouble != said) {
+                let failure = reload.await.err().map(|error| format!("{error:#}"));
+                if failure != said
+                    && let Some(why) = &failure
+                {
                     tracing::warn!("keeping the old credentials for the API server: {why}");
                 }
-                said = trouble;
+                said = failure;
             }
         }))
     }
@@ -108,7 +110,8 @@ impl Api {
         let file = serde_json::from_value(file).ok().context("its kubeconfig is incomplete")?;
         let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         // Otherwise an eviction that a budget refuses would be retried until it timed out.
-        (config.default_retry, config.connect_timeout) = (false, CONNECT_TIMEOUT);
+        config.default_retry = false;
+        config.connect_timeout = CONNECT_TIMEOUT;
         Self::open(config).await
     }
 }

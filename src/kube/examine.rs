@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::{Value as Json, json};
+use k8s_openapi::api::authentication::v1::UserInfo;
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
 
+use super::identity::attributes;
 use super::{Api, ApiError};
 use crate::doctor::{Access, Needs, Observed, Resource, Served, proxmox_secrets};
 use crate::model::{Kind, LiveObject, ObjectId};
@@ -18,8 +20,14 @@ pub struct ServiceAccount {
 }
 
 impl ServiceAccount {
-    fn user(&self) -> String {
+    fn user_name(&self) -> String {
         format!("system:serviceaccount:{}:{}", self.namespace, self.name)
+    }
+
+    fn user(&self) -> UserInfo {
+        let neighbours = format!("system:serviceaccounts:{}", self.namespace);
+        let groups = vec!["system:authenticated".into(), "system:serviceaccounts".into(), neighbours];
+        UserInfo { username: Some(self.user_name()), groups: Some(groups), ..Default::default() }
     }
 }
 
@@ -37,19 +45,20 @@ impl Api {
         for kind in needs.kinds() {
             served.insert(kind.clone(), self.how_served(kind).await?);
         }
-        let deployments = self.list(&Kind::new("apps/v1", "Deployment"), "").await.map(|(deployments, _)| deployments);
+        let deployments = self.list(&Kind::new("apps/v1", "Deployment"), "").await;
         let deployments = unless_forbidden(deployments)?;
         let objects = self.credentials(needs, deployments.as_deref().unwrap_or_default()).await?;
 
+        let user = account.map(ServiceAccount::user);
         let mut denied = BTreeMap::new();
         for (resource, access) in &needs.access {
             if resource.fixed_name.is_some() || matches!(served[&resource.kind], Served::Yes) {
-                denied.insert(resource.clone(), self.denied_verbs(resource, access, account).await?);
+                denied.insert(resource.clone(), self.denied_verbs(resource, access, user.as_ref()).await?);
             }
         }
-        let crds = json!({"group": "apiextensions.k8s.io", "resource": "customresourcedefinitions", "verb": "create"});
+        let crds = attributes("create", "apiextensions.k8s.io", "customresourcedefinitions", "");
         let identity = match account {
-            Some(account) => account.user(),
+            Some(account) => account.user_name(),
             None => self.user().await?,
         };
         Ok(Observed {
@@ -57,7 +66,7 @@ impl Api {
             deployments,
             objects,
             identity,
-            may_install_crds: self.may(crds, account).await?,
+            may_install_crds: self.may(user.as_ref(), crds).await?,
             denied,
         })
     }
@@ -92,23 +101,26 @@ impl Api {
         &self,
         resource: &Resource,
         access: &Access,
-        account: Option<&ServiceAccount>,
+        user: Option<&UserInfo>,
     ) -> Result<(String, Vec<&'static str>), ApiError> {
         let name = match resource.fixed_name {
             Some(name) => name.to_owned(),
-            None => self.resource(&resource.kind).await?.plural,
+            None => self.resource(&resource.kind).await?.names.plural,
         };
         let (plural, subresource) = name.split_once('/').unwrap_or((&name, ""));
         let group = resource.kind.group();
         let mut denied = Vec::new();
         for (verb, namespaces) in &access.verbs {
-            let asked = |namespace: &str| json!({"group": group, "resource": plural, "subresource": subresource, "name": resource.object, "verb": verb, "namespace": namespace});
+            let asked = |namespace: &str| ResourceAttributes {
+                name: resource.object.map(str::to_owned),
+                ..attributes(verb, group, &name, namespace)
+            };
             // Most often one role covers every namespace.
-            if self.may(asked(""), account).await? {
+            if self.may(user, asked("")).await? {
                 continue;
             }
             for namespace in namespaces {
-                if !self.may(asked(namespace), account).await? {
+                if !self.may(user, asked(namespace)).await? {
                     denied.push(*verb);
                     break;
                 }
@@ -117,17 +129,5 @@ impl Api {
         let qualified = [plural, group].join(".");
         let parts = [qualified.trim_end_matches('.'), subresource, resource.object.unwrap_or_default()];
         Ok((parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/"), denied))
-    }
-
-    async fn may(&self, attributes: Json, account: Option<&ServiceAccount>) -> Result<bool, ApiError> {
-        let mut asked = json!({"resourceAttributes": attributes});
-        let mut kind = "SelfSubjectAccessReview";
-        if let Some(account) = account {
-            let neighbours = format!("system:serviceaccounts:{}", account.namespace);
-            asked["user"] = json!(account.user());
-            asked["groups"] = json!(["system:authenticated", "system:serviceaccounts", neighbours]);
-            kind = "SubjectAccessReview";
-        }
-        Ok(self.review("authorization", kind, asked).await?["allowed"] == true)
     }
 }

@@ -1,6 +1,12 @@
 //! Asking the API server who someone is, and what they may do.
 
-use serde_json::{Value as Json, json};
+use k8s_openapi::api::authentication::v1::{
+    SelfSubjectReview, TokenReview, TokenReviewSpec, TokenReviewStatus, UserInfo,
+};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+    SubjectAccessReviewSpec,
+};
 
 use super::{Api, ApiError};
 
@@ -26,31 +32,57 @@ pub enum Verdict {
 impl Api {
     /// The name that the server knows this identity by.
     pub async fn user(&self) -> Result<String, ApiError> {
-        let status = self.review("authentication", "SelfSubjectReview", Json::Null).await?;
-        Ok(status["userInfo"]["username"].as_str().unwrap_or("unknown").to_owned())
+        let status = self.create_typed(&SelfSubjectReview::default()).await?.status;
+        Ok(status.and_then(|status| status.user_info?.username).unwrap_or_else(|| "unknown".into()))
     }
 
-    async fn holder_of(&self, token: &str) -> Result<Option<Json>, ApiError> {
-        for audiences in [json!([AUDIENCE]), Json::Null] {
-            let review = self.review("authentication", "TokenReview", json!({"token": token, "audiences": audiences}));
-            let mut status = review.await?;
-            if status["authenticated"] == true {
-                return Ok(Some(status["user"].take()));
+    async fn holder_of(&self, token: &str) -> Result<Option<UserInfo>, ApiError> {
+        for audiences in [Some(vec![AUDIENCE.to_owned()]), None] {
+            let spec = TokenReviewSpec { token: token.into(), audiences };
+            let review = self.create_typed(&TokenReview { spec, ..Default::default() }).await?;
+            if let Some(TokenReviewStatus { authenticated: Some(true), user, .. }) = review.status {
+                return Ok(user);
             }
         }
         Ok(None)
     }
 
+    /// Whether `user`, or else this identity, may do something.
+    pub(super) async fn may(&self, user: Option<&UserInfo>, what: ResourceAttributes) -> Result<bool, ApiError> {
+        let resource_attributes = Some(what);
+        let status = match user.cloned() {
+            Some(UserInfo { username: user, uid, groups, extra }) => {
+                let spec =
+                    SubjectAccessReviewSpec { user, uid, groups, extra, resource_attributes, ..Default::default() };
+                self.create_typed(&SubjectAccessReview { spec, ..Default::default() }).await?.status
+            }
+            None => {
+                let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+                self.create_typed(&SelfSubjectAccessReview { spec, ..Default::default() }).await?.status
+            }
+        };
+        Ok(status.is_some_and(|status| status.allowed))
+    }
+
     pub async fn judge(&self, token: &str, needed: Permission, namespace: &str) -> Result<Verdict, ApiError> {
         let Some(user) = self.holder_of(token).await? else { return Ok(Verdict::BadToken) };
-        let (resource, subresource) = needed.resource.split_once('/').unwrap_or((needed.resource, ""));
-        let asked = json!({
-            "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"],
-            "resourceAttributes": {"group": "varve.dev", "namespace": namespace, "verb": needed.verb, "resource": resource, "subresource": subresource},
-        });
-        Ok(match self.review("authorization", "SubjectAccessReview", asked).await?["allowed"] == true {
-            true => Verdict::Allowed,
-            false => Verdict::Denied(user["username"].as_str().unwrap_or_default().into()),
-        })
+        if self.may(Some(&user), attributes(needed.verb, "varve.dev", needed.resource, namespace)).await? {
+            Ok(Verdict::Allowed)
+        } else {
+            Ok(Verdict::Denied(user.username.unwrap_or_default()))
+        }
+    }
+}
+
+/// `resource` is as RBAC writes it. An empty namespace means all.
+pub(super) fn attributes(verb: &str, group: &str, resource: &str, namespace: &str) -> ResourceAttributes {
+    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+    ResourceAttributes {
+        verb: Some(verb.into()),
+        group: Some(group.into()),
+        resource: Some(resource.into()),
+        subresource: Some(subresource.into()),
+        namespace: Some(namespace.into()),
+        ..Default::default()
     }
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+use k8s_openapi::api::coordination::v1::{Lease as LeaseObject, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use parking_lot::Mutex;
-use serde_json::{Value as Json, json};
 use tokio::time::Instant;
 
 use super::{Api, ApiError};
-use crate::model::{Kind, LiveObject};
 
 const NAME: &str = "varve";
 const DURATION: Duration = Duration::from_secs(15);
@@ -46,41 +46,64 @@ impl LeaseGuard {
 }
 
 struct Held {
-    object: LiveObject,
+    object: LeaseObject,
     until: Instant,
 }
 
-fn kind() -> Kind {
-    Kind::new("coordination.k8s.io/v1", "Lease")
+fn holder(lease: &LeaseObject) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }
 
-fn holder(lease: &Json) -> &str {
-    lease["spec"]["holderIdentity"].as_str().unwrap_or_default()
+/// The same Lease, taken or renewed now. An empty identity gives it up.
+fn held_by(lease: &LeaseObject, identity: &str) -> LeaseObject {
+    let now = Some(MicroTime(k8s_openapi::jiff::Timestamp::now()));
+    let spec = match &lease.spec {
+        Some(spec) if holder(lease) == identity => spec.clone(),
+        _ => LeaseSpec {
+            holder_identity: Some(identity.into()),
+            lease_duration_seconds: Some(DURATION.as_secs() as i32),
+            acquire_time: now.clone(),
+            ..LeaseSpec::default()
+        },
+    };
+    LeaseObject { metadata: lease.metadata.clone(), spec: Some(LeaseSpec { renew_time: now, ..spec }) }
 }
 
-fn held_by(lease: &Json, identity: &str) -> Json {
-    let mut lease = lease.clone();
-    let now = json!(format!("{:.6}", jiff::Timestamp::now()));
-    if holder(&lease) != identity {
-        lease["spec"] =
-            json!({"holderIdentity": identity, "leaseDurationSeconds": DURATION.as_secs(), "acquireTime": now});
+/// Another's Lease, and since when it has been seen like that. Expiry is judged by this process's clock alone.
+struct Rival {
+    spec: Option<LeaseSpec>,
+    since: Instant,
+}
+
+#[derive(Debug, PartialEq)]
+enum Availability {
+    Free,
+    Unchanged,
+    FirstSeen,
+    Renewed,
+}
+
+fn availability(lease: &LeaseObject, rival: Option<&Rival>, now: Instant) -> Availability {
+    match rival {
+        _ if holder(lease).is_empty() => Availability::Free,
+        None => Availability::FirstSeen,
+        Some(rival) if rival.spec != lease.spec => Availability::Renewed,
+        Some(rival) if now - rival.since > DURATION => Availability::Free,
+        Some(_) => Availability::Unchanged,
     }
-    lease["spec"]["renewTime"] = now;
-    lease
 }
 
 impl Lease {
-    pub async fn acquire(api: &Api, namespace: &str, patience: AcquireMode) -> Result<Self> {
-        let role = if patience == AcquireMode::Daemon { "daemon" } else { "command" };
+    pub async fn acquire(api: &Api, namespace: &str, mode: AcquireMode) -> Result<Self> {
+        let role = if mode == AcquireMode::Daemon { "daemon" } else { "command" };
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "varve".into());
         let identity = format!("{role}/{host}/{}/{:x}", std::process::id(), jiff::Timestamp::now().subsec_nanosecond());
-        // Expiry is judged by this process's clock alone: the Lease has not changed for its duration.
-        let mut last_seen: Option<(Json, Instant)> = None;
+        let mut rival = None;
         loop {
             let started = Instant::now();
-            let found = match api.get(&kind(), namespace, NAME).await {
+            let found = match api.get_typed::<LeaseObject>(namespace, NAME).await {
                 // It could read the Lease before. A server that has just restarted refuses everyone for a moment.
-                Err(error) if last_seen.is_some() && patience == AcquireMode::Daemon => {
+                Err(error) if rival.is_some() && mode == AcquireMode::Daemon => {
                     tracing::warn!("cannot read the Lease: {error}");
                     tokio::time::sleep(RENEW_EVERY).await;
                     continue;
@@ -89,53 +112,36 @@ impl Lease {
             };
             let attempt = match found {
                 None => {
-                    let new = json!({"apiVersion": kind().api_version, "kind": "Lease", "metadata": {"name": NAME, "namespace": namespace}});
-                    api.create(&held_by(&new, &identity)).await
+                    let metadata =
+                        ObjectMeta { name: Some(NAME.into()), namespace: Some(namespace.into()), ..Default::default() };
+                    api.create_typed(&held_by(&LeaseObject { metadata, spec: None }, &identity)).await
                 }
-                Some(lease) => {
-                    let is_stale = last_seen
-                        .as_ref()
-                        .is_some_and(|(spec, since)| *spec == lease["spec"] && since.elapsed() > DURATION);
-                    if !holder(&lease).is_empty() && !is_stale {
-                        match &last_seen {
-                            None => tracing::info!("waiting for the Lease, which {} holds", holder(&lease)),
-                            Some((spec, _))
-                                if *spec != lease["spec"]
-                                    && patience == AcquireMode::Command
-                                    && holder(&lease).starts_with("daemon/") =>
-                            {
-                                bail!(HeldByDaemon(holder(&lease).into()))
-                            }
-                            Some(_) => {}
-                        }
-                        // From the answer on: a slow request may bring a renewal that is brand new.
-                        last_seen = last_seen
-                            .filter(|(spec, _)| *spec == lease["spec"])
-                            .or(Some((lease["spec"].clone(), Instant::now())));
-                        tokio::time::sleep(Duration::from_millis(500)).await;
-                        continue;
-                    }
-                    api.replace(&held_by(&lease, &identity), "").await
+                Some(lease) if is_free(&lease, &mut rival, mode)? => {
+                    api.replace_typed(&held_by(&lease, &identity)).await
+                }
+                Some(_) => {
+                    tokio::time::sleep(Duration::from_millis(500)).await;
+                    continue;
                 }
             };
-            match attempt {
-                Err(error) if error.is(409) => continue,
-                attempt => {
-                    let state = Arc::new(Mutex::new(Held {
-                        object: attempt.context("cannot take the Lease")?,
-                        until: started + TRUSTED_FOR,
-                    }));
-                    return Ok(Self {
-                        api: api.clone(),
-                        renewal: tokio::spawn(renew(api.clone(), state.clone())),
-                        state,
-                    });
-                }
+            if attempt.as_ref().is_err_and(|error| error.is(409)) {
+                continue;
             }
+            let held = Held { object: attempt.context("cannot take the Lease")?, until: started + TRUSTED_FOR };
+            let state = Arc::new(Mutex::new(held));
+            return Ok(Self { api: api.clone(), renewal: tokio::spawn(renew(api.clone(), state.clone())), state });
         }
     }
 
-    /// Checked before every write.
+    /// For every write of a pass.
+    pub fn ensure_held(&self) -> Result<(), ApiError> {
+        if self.is_held() {
+            Ok(())
+        } else {
+            Err(ApiError::Unreachable("the Lease was lost, so nothing more is written".into()))
+        }
+    }
+
     pub fn is_held(&self) -> bool {
         self.lease_guard().is_held()
     }
@@ -154,7 +160,7 @@ impl Lease {
         };
         let release = async {
             match current_if_held(&self.api, &mine).await? {
-                Some(current) => self.api.replace(&held_by(&current, ""), "").await.map(drop),
+                Some(current) => self.api.replace_typed(&held_by(&current, "")).await.map(drop),
                 None => Ok(()),
             }
         };
@@ -170,8 +176,26 @@ impl Drop for Lease {
     }
 }
 
-async fn current_if_held(api: &Api, mine: &LiveObject) -> Result<Option<LiveObject>, ApiError> {
-    Ok(api.get(&kind(), &mine.id().namespace, NAME).await?.filter(|current| holder(current) == holder(mine)))
+/// Notes in `rival` what it has seen. A command gives up once a daemon has shown that it is alive.
+fn is_free(lease: &LeaseObject, rival: &mut Option<Rival>, mode: AcquireMode) -> Result<bool, HeldByDaemon> {
+    // From the answer on: a slow request may bring a renewal that is brand new.
+    let now = Instant::now();
+    match availability(lease, rival.as_ref(), now) {
+        Availability::Free => return Ok(true),
+        Availability::Unchanged => return Ok(false),
+        Availability::FirstSeen => tracing::info!("waiting for the Lease, which {} holds", holder(lease)),
+        Availability::Renewed if mode == AcquireMode::Command && holder(lease).starts_with("daemon/") => {
+            return Err(HeldByDaemon(holder(lease).into()));
+        }
+        Availability::Renewed => {}
+    }
+    *rival = Some(Rival { spec: lease.spec.clone(), since: now });
+    Ok(false)
+}
+
+async fn current_if_held(api: &Api, mine: &LeaseObject) -> Result<Option<LeaseObject>, ApiError> {
+    let current = api.get_typed(mine.metadata.namespace.as_deref().unwrap_or_default(), NAME).await?;
+    Ok(current.filter(|current| holder(current) == holder(mine)))
 }
 
 async fn renew(api: Api, state: Arc<Mutex<Held>>) {
@@ -179,7 +203,7 @@ async fn renew(api: Api, state: Arc<Mutex<Held>>) {
     loop {
         tokio::time::sleep(RENEW_EVERY).await;
         let (mine, started) = (state.lock().object.clone(), Instant::now());
-        match api.replace(&held_by(&mine, holder(&mine)), "").await {
+        match api.replace_typed(&held_by(&mine, holder(&mine))).await {
             Ok(object) => update(Held { object, until: started + TRUSTED_FOR }),
             // Either someone took it, or an earlier renewal landed and its answer was lost.
             Err(error) if error.is(409) || error.is(404) => match current_if_held(&api, &mine).await {
@@ -189,5 +213,22 @@ async fn renew(api: Api, state: Arc<Mutex<Held>>) {
             },
             Err(error) => tracing::warn!("cannot renew the Lease: {error}"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lease_is_free_once_it_is_given_up_or_has_been_seen_unchanged_for_its_duration() {
+        let (theirs, since) = (held_by(&LeaseObject::default(), "daemon/a"), Instant::now());
+        let rival = Rival { spec: theirs.spec.clone(), since };
+        let late = since + DURATION * 2;
+        assert_eq!(availability(&theirs, None, late), Availability::FirstSeen);
+        assert_eq!(availability(&theirs, Some(&rival), since + DURATION), Availability::Unchanged);
+        assert_eq!(availability(&theirs, Some(&rival), late), Availability::Free);
+        assert_eq!(availability(&held_by(&theirs, "daemon/b"), Some(&rival), late), Availability::Renewed);
+        assert_eq!(availability(&held_by(&theirs, ""), None, since), Availability::Free);
     }
 }

@@ -3,16 +3,21 @@
 mod api;
 mod connect;
 mod crds;
+mod discovery;
+mod error;
 mod examine;
 mod identity;
 mod lease;
 mod observer;
 mod records;
 mod stored;
+mod typed;
+mod watch;
 
-pub use api::{Api, ApiError, Patch};
+pub use api::{Api, Patch};
 pub use connect::Connection;
 pub use crds::{definitions, install};
+pub use error::ApiError;
 pub use examine::ServiceAccount;
 pub use identity::{Permission, Verdict};
 pub use lease::{AcquireMode, HeldByDaemon, Lease, LeaseGuard};

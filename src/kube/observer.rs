@@ -2,16 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use kube::core::WatchEvent;
+use kube::api::ListParams;
 use parking_lot::{Mutex, MutexGuard};
-use serde_json::Value as Json;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use super::api::{Api, ApiError, WATCH_SECONDS};
+use super::watch::{Event, Watch};
+use super::{Api, ApiError};
 use crate::model::{Kind, Listing, Live, LiveObject, ObjectId};
 
 const CONCURRENT_LISTS: usize = 4;
@@ -36,7 +35,7 @@ pub struct ChangeSet {
 
 struct Watches {
     kinds: Mutex<HashMap<Kind, Watched>>,
-    news: Mutex<ChangeSet>,
+    changes: Mutex<ChangeSet>,
     changed: Arc<Notify>,
 }
 
@@ -48,16 +47,11 @@ struct Watched {
     follower: AbortHandle,
 }
 
-/// Helm's records are large and many, and no inventory renders one.
-fn wanted_of(kind: &Kind) -> &'static str {
-    if *kind == Kind::new("v1", "Secret") { "type!%3Dhelm.sh/release.v1" } else { "" }
-}
-
 impl Observer {
     /// With `changed`, kinds stay watched once listed, and it is notified of each change.
     pub fn new(api: &Api, namespace: &str, changed: Option<Arc<Notify>>) -> Self {
         let watches =
-            changed.map(|changed| Arc::new(Watches { kinds: Mutex::default(), news: Mutex::default(), changed }));
+            changed.map(|changed| Arc::new(Watches { kinds: Mutex::default(), changes: Mutex::default(), changed }));
         Self { api: api.clone(), namespace: namespace.into(), watches }
     }
 
@@ -71,13 +65,14 @@ impl Observer {
 
     /// Since this was last called.
     pub fn take_changes(&self) -> ChangeSet {
-        self.watches.as_ref().map(|watches| std::mem::take(&mut *watches.news())).unwrap_or_default()
+        self.watches.as_ref().map(|watches| std::mem::take(&mut *watches.changes())).unwrap_or_default()
     }
 
     pub fn forget(&self) {
-        self.watches
-            .iter()
-            .for_each(|watches| watches.kinds().drain().for_each(|(_, watched)| watched.follower.abort()));
+        let Some(watches) = &self.watches else { return };
+        for (_, watched) in watches.kinds().drain() {
+            watched.follower.abort();
+        }
     }
 
     /// Frees the trees of the objects that have been looked at.
@@ -85,7 +80,9 @@ impl Observer {
         let Some(watches) = &self.watches else { return };
         for (kind, watched) in watches.kinds().iter_mut() {
             let kind = Arc::new(kind.clone());
-            Arc::make_mut(&mut watched.objects).values_mut().for_each(|object| object.pack(&kind));
+            for object in Arc::make_mut(&mut watched.objects).values_mut() {
+                object.pack(&kind);
+            }
         }
     }
 
@@ -138,12 +135,12 @@ impl Observer {
         {
             return Ok(Listing::Listed { namespaced: watched.namespaced, objects: watched.objects.clone() });
         }
-        let (objects, version) = match self.api.list_by_id(kind, &self.namespace, wanted_of(kind)).await {
+        let (objects, version) = match self.api.list_for_watch(kind, &self.namespace, ListParams::default()).await {
             Ok((objects, version)) => (Arc::new(objects), version),
             Err(ApiError::NotServed(_) | ApiError::Refused { code: 404, .. }) => return Ok(Listing::NotInstalled),
             Err(ApiError::Refused { code: 403, .. }) => {
                 let plural =
-                    self.api.resource(kind).await.map_or_else(|_| kind.kind.clone(), |resource| resource.plural);
+                    self.api.resource(kind).await.map_or_else(|_| kind.kind.clone(), |resource| resource.names.plural);
                 let resource = if kind.group().is_empty() { plural } else { format!("{plural}.{}", kind.group()) };
                 let place = if self.namespace.is_empty() {
                     "in all namespaces".into()
@@ -155,10 +152,13 @@ impl Observer {
             Err(error) => return Err(error),
         };
         let namespaced = self.api.resource(kind).await?.namespaced;
-        if let Some((watches, version)) = self.watches.clone().zip(version.parse().ok()) {
+        if let Some((watches, number)) = self.watches.as_ref().zip(version.parse().ok()) {
+            let collection = self.api.collection(kind, &self.namespace).await?;
+            let watch =
+                Watch { api: self.api.clone(), collection, is_metadata_only: false, version, has_worked: false };
             let mut kinds = watches.kinds();
-            let follower = tokio::spawn(self.clone().follow(watches.clone(), kind.clone(), version)).abort_handle();
-            kinds.insert(kind.clone(), Watched { namespaced, objects: objects.clone(), version, follower });
+            let follower = tokio::spawn(watches.clone().follow(kind.clone(), watch)).abort_handle();
+            kinds.insert(kind.clone(), Watched { namespaced, objects: objects.clone(), version: number, follower });
         }
         Ok(Listing::Listed { namespaced, objects })
     }
@@ -169,40 +169,8 @@ impl Observer {
             && let Some(watched) = watches.kinds().get_mut(&Kind::of(object))
             && object.version() > watched.version
         {
-            watches.news().objects.insert(object.id());
+            watches.changes().objects.insert(object.id());
             Arc::make_mut(&mut watched.objects).insert(object.id(), packed(object.clone()));
-        }
-    }
-
-    /// When a watch breaks, the kind is dropped, so the next pass lists it rather than trust old news.
-    async fn follow(self, watches: Arc<Watches>, kind: Kind, mut version: u64) {
-        let mut was_working = false;
-        let error = loop {
-            let follow_once = async {
-                let mut events =
-                    std::pin::pin!(self.api.watch(&kind, &self.namespace, wanted_of(&kind), version).await?);
-                while let Some(event) = events.try_next().await? {
-                    version = watches.take(&kind, event)?;
-                    was_working = true;
-                }
-                Ok::<(), ApiError>(())
-            };
-            let earliest_next = tokio::time::Instant::now() + Duration::from_secs(1);
-            let ended = tokio::time::timeout(Duration::from_secs(WATCH_SECONDS + 10), follow_once).await;
-            was_working |= tokio::time::Instant::now() > earliest_next;
-            match ended {
-                Ok(Ok(())) => tokio::time::sleep_until(earliest_next).await,
-                Ok(Err(error)) => break error.to_string(),
-                Err(_) => break "it went silent".into(),
-            }
-        };
-        tracing::debug!(%kind, "the watch ended: {error}");
-        let mut kinds = watches.kinds();
-        kinds.remove(&kind);
-        watches.news().is_partial = true;
-        // A watch that is forbidden would otherwise make the daemon list in a loop.
-        if was_working {
-            watches.changed.notify_one();
         }
     }
 }
@@ -217,34 +185,42 @@ impl Watches {
         self.kinds.lock()
     }
 
-    fn news(&self) -> MutexGuard<'_, ChangeSet> {
-        let mut news = self.news.lock();
-        if news.objects.len() > MAX_CHANGES {
-            *news = ChangeSet { objects: BTreeSet::new(), is_partial: true };
+    fn changes(&self) -> MutexGuard<'_, ChangeSet> {
+        let mut changes = self.changes.lock();
+        if changes.objects.len() > MAX_CHANGES {
+            *changes = ChangeSet { objects: BTreeSet::new(), is_partial: true };
         }
-        news
+        changes
     }
 
-    /// Returns the version to go on from.
-    fn take(&self, kind: &Kind, event: WatchEvent<Json>) -> Result<u64, ApiError> {
+    /// When the watch breaks, the kind is dropped, so that the next pass lists it again.
+    async fn follow(self: Arc<Self>, kind: Kind, mut watch: Watch) {
+        let why = watch.follow(|event| self.take(&kind, event)).await;
+        tracing::debug!(%kind, "the watch ended: {why}");
         let mut kinds = self.kinds();
-        let watched = kinds.get_mut(kind).ok_or_else(|| ApiError::NotServed(kind.clone()))?;
-        let (object, exists) = match event {
-            WatchEvent::Added(object) | WatchEvent::Modified(object) => (LiveObject::from(object), true),
-            WatchEvent::Deleted(object) => (object.into(), false),
-            WatchEvent::Bookmark(mark) => return Ok(mark.metadata.resource_version.parse().unwrap_or(watched.version)),
-            WatchEvent::Error(status) => return Err(ApiError::Refused { code: status.code, message: status.message }),
-        };
-        let id = object.id();
-        watched.version = object.version();
-        if watched.objects.get(&id).is_none_or(|known| known.version() < watched.version) {
-            self.news().objects.insert(id.clone());
-            match exists {
-                true => Arc::make_mut(&mut watched.objects).insert(id, packed(object)),
-                false => Arc::make_mut(&mut watched.objects).remove(&id),
-            };
+        kinds.remove(&kind);
+        self.changes().is_partial = true;
+        // A watch that is forbidden would otherwise make the daemon list in a loop.
+        if watch.has_worked {
             self.changed.notify_one();
         }
-        Ok(watched.version)
+    }
+
+    fn take(&self, kind: &Kind, event: Event) {
+        let mut kinds = self.kinds();
+        let Some(watched) = kinds.get_mut(kind) else { return };
+        let (Event::Stored(object) | Event::Deleted(object)) = &event;
+        let id = object.id();
+        watched.version = object.version();
+        // The answer to a write may have come first.
+        if watched.objects.get(&id).is_some_and(|known| known.version() >= watched.version) {
+            return;
+        }
+        self.changes().objects.insert(id.clone());
+        match event {
+            Event::Stored(object) => Arc::make_mut(&mut watched.objects).insert(id, packed(object)),
+            Event::Deleted(_) => Arc::make_mut(&mut watched.objects).remove(&id),
+        };
+        self.changed.notify_one();
     }
 }

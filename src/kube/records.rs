@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use parking_lot::{Mutex, MutexGuard};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -100,8 +102,8 @@ impl RecordStore {
         *cache = read.collect();
         let mut seen = self.seen();
         seen.retain(|id, _| id.kind != kind.kind);
-        seen.extend(cache.iter().map(|(name, (_, it))| (self.id(kind, name), it.metadata.clone())));
-        Ok(cache.iter().filter_map(|(name, (_, it))| Some((name.clone(), it.record.clone()?))).collect())
+        seen.extend(cache.iter().map(|(name, (_, envelope))| (self.id(kind, name), envelope.metadata.clone())));
+        Ok(cache.iter().filter_map(|(name, (_, envelope))| Some((name.clone(), envelope.record.clone()?))).collect())
     }
 
     pub async fn clusters(&self) -> Result<Records, ApiError> {
@@ -182,7 +184,7 @@ impl RecordStore {
         let (uid, version) = (&current["uid"], &current["resourceVersion"]);
         let mut body = body(json!({"name": name, "namespace": self.namespace, "uid": uid, "resourceVersion": version}));
         body["status"] = json!(status);
-        let stored = self.api.replace(&body, "/status").await?;
+        let stored = self.api.replace_status(&body).await?;
         self.observer.note(&stored);
         self.seen().insert(id, stored["metadata"].clone());
         Ok(())
@@ -227,22 +229,36 @@ impl RecordStore {
             return;
         }
         let id = cluster.map_or_else(|| self.id(&fleet_kind(), FLEET), |name| self.id(&cluster_kind(), name));
-        let Some(uid) = self.seen().get(&id).map(|metadata| metadata["uid"].clone()) else { return };
-        let now = format!("{:.0}", jiff::Timestamp::now());
-        let event = json!({
-            "apiVersion": "v1",
-            "kind": "Event",
-            "metadata": {"generateName": format!("{}-", id.name), "namespace": self.namespace},
-            "involvedObject": {"apiVersion": API_VERSION, "kind": id.kind, "name": id.name, "namespace": self.namespace, "uid": uid},
-            "type": if is_warning { "Warning" } else { "Normal" },
-            "reason": reason,
-            "message": crate::diagnostic::excerpt(message, 1000),
-            "source": {"component": "varve"},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        });
-        if let Err(error) = self.api.create(&event).await {
+        let Some(uid) = self.seen().get(&id).and_then(|metadata| metadata["uid"].as_str().map(str::to_owned)) else {
+            return;
+        };
+        let now = Some(Time(k8s_openapi::jiff::Timestamp::now()));
+        let namespace = Some(self.namespace.clone());
+        // `kube`'s recorder writes to events.k8s.io, which the roles that users have installed do not cover.
+        let event = Event {
+            metadata: ObjectMeta {
+                generate_name: Some(format!("{}-", id.name)),
+                namespace: namespace.clone(),
+                ..Default::default()
+            },
+            involved_object: ObjectReference {
+                api_version: Some(API_VERSION.into()),
+                kind: Some(id.kind),
+                name: Some(id.name),
+                namespace,
+                uid: Some(uid),
+                ..Default::default()
+            },
+            type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(reason.into()),
+            message: Some(crate::diagnostic::excerpt(message, 1000)),
+            source: Some(EventSource { component: Some("varve".into()), host: None }),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            count: Some(1),
+            ..Default::default()
+        };
+        if let Err(error) = self.api.create_typed(&event).await {
             tracing::debug!("cannot record an Event: {error}");
         }
     }

@@ -121,8 +121,10 @@ mod tests {
             let object = LiveObject::from(stored.clone());
             let (spec, status) = match stored["kind"].as_str().unwrap() {
                 "Fleet" => (Json::Null, json!(fleet(&object).unwrap())),
-                "Operation" => operation(&object).record.unwrap().map(|it| (json!(it.requests), json!(it))).unwrap(),
-                _ => cluster(&object).record.unwrap().map(|it| (json!(it.requests), json!(it))).unwrap(),
+                "Operation" => {
+                    operation(&object).record.unwrap().map(|record| (json!(record.requests), json!(record))).unwrap()
+                }
+                _ => cluster(&object).record.unwrap().map(|record| (json!(record.requests), json!(record))).unwrap(),
             };
             assert!(
                 holds(

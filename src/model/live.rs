@@ -58,7 +58,8 @@ impl std::ops::Deref for LiveObject {
         self.0.tree.get_or_init(|| {
             let Some((text, kind)) = &self.0.text else { return Json::Null };
             let mut tree: Json = serde_json::from_str(text).unwrap_or_default();
-            (tree["apiVersion"], tree["kind"]) = (kind.api_version.as_str().into(), kind.kind.as_str().into());
+            tree["apiVersion"] = kind.api_version.as_str().into();
+            tree["kind"] = kind.kind.as_str().into();
             tree
         })
     }
@@ -227,7 +228,9 @@ impl Live {
             other => other.clone(),
         };
         let mut part = Self(self.0.iter().map(|(kind, listing)| (kind.clone(), emptied(listing))).collect());
-        wanted.filter_map(|(kind, id)| self.get(&kind, id)).for_each(|object| part.insert(object.clone()));
+        for object in wanted.filter_map(|(kind, id)| self.get(&kind, id)) {
+            part.insert(object.clone());
+        }
         part
     }
 
@@ -237,7 +240,9 @@ impl Live {
         if namespace.is_empty() || self.ids(kind).next().is_none() {
             self.0.extend(whole.0.get(kind).map(|listing| (kind.clone(), listing.clone())));
         } else {
-            whole.in_namespace(kind, namespace).for_each(|object| self.insert(object.clone()));
+            for object in whole.in_namespace(kind, namespace) {
+                self.insert(object.clone());
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::send::{Sent, apply};
-use super::{Mode, Reconciler, now, require};
+use super::{Mode, Reconciler, now};
 use crate::kube::{ApiError, Lease};
 use crate::model::format::is_dns_label;
 use crate::model::record::{ClusterRecord, State, condition};
@@ -150,7 +150,7 @@ impl Reconciler {
     /// Stores the record, unless someone else has since it was read. So a writer that was frozen or cut off while
     /// another took over starts nothing, whatever its clock says of the Lease.
     pub(super) async fn claim(&self, name: &str, record: &ClusterRecord, lease: &Lease) -> Result<(), ApiError> {
-        require(lease)?;
+        lease.ensure_held()?;
         self.records.save_cluster(name, record).await
     }
 

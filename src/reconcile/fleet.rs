@@ -1,6 +1,6 @@
 //! Keeping the `Fleet` record true, and writing it only when it changes.
 
-use super::{Pass, Reconciler, now, require};
+use super::{Pass, Reconciler, now};
 use crate::backend::Fleet;
 use crate::diagnostic::{Problems, excerpt};
 use crate::kube::{ApiError, Lease};
@@ -35,7 +35,7 @@ impl Reconciler {
         if record.in_force.as_deref() == Some(revision.id()) {
             return Ok(());
         }
-        require(lease)?;
+        lease.ensure_held()?;
         self.records.save_fleet(&FleetRecord { format: FORMAT, in_force: Some(revision.id().into()), ..record }).await
     }
 
@@ -43,7 +43,7 @@ impl Reconciler {
         let before = self.records.fleet().await?;
         let record = self.summary(before.clone().unwrap_or_default(), source, progress);
         if before.as_ref() != Some(&record) {
-            require(lease)?;
+            lease.ensure_held()?;
             self.records.save_fleet(&record).await?;
             let said = before.as_ref().and_then(|before| condition(&before.conditions, READY));
             let is_news = |condition: &&Condition| {

@@ -85,7 +85,7 @@ pub struct Reconciler {
     selector: Selector,
     secrets: Sources,
     backoff: Backoff,
-    visits: setup::Visits,
+    setup_attempts: setup::Attempts,
     pub executor: Executor,
     /// How many of the current pass's clusters are done, and of how many.
     pub progress: watch::Sender<(usize, usize)>,
@@ -102,7 +102,7 @@ impl Reconciler {
             selector,
             secrets: Sources::new(secret::Options::default(), None),
             backoff: Backoff::default(),
-            visits: Default::default(),
+            setup_attempts: Default::default(),
             executor: Executor::new(api, Default::default()),
             progress: Default::default(),
         }
@@ -322,12 +322,4 @@ impl Reconciler {
 /// To the second, as Kubernetes keeps time.
 pub fn now() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
-}
-
-fn require(lease: &Lease) -> Result<(), ApiError> {
-    if lease.is_held() {
-        Ok(())
-    } else {
-        Err(ApiError::Unreachable("the Lease was lost, so nothing more is written".into()))
-    }
 }

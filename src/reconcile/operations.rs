@@ -1,10 +1,10 @@
-//! Carrying out operations: store the record, and only then act.
+//! Carrying out operations: store the record, and only then make its requests.
 
 use futures::StreamExt;
 use tokio::sync::Semaphore;
 
 use super::cluster::failure;
-use super::{CONCURRENT_CLUSTERS, Reconciler, now, require};
+use super::{CONCURRENT_CLUSTERS, Reconciler, now};
 use crate::backend::Request;
 use crate::kube::{ApiError, Lease, Patch};
 use crate::model::config::FORMAT;
@@ -35,7 +35,7 @@ impl Reconciler {
         let mut outcomes: Vec<OperationOutcome> =
             futures::stream::iter(work).buffered(CONCURRENT_CLUSTERS).collect().await;
         if planned.ledger != stored.ledger && outcomes.iter().all(|outcome| outcome.failure.is_none()) {
-            require(lease)?;
+            lease.ensure_held()?;
             let fleet = self.records.fleet().await?.unwrap_or_default();
             match self.records.save_fleet(&FleetRecord { format: FORMAT, ledger: planned.ledger, ..fleet }).await {
                 // Whatever changed the Fleet brings another pass.
@@ -44,7 +44,7 @@ impl Reconciler {
             }
         }
         for id in &planned.forget {
-            require(lease)?;
+            lease.ensure_held()?;
             if let Err(error) = self.records.delete_operation(id).await {
                 let record =
                     stored.operations.get(id).into_iter().flatten().map(|record| OperationRecord::clone(record));
@@ -71,7 +71,7 @@ impl Reconciler {
         let mut outcome =
             OperationOutcome { id: id.into(), record: plan.record.clone(), is_stored: false, failure: None };
         let save = async |record: &OperationRecord| {
-            let saved = async { require(lease).map(|()| self.records.save_operation(id, record))?.await }.await;
+            let saved = self.save_operation(id, record, lease).await;
             saved.err().map(|error| Failure { is_refusal: false, ..failure("cannot write its record", &error) })
         };
         outcome.failure = save(&plan.record).await;
@@ -82,7 +82,7 @@ impl Reconciler {
         let requests: Vec<_> = plan
             .requests
             .iter()
-            .map(|(cluster, act)| async move { (cluster, self.act(act, turns, lease).await) })
+            .map(|(cluster, request)| async move { (cluster, self.send_request(request, turns, lease).await) })
             .collect();
         for (cluster, result) in futures::stream::iter(requests).buffered(CONCURRENT_CLUSTERS).collect::<Vec<_>>().await
         {
@@ -98,7 +98,8 @@ impl Reconciler {
         }
         if outcome.record != plan.record {
             let unsaved = save(&outcome.record).await;
-            (outcome.is_stored, outcome.failure) = (unsaved.is_none(), unsaved.or(outcome.failure));
+            outcome.is_stored = unsaved.is_none();
+            outcome.failure = unsaved.or(outcome.failure);
         }
         let before = stored.operations.get(id).and_then(|record| record.as_ref().ok());
         for (cluster, target) in &outcome.record.targets {
@@ -115,10 +116,15 @@ impl Reconciler {
         outcome
     }
 
-    async fn act(&self, act: &Request, turns: &Semaphore, lease: &Lease) -> Result<(), ApiError> {
+    async fn save_operation(&self, id: &str, record: &OperationRecord, lease: &Lease) -> Result<(), ApiError> {
+        lease.ensure_held()?;
+        self.records.save_operation(id, record).await
+    }
+
+    async fn send_request(&self, request: &Request, turns: &Semaphore, lease: &Lease) -> Result<(), ApiError> {
         let _turn = turns.acquire().await;
-        require(lease)?;
-        match act {
+        lease.ensure_held()?;
+        match request {
             Request::Create(object) => self.observer.note(&self.api.create(object).await?),
             Request::Merge(patch) => match self.api.patch(Patch::Merge(MANAGER), patch).await {
                 // What its absence means is for the next pass to say.

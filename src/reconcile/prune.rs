@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::Reconciler;
 use super::cluster::failure;
-use super::{Reconciler, require};
 use crate::backend::Fleet;
 use crate::kube::{ApiError, Lease};
 use crate::model::record::{ClusterRecord, Stored};
@@ -93,7 +93,7 @@ impl Reconciler {
             self.claim(&outcome.name, record, lease).await?;
         }
         for owned in &pruning.delete {
-            require(lease)?;
+            lease.ensure_held()?;
             self.api.delete(&owned.kind(), &owned.id, owned.uid.as_deref().unwrap_or_default()).await?;
             self.records.event(lease, Some(&outcome.name), false, "Pruned", &format!("deleted {}", owned.id)).await;
             outcome.writes.push((Action::Delete, owned.id.clone()));

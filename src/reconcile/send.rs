@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{Reconciler, require};
+use super::Reconciler;
 use crate::kube::{Api, ApiError, Lease, Patch};
 use crate::model::record::ClusterRecord;
 use crate::model::secret::Values;
@@ -52,7 +52,7 @@ impl Reconciler {
         let id = write.object.id();
         let mut version = write.existing.as_ref().map_or(ONLY_IF_ABSENT, LiveObject::version);
         for _ in 0..ATTEMPTS {
-            require(lease)?;
+            lease.ensure_held()?;
             match send(&self.api, write, values, record, version).await {
                 Err(error) if error.is(409) => {}
                 result => return result.map(Sent::Stored),

@@ -8,28 +8,28 @@ use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
 use super::cluster::cannot_record;
-use super::{Reconciler, now, require};
+use super::{Reconciler, now};
 use crate::backend::{self, Seen, SetupTask, Work};
-use crate::kube::{Api, Lease, Patch};
+use crate::kube::{Api, ApiError, Lease, Patch};
 use crate::model::record::ClusterRecord;
 use crate::model::secret::Plaintext;
 use crate::model::{Live, LiveObject, MANAGER};
 use crate::plan::Failure;
 
 /// A pass waits for each cluster, so one that does not answer must not take long.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// How often a furnished cluster is checked, in case someone has deleted something in it.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a cluster that has its objects is checked, in case someone has deleted something in it.
 const CHECK_EVERY: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub struct Visits(Mutex<HashMap<String, Visit>>);
+pub struct Attempts(Mutex<HashMap<String, Attempt>>);
 
 /// The last time that a cluster was dialled.
 #[derive(Clone)]
-struct Visit {
+struct Attempt {
     at: Instant,
     /// How long to leave it alone.
-    rest: Duration,
+    pause: Duration,
     error: Option<String>,
 }
 
@@ -59,7 +59,7 @@ impl Reconciler {
                 filled.map(|stored| live.insert(stored))
             }
             Work::ApplyInCluster { kubeconfigs, objects } => {
-                self.visit(name, is_new, furnish(&kubeconfigs, &objects, lease)).await
+                self.attempt(name, is_new, apply_in_cluster(&kubeconfigs, &objects, lease)).await
             }
         };
         match result {
@@ -76,44 +76,47 @@ impl Reconciler {
         let (id, version) = (secret.id(), &secret["metadata"]["resourceVersion"]);
         let metadata = json!({"name": id.name, "namespace": id.namespace, "resourceVersion": version});
         let body = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
-        let write = async { require(lease).map(|()| self.api.patch(Patch::Merge("varve-generated"), &body))?.await };
-        write.await.inspect(|stored| self.observer.note(stored)).map_err(|error| format!("cannot fill {id}: {error}"))
+        let cannot_fill = |error: ApiError| format!("cannot fill {id}: {error}");
+        lease.ensure_held().map_err(cannot_fill)?;
+        let stored = self.api.patch(Patch::Merge("varve-generated"), &body).await.map_err(cannot_fill)?;
+        self.observer.note(&stored);
+        Ok(stored)
     }
 
-    async fn visit(
+    async fn attempt(
         &self,
         name: &str,
         is_new: bool,
         work: impl Future<Output = anyhow::Result<()>>,
     ) -> Result<(), String> {
-        let visits = || self.visits.0.lock();
-        let last = visits().get(name).cloned().filter(|last| last.error.is_some() || !is_new);
-        if let Some(last) = last.as_ref().filter(|last| last.at.elapsed() < last.rest) {
+        let setup_attempts = || self.setup_attempts.0.lock();
+        let last = setup_attempts().get(name).cloned().filter(|last| last.error.is_some() || !is_new);
+        if let Some(last) = last.as_ref().filter(|last| last.at.elapsed() < last.pause) {
             return last.error.clone().map_or(Ok(()), Err);
         }
         let result = work.await.map_err(|error| format!("cannot write inside the cluster: {error:#}"));
-        let rest = match (&result, last) {
-            (Err(_), Some(Visit { rest, error: Some(_), .. })) if is_new => (rest * 2).min(CHECK_EVERY / 2),
+        let pause = match (&result, last) {
+            (Err(_), Some(Attempt { pause, error: Some(_), .. })) if is_new => (pause * 2).min(CHECK_EVERY / 2),
             (Err(_), _) if is_new => Duration::from_secs(1),
             _ => CHECK_EVERY,
         };
-        visits().insert(name.into(), Visit { at: Instant::now(), rest, error: result.clone().err() });
+        setup_attempts().insert(name.into(), Attempt { at: Instant::now(), pause, error: result.clone().err() });
         result
     }
 }
 
-async fn furnish(kubeconfigs: &[Plaintext], objects: &[Json], lease: &Lease) -> anyhow::Result<()> {
+async fn apply_in_cluster(kubeconfigs: &[Plaintext], objects: &[Json], lease: &Lease) -> anyhow::Result<()> {
     let mut result = Err(anyhow!("its admin Secret holds no kubeconfig"));
     for kubeconfig in kubeconfigs {
         let write = async {
             let api = Api::of_workload(kubeconfig.expose()).await?;
             for object in objects {
-                require(lease)?;
+                lease.ensure_held()?;
                 api.patch(Patch::Apply(MANAGER), object).await?;
             }
             Ok(())
         };
-        result = tokio::time::timeout(PATIENCE, write).await.context("it did not answer in time").flatten();
+        result = tokio::time::timeout(TIMEOUT, write).await.context("it did not answer in time").flatten();
         if result.is_ok() {
             break;
         }
