@@ -100,7 +100,7 @@ async fn hand_over(local: &Api, shared: &Shared, spec: &Spec, record: &ClusterRe
     kube::install(&api, &shared.system_namespace).await?;
     let mut objects: Vec<_> =
         record.owned.iter().map(|owned| (owned.kind(), owned.id.namespace.clone(), owned.id.name.clone())).collect();
-    objects.push((Kind::new("v1", "Secret"), spec.namespace.clone(), bundle_name(&spec.name)));
+    objects.push((Kind::secret(), spec.namespace.clone(), bundle_name(&spec.name)));
     objects.sort_by_key(|(kind, ..)| (kind.kind != "Namespace", kind.kind != "Secret"));
     let mut record = record.clone();
     for (kind, namespace, name) in objects {

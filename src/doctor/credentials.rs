@@ -26,13 +26,7 @@ pub(super) struct Credentials {
 impl Credentials {
     fn secret(namespace: &str, name: &str, keys: &[&str]) -> Self {
         let keys = keys.iter().map(|key| (*key).to_owned()).collect();
-        Self {
-            id: ObjectId::secret(namespace, name),
-            kind: Kind::new("v1", "Secret"),
-            keys,
-            rendered_keys: None,
-            note: "",
-        }
+        Self { id: ObjectId::secret(namespace, name), kind: Kind::secret(), keys, rendered_keys: None, note: "" }
     }
 }
 

@@ -22,7 +22,7 @@ pub fn bundle_name(cluster: &str) -> String {
 }
 
 pub(super) async fn secret(api: &Api, namespace: &str, name: &str) -> Result<Option<LiveObject>, ApiError> {
-    api.get(&Kind::new("v1", "Secret"), namespace, name).await
+    api.get(&Kind::secret(), namespace, name).await
 }
 
 pub(super) fn entry(secret: &LiveObject, key: &str) -> Option<Vec<u8>> {

@@ -86,7 +86,7 @@ impl Api {
         needs: &Needs,
         deployments: &[LiveObject],
     ) -> Result<BTreeMap<ObjectId, Result<Option<LiveObject>, String>>, ApiError> {
-        let secret = Kind::new("v1", "Secret");
+        let secret = Kind::secret();
         let of_provider = proxmox_secrets(deployments);
         let mut wanted = needs.objects();
         wanted.extend(of_provider.iter().map(|id| (&secret, id)));

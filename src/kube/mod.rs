@@ -1,6 +1,7 @@
 //! The management cluster's API server.
 
 mod api;
+mod changes;
 mod connect;
 mod crds;
 mod discovery;
@@ -10,16 +11,18 @@ mod identity;
 mod lease;
 mod observer;
 mod records;
+mod secrets;
 mod stored;
 mod typed;
 mod watch;
 
 pub use api::{Api, Patch};
+pub use changes::ChangeSet;
 pub use connect::Connection;
 pub use crds::{definitions, install};
 pub use error::ApiError;
 pub use examine::ServiceAccount;
 pub use identity::{Permission, Verdict};
 pub use lease::{AcquireMode, HeldByDaemon, Lease, LeaseGuard};
-pub use observer::{ChangeSet, Observer};
+pub use observer::Observer;
 pub use records::{RecordStore, SYSTEM_NAMESPACE};

@@ -9,13 +9,13 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
+use super::changes::{ChangeSet, Changes};
+use super::secrets::{self, SecretCache};
 use super::watch::{Event, Watch};
 use super::{Api, ApiError};
-use crate::model::{Kind, Listing, Live, LiveObject, ObjectId};
+use crate::model::{Kind, Listing, Live, LiveObject, ObjectId, Wanted};
 
 const CONCURRENT_LISTS: usize = 4;
-/// More changes than this are not worth telling apart.
-const MAX_CHANGES: usize = 50_000;
 
 #[derive(Clone)]
 pub struct Observer {
@@ -25,18 +25,10 @@ pub struct Observer {
     watches: Option<Arc<Watches>>,
 }
 
-/// What others have changed.
-#[derive(Default)]
-pub struct ChangeSet {
-    pub objects: BTreeSet<ObjectId>,
-    /// Anything may have, since a watch broke.
-    pub is_partial: bool,
-}
-
 struct Watches {
     kinds: Mutex<HashMap<Kind, Watched>>,
-    changes: Mutex<ChangeSet>,
-    changed: Arc<Notify>,
+    secrets: Arc<SecretCache>,
+    changes: Arc<Changes>,
 }
 
 struct Watched {
@@ -50,8 +42,10 @@ struct Watched {
 impl Observer {
     /// With `changed`, kinds stay watched once listed, and it is notified of each change.
     pub fn new(api: &Api, namespace: &str, changed: Option<Arc<Notify>>) -> Self {
-        let watches =
-            changed.map(|changed| Arc::new(Watches { kinds: Mutex::default(), changes: Mutex::default(), changed }));
+        let watches = changed.map(|changed| {
+            let changes = Arc::new(Changes::new(changed));
+            Arc::new(Watches { kinds: Mutex::default(), secrets: Arc::new(SecretCache::new(changes.clone())), changes })
+        });
         Self { api: api.clone(), namespace: namespace.into(), watches }
     }
 
@@ -65,11 +59,12 @@ impl Observer {
 
     /// Since this was last called.
     pub fn take_changes(&self) -> ChangeSet {
-        self.watches.as_ref().map(|watches| std::mem::take(&mut *watches.changes())).unwrap_or_default()
+        self.watches.as_ref().map(|watches| watches.changes.take()).unwrap_or_default()
     }
 
     pub fn forget(&self) {
         let Some(watches) = &self.watches else { return };
+        watches.secrets.forget();
         for (_, watched) in watches.kinds().drain() {
             watched.follower.abort();
         }
@@ -87,17 +82,13 @@ impl Observer {
     }
 
     /// Asks the server, for decisions that must not rest on a cache. An empty namespace means all.
-    pub async fn observe_afresh(
-        &self,
-        kinds: &BTreeSet<Kind>,
-        namespaces: &BTreeSet<String>,
-    ) -> Result<Live, ApiError> {
+    pub async fn observe_afresh(&self, wanted: &Wanted, namespaces: &BTreeSet<String>) -> Result<Live, ApiError> {
         let mut live = Live::default();
         for namespace in namespaces {
-            let known =
-                |kind: &&Kind| matches!(live.0.get(kind), None | Some(Listing::Listed { namespaced: true, .. }));
-            let left: Vec<Kind> = kinds.iter().filter(known).cloned().collect();
-            for (kind, listing) in Self::new(&self.api, namespace, None).observe(left).await?.0 {
+            let may_have_more =
+                |kind: &Kind| matches!(live.0.get(kind), None | Some(Listing::Listed { namespaced: true, .. }));
+            let kinds: Vec<Kind> = wanted.listed_kinds().filter(may_have_more).collect();
+            for (kind, listing) in Self::new(&self.api, namespace, None).observe(kinds).await?.0 {
                 match (live.0.get_mut(&kind), listing) {
                     (Some(Listing::Listed { objects, .. }), Listing::Listed { objects: more, .. }) => {
                         Arc::make_mut(objects).extend(Arc::unwrap_or_clone(more))
@@ -106,26 +97,34 @@ impl Observer {
                 }
             }
         }
+        Self::new(&self.api, "", None).with_secrets(live, wanted).await
+    }
+
+    pub async fn observe_wanted(&self, wanted: &Wanted) -> Result<Live, ApiError> {
+        self.with_secrets(self.observe(wanted.listed_kinds()).await?, wanted).await
+    }
+
+    async fn with_secrets(&self, mut live: Live, wanted: &Wanted) -> Result<Live, ApiError> {
+        let kind = Kind::secret();
+        if wanted.kinds.contains(&kind) {
+            let listing = match &self.watches {
+                Some(watches) => watches.secrets.read(&self.api, &wanted.secrets).await,
+                None => secrets::read(&self.api, &wanted.secrets).await,
+            };
+            live.0.insert(kind.clone(), leniently(&kind, listing)?);
+        }
         Ok(live)
     }
 
+    /// Every object of these kinds.
     pub async fn observe(&self, kinds: impl IntoIterator<Item = Kind>) -> Result<Live, ApiError> {
         let listings: Vec<_> = kinds
             .into_iter()
-            .map(|kind| async move { self.listing(&kind).await.map(|listing| (kind, listing)) })
+            .map(
+                |kind| async move { leniently(&kind, self.strict_listing(&kind).await).map(|listing| (kind, listing)) },
+            )
             .collect();
         futures::stream::iter(listings).buffer_unordered(CONCURRENT_LISTS).try_collect().await.map(Live)
-    }
-
-    /// Trouble with this one kind is part of the answer, so that clusters which do not use it go on.
-    async fn listing(&self, kind: &Kind) -> Result<Listing, ApiError> {
-        match self.strict_listing(kind).await {
-            // An API server that is overloaded or has lost its store says nothing about this one kind.
-            Err(ApiError::Refused { code, message }) if !matches!(code, 401 | 429 | 504) => {
-                Ok(Listing::Unreadable(format!("cannot list {kind}: {message}")))
-            }
-            result => result,
-        }
     }
 
     /// Here only a missing permission makes a kind unreadable.
@@ -165,13 +164,27 @@ impl Observer {
 
     /// Takes the answer to a write, so that the next pass sees it even if the watch is behind.
     pub fn note(&self, object: &LiveObject) {
-        if let Some(watches) = &self.watches
-            && let Some(watched) = watches.kinds().get_mut(&Kind::of(object))
+        let Some(watches) = &self.watches else { return };
+        if object.id().is_secret() {
+            watches.secrets.note(object);
+        }
+        if let Some(watched) = watches.kinds().get_mut(&Kind::of(object))
             && object.version() > watched.version
         {
-            watches.changes().objects.insert(object.id());
+            watches.changes.add(object.id());
             Arc::make_mut(&mut watched.objects).insert(object.id(), packed(object.clone()));
         }
+    }
+}
+
+/// Makes a failure of this one kind part of the answer, so that clusters which do not use it go on.
+fn leniently(kind: &Kind, listing: Result<Listing, ApiError>) -> Result<Listing, ApiError> {
+    match listing {
+        // An API server that is overloaded or has lost its store says nothing about this one kind.
+        Err(ApiError::Refused { code, message }) if !matches!(code, 401 | 429 | 504) => {
+            Ok(Listing::Unreadable(format!("cannot list {kind}: {message}")))
+        }
+        result => result,
     }
 }
 
@@ -185,25 +198,13 @@ impl Watches {
         self.kinds.lock()
     }
 
-    fn changes(&self) -> MutexGuard<'_, ChangeSet> {
-        let mut changes = self.changes.lock();
-        if changes.objects.len() > MAX_CHANGES {
-            *changes = ChangeSet { objects: BTreeSet::new(), is_partial: true };
-        }
-        changes
-    }
-
     /// When the watch breaks, the kind is dropped, so that the next pass lists it again.
     async fn follow(self: Arc<Self>, kind: Kind, mut watch: Watch) {
         let why = watch.follow(|event| self.take(&kind, event)).await;
         tracing::debug!(%kind, "the watch ended: {why}");
         let mut kinds = self.kinds();
         kinds.remove(&kind);
-        self.changes().is_partial = true;
-        // A watch that is forbidden would otherwise make the daemon list in a loop.
-        if watch.has_worked {
-            self.changed.notify_one();
-        }
+        self.changes.lose_track(&watch);
     }
 
     fn take(&self, kind: &Kind, event: Event) {
@@ -216,11 +217,11 @@ impl Watches {
         if watched.objects.get(&id).is_some_and(|known| known.version() >= watched.version) {
             return;
         }
-        self.changes().objects.insert(id.clone());
+        self.changes.add(id.clone());
         match event {
             Event::Stored(object) => Arc::make_mut(&mut watched.objects).insert(id, packed(object)),
             Event::Deleted(_) => Arc::make_mut(&mut watched.objects).remove(&id),
         };
-        self.changed.notify_one();
+        self.changes.announce();
     }
 }

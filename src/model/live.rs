@@ -1,6 +1,6 @@
 //! What was seen in the management cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -22,6 +22,10 @@ pub struct Kind {
 impl Kind {
     pub fn new(api_version: &str, kind: &str) -> Self {
         Self { api_version: api_version.into(), kind: kind.into() }
+    }
+
+    pub fn secret() -> Self {
+        Self::new("v1", "Secret")
     }
 
     pub fn of(manifest: &Json) -> Self {
@@ -159,6 +163,20 @@ impl LiveObject {
 /// A field that holds a time.
 pub fn time_in(field: &Json) -> Option<jiff::Timestamp> {
     field.as_str()?.parse().ok()
+}
+
+/// What a plan needs to see.
+pub struct Wanted {
+    pub kinds: BTreeSet<Kind>,
+    /// Of Secrets, only these.
+    pub secrets: BTreeSet<ObjectId>,
+}
+
+impl Wanted {
+    /// Those of which it needs every object.
+    pub fn listed_kinds(&self) -> impl Iterator<Item = Kind> {
+        self.kinds.iter().filter(|kind| **kind != Kind::secret()).cloned()
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -35,7 +35,7 @@ mod version;
 pub use edition::Edition;
 pub use endpoint::Endpoint;
 pub use impact::{Effect, Impact};
-pub use live::{Kind, Listing, Live, LiveObject, MANAGER, time_in};
+pub use live::{Kind, Listing, Live, LiveObject, MANAGER, Wanted, time_in};
 pub use object::{CLUSTER_LABEL, NODE_LABEL, Object, ObjectId, POOL_LABEL, digest, quick_hash, refers_to, replicas};
 pub use quantity::Quantity;
 pub use release::{Cause, Facts, Group, Release, Size};

@@ -62,7 +62,7 @@ fn progress(operation: &OperationRecord) -> Vec<Json> {
 fn nothing_is_written_or_repeated_and_every_waiting_plan_keeps_its_digest() {
     let (fleet, (stored, mut live), everything) = (inventory(), management_cluster(), Selector::default());
     let planner = Planner::new(&fleet, &stored, "2027-01-01T00:00:00Z".parse().unwrap());
-    for kind in planner.kinds(&everything).into_iter().filter(|kind| kind.kind != "RunnerConfig") {
+    for kind in planner.wanted(&everything).kinds.into_iter().filter(|kind| kind.kind != "RunnerConfig") {
         live.0.entry(kind).or_insert(Listing::Listed { namespaced: true, objects: Arc::default() });
     }
     let plan = planner.plan(planner.assess_all(&everything, &live), &live, &BTreeSet::new());

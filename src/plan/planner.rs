@@ -10,7 +10,7 @@ use crate::backend::{self, Fleet, Member};
 use crate::model::operation::Action;
 use crate::model::record::{ClusterRecord, Records, Stored};
 use crate::model::run::{OperationRecord, Target};
-use crate::model::{Facts, Kind, Live, Object, ObjectId, Release, Selector};
+use crate::model::{Facts, Live, Object, ObjectId, Release, Selector, Wanted};
 
 pub struct Planner<'a> {
     pub fleet: &'a Fleet,
@@ -97,8 +97,8 @@ impl<'a> Planner<'a> {
         rendered.map(|rendered| &rendered.release).into_iter().chain(self.record(name).and_then(ClusterRecord::release))
     }
 
-    /// Every kind that planning looks at.
-    pub fn kinds(&self, selector: &Selector) -> BTreeSet<Kind> {
+    /// All that planning looks at.
+    pub fn wanted(&self, selector: &Selector) -> Wanted {
         let mut kinds = BTreeSet::new();
         let considered = self.considered(selector);
         for name in &considered {
@@ -114,14 +114,10 @@ impl<'a> Planner<'a> {
                 kinds.extend(backend::of(release.facts.backend).kinds_for(release, action));
             }
         }
-        kinds
+        Wanted { kinds, secrets: considered.into_iter().flat_map(|name| self.secrets_of(name)).collect() }
     }
 
-    /// The only Secrets that planning looks at: those that varve writes, and those that a back end names.
-    pub fn secrets(&self, selector: &Selector) -> BTreeSet<ObjectId> {
-        self.considered(selector).into_iter().flat_map(|name| self.secrets_of(name)).collect()
-    }
-
+    /// Those that varve writes for the cluster, and those that its back end names.
     pub fn secrets_of(&self, name: &str) -> Vec<ObjectId> {
         let owned = self.record(name).into_iter().flat_map(|record| &record.owned).map(|owned| &owned.id);
         let rendered = self.releases(name).flat_map(Release::all_objects).map(Object::id);

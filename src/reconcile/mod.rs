@@ -162,11 +162,11 @@ impl Reconciler {
         left_out: &LeftOut,
     ) -> Result<DriftReport, ApiError> {
         let planner = Planner::new(fleet, stored, now());
-        let mut kinds = planner.kinds(&self.selector);
+        let mut wanted = planner.wanted(&self.selector);
         if self.selector.is_empty() {
-            kinds.extend(backend::root_kinds());
+            wanted.kinds.extend(backend::root_kinds());
         }
-        let live = self.observer.observe(kinds).await?;
+        let live = self.observer.observe_wanted(&wanted).await?;
         Ok(planner.drift_report(&live, &self.selector, left_out))
     }
 
@@ -175,7 +175,11 @@ impl Reconciler {
         if !preview.clusters.is_empty() {
             let stored = self.records.all().await?;
             let planner = Planner::new(head, &stored, now());
-            preview.against_live(&planner, &self.observer.observe(planner.kinds(&self.selector)).await?, is_current);
+            preview.against_live(
+                &planner,
+                &self.observer.observe_wanted(&planner.wanted(&self.selector)).await?,
+                is_current,
+            );
         }
         Ok(())
     }
@@ -184,7 +188,7 @@ impl Reconciler {
     pub async fn adoptions(&self, fleet: &Fleet) -> Result<(Vec<Adoption>, Vec<Outcome>), ApiError> {
         let stored = self.records.all().await?;
         let planner = Planner::new(fleet, &stored, now());
-        let live = self.observer.observe(planner.kinds(&self.selector)).await?;
+        let live = self.observer.observe_wanted(&planner.wanted(&self.selector)).await?;
         let (mut plans, mut others) = (Vec::new(), Vec::new());
         for assessment in
             planner.selected(&self.selector).into_iter().map(|name| planner.assess(name, planner.record(name), &live))
@@ -226,7 +230,7 @@ impl Reconciler {
     ) -> Result<Pass, ApiError> {
         self.secrets.forget_expired();
         let planner = Planner::new(fleet, &stored, now());
-        let live = self.observer.observe(planner.kinds(&self.selector)).await?;
+        let live = self.observer.observe_wanted(&planner.wanted(&self.selector)).await?;
         let contested = self.backoff.contested();
         let assessments = planner.assess_all(&self.selector, &live).into_iter();
         let reads: Vec<_> = assessments.map(|cluster| self.read_secrets(cluster, &live)).collect();

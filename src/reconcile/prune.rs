@@ -8,7 +8,7 @@ use super::cluster::failure;
 use crate::backend::Fleet;
 use crate::kube::{ApiError, Lease};
 use crate::model::record::{ClusterRecord, Stored};
-use crate::model::{Kind, Live};
+use crate::model::{Live, Wanted};
 use crate::plan::{Action, Outcome, Planner, Pruning};
 
 /// A pool's deployment goes, then its templates, then the record forgets them.
@@ -48,21 +48,23 @@ impl Reconciler {
                 break;
             }
             let needed = names.iter().filter_map(|name| planner.record(name)).flat_map(Pruning::kinds);
-            let kinds: BTreeSet<Kind> =
-                needed.chain(seen.0.keys().cloned()).chain(self.observer.watched_kinds()).collect();
+            let wanted = Wanted {
+                kinds: needed.chain(seen.0.keys().cloned()).chain(self.observer.watched_kinds()).collect(),
+                secrets: names.iter().flat_map(|name| planner.secrets_of(name)).collect(),
+            };
             let namespaces = namespaces(names.iter().filter_map(|name| planner.record(name)));
             let plan = |live: &Live| -> Vec<(&String, Pruning)> {
                 let plans = names.iter().map(|name| (*name, planner.prune(name, live)));
                 plans.filter(|(_, pruning)| !pruning.delete.is_empty() || !pruning.forget.is_empty()).collect()
             };
             // A daemon's cache is enough to see that there is nothing to do, but not to delete by.
-            if round == 0 && self.observer.is_cached() && plan(&self.observer.observe(kinds.clone()).await?).is_empty()
+            if round == 0 && self.observer.is_cached() && plan(&self.observer.observe_wanted(&wanted).await?).is_empty()
             {
                 break;
             }
             let mut changed = Vec::new();
             let mut deleted = false;
-            for (name, pruning) in plan(&self.observer.observe_afresh(&kinds, &namespaces).await?) {
+            for (name, pruning) in plan(&self.observer.observe_afresh(&wanted, &namespaces).await?) {
                 let (Some(record), Some(outcome)) =
                     (planner.record(name), outcomes.iter_mut().find(|outcome| outcome.name == *name))
                 else {

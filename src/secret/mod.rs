@@ -140,10 +140,8 @@ impl Sources {
                     .api
                     .as_ref()
                     .ok_or_else(|| outage("there is no connection to the management cluster".into()))?;
-                let found = api
-                    .get(&Kind::new("v1", "Secret"), namespace, name)
-                    .await
-                    .map_err(|error| outage(error.to_string()))?;
+                let found =
+                    api.get(&Kind::secret(), namespace, name).await.map_err(|error| outage(error.to_string()))?;
                 let value = found.ok_or("it does not exist".to_owned()).and_then(|found| {
                     found["data"][key]
                         .as_str()

@@ -3,7 +3,7 @@
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use crate::support::{AgeKey, Background, GitServer, Repo, Server, Site, eventually, run, run_with_input, tool};
+use crate::support::{AgeKey, Background, GitServer, Proxy, Repo, Server, Site, eventually, run, run_with_input, tool};
 
 const FILE: &str = "secrets/a.sops.yaml";
 const PATCH: &str =
@@ -294,4 +294,31 @@ fn a_canary_shows_nowhere_even_when_the_server_echoes_it() {
         assert_eq!(seen.lines().find(|line| line.contains(&form)), None);
         run(tool("grep", &site.repo).args(["-rlF", &form, ".."])).exits(1);
     }
+}
+
+#[test]
+fn only_the_secrets_that_varve_renders_are_downloaded() {
+    let (site, name) = (Site::new(Server::bare(), "discreet", 1), "discreet-0");
+    let own = "objects: {own: {apiVersion: v1, kind: Secret, metadata: {name: own}, stringData: {a: mine}}}\n";
+    site.repo.append("clusters/discreet-0.yaml", own).commit();
+    let [before, after] = ["a stranger's key", "a stranger's new key"].map(|text| BASE64_STANDARD.encode(text));
+    site.server.create("Secret", "default", "discreet-stranger", json!({"data": {"a": before}}));
+    let proxy = Proxy::start(&site);
+    for command in ["apply", "drift"] {
+        run(proxy.command(&site).arg(command)).ok();
+    }
+
+    let daemon = site.serve(proxy.command(&site), &["--interval", "1h", "--rev", "main"]);
+    daemon.until_all_rest();
+    let value = || site.server.get("Secret", name, "own")["data"]["a"].take();
+    let mine = value();
+    site.server.patch("Secret", "default", "discreet-stranger", json!({"data": {"a": after}}));
+    site.server.patch("Secret", name, "own", json!({"data": {"a": "ZWRpdGVk"}}));
+    eventually("its own is healed", || value() == mine);
+    site.server.delete("Secret", name, "own");
+    eventually("and made again", || value() == mine);
+
+    let received = proxy.received();
+    assert!(received.contains(mine.as_str().unwrap()));
+    assert!(!received.contains(&before) && !received.contains(&after));
 }

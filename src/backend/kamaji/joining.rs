@@ -49,7 +49,7 @@ fn look_up(name: &str, release: &Release, live: &Live) -> Result<String, String>
         address.map(|address| address.to_string()).ok_or_else(|| format!("the address of Service/{namespace}/{name}"))
     };
     let entry = |suffix: &str, key: &str, read: fn(&LiveObject, &str) -> Option<String>| {
-        let secret = live.named(&Kind::new("v1", "Secret"), namespace, &format!("{cluster}-{suffix}"));
+        let secret = live.named(&Kind::secret(), namespace, &format!("{cluster}-{suffix}"));
         // It goes into YAML as it is, so nothing but a token will do.
         let is_plain =
             |text: &String| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "+/=._-".contains(c));
@@ -193,7 +193,7 @@ pub fn setup_task(seen: &Seen<'_>) -> Option<SetupTask> {
     }
     let hosted = seen.live.find(control_plane(seen.release)?).filter(|hosted| hosted["status"]["ready"] == true)?;
     let name = format!("{}-admin-kubeconfig", hosted.id().name);
-    let access = seen.live.named(&Kind::new("v1", "Secret"), &seen.release.facts.namespace, &name)?;
+    let access = seen.live.named(&Kind::secret(), &seen.release.facts.namespace, &name)?;
     // The first works inside the management cluster, and the second wherever the endpoint is reachable.
     let kubeconfigs =
         ["super-admin.svc", "admin.conf"].iter().filter_map(|key| decoded(access, key)).map(Plaintext::new);

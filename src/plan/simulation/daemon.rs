@@ -72,7 +72,7 @@ pub fn pass(world: &mut World) -> Pass {
 fn carry_out(world: &mut World) -> Sent<Pass> {
     let (fleet, stored, everything) = (world.fleet.clone(), world.server.stored.clone(), Selector::default());
     let planner = Planner::new(&fleet, &stored, world.now);
-    let live = world.server.list(planner.kinds(&everything));
+    let live = world.server.list(planner.wanted(&everything).kinds);
     let assessments = clusters().map(|name| planner.assess(name, planner.record(name), &live)).collect();
     let plan = planner.plan(assessments, &live, &BTreeSet::new());
     if world.happens(16) {

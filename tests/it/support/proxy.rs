@@ -27,6 +27,7 @@ struct Shared {
     /// Each as METHOD PATH.
     requests: Mutex<Vec<String>>,
     answered: Mutex<Vec<(String, u16)>>,
+    received: Mutex<Vec<u8>>,
     held: Semaphore,
     expiry: Notify,
 }
@@ -45,8 +46,9 @@ fn status(code: u16, reason: &str) -> serde_json::Value {
 impl Proxy {
     pub fn start(site: &Site) -> Self {
         let (config, rule): (_, Rule) = (&site.server.config, Box::new(|_| Answer::Forward));
-        let (requests, answered, expiry) = Default::default();
-        let shared = Arc::new(Shared { rule: Mutex::new(rule), requests, answered, held: Semaphore::new(0), expiry });
+        let (requests, answered, received, expiry) = Default::default();
+        let shared =
+            Arc::new(Shared { rule: Mutex::new(rule), requests, answered, received, held: Semaphore::new(0), expiry });
         let text = |pointer: &str| config.pointer(pointer).unwrap().as_str().unwrap().to_owned();
         let authority = BASE64_STANDARD.decode(text("/clusters/0/cluster/certificate-authority-data")).unwrap();
         let client =
@@ -75,9 +77,10 @@ impl Proxy {
                     return Response::builder().status(429).header("Retry-After", "1").body(body.into()).unwrap();
                 }
             }
-            let request = client.request(method, format!("{server}{uri}")).bearer_auth(token).body(body);
-            let request =
-                headers.get("content-type").into_iter().fold(request, |it, kind| it.header("content-type", kind));
+            let mut request = client.request(method, format!("{server}{uri}")).bearer_auth(token).body(body);
+            for (name, value) in headers.iter().filter(|(name, _)| *name == "content-type" || *name == "accept") {
+                request = request.header(name, value);
+            }
             let response = request.send().await.unwrap();
             let (code, is_watch) = (response.status().as_u16(), line.contains("watch=true"));
             state.answered.lock().unwrap().push((line, code));
@@ -89,6 +92,7 @@ impl Proxy {
                         return Some((Ok(format!("{}\n", json!({"type": "ERROR", "object": status(410, "Expired")})).into()), None));
                     }
                 };
+                state.received.lock().unwrap().extend(&chunk);
                 Some((Ok::<_, std::io::Error>(chunk), Some((response, state))))
             });
             Response::builder().status(code).body(Body::from_stream(chunks)).unwrap()
@@ -121,6 +125,11 @@ impl Proxy {
 
     pub fn requests(&self) -> Vec<String> {
         self.shared.requests.lock().unwrap().clone()
+    }
+
+    /// All that the server has sent back.
+    pub fn received(&self) -> String {
+        String::from_utf8_lossy(&self.shared.received.lock().unwrap()).into_owned()
     }
 
     /// The server's status for the last request with this text in it that it has answered.
