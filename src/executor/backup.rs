@@ -8,8 +8,9 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tonic::Code;
 
+use super::job_state::{Milestone, NodeProgress};
 use super::jobs::{Job, created};
-use super::nodes::BOOT;
+use super::nodes::{BOOT, Contact};
 use super::removal::own_volumes;
 use super::secrets::{entry, secret};
 use super::{Cluster, Result, StepError, retry_for};
@@ -90,59 +91,68 @@ impl Cluster<'_> {
     pub(super) async fn restore_etcd(&self, job: &mut Job, mut hosts: Vec<Host>, key: &str) -> Result<String> {
         hosts.retain(|host| host.role == Role::ControlPlane);
         let first = hosts.first().context("no control plane is among its nodes")?;
-        if !job.status.notes.contains_key("verified") {
+        if !job.status.has_reached(Milestone::SnapshotVerified) {
             let mut checksum = Checksum::default();
             self.fetch(key).await?.map_ok(|bytes| checksum.update(&bytes)).try_collect::<()>().await?;
             checksum.verify()?;
-            for host in self.control_planes() {
-                match (self.contact(host).await, hosts.iter().any(|other| other.name == host.name)) {
-                    (Err(error), true) => {
-                        return Err(StepError::Failed(format!(
-                            "{}; name the control planes to use in `nodes`",
-                            error.on(host).message()
-                        )));
-                    }
-                    (Ok((_, uuid)), true) => drop(job.status.notes.insert(format!("uuid.{}", host.name), uuid)),
-                    (Ok((super::nodes::Contact::Configured(_), _)), false) => {
-                        return Err(StepError::Failed(format!(
-                            "{} still runs, and would keep the old etcd",
-                            host.name
-                        )));
-                    }
-                    _ => {}
-                }
-            }
-            self.note(job, "verified".into(), "").await?;
+            self.pin_members(job, &hosts).await?;
+            job.status.reach(Milestone::SnapshotVerified);
+            self.save(job).await?;
         }
-        if !job.status.notes.contains_key("uploaded") {
+        if !job.status.has_reached(Milestone::SnapshotUploaded) {
             for host in &hosts {
                 self.wipe_etcd(job, host).await.map_err(|error| error.on(host))?;
             }
             for host in &hosts {
-                // A reset is acknowledged before it acts, and would take the snapshot with it.
-                let before = job.status.notes.get(&format!("boot.{}", host.name)).map_or("", String::as_str);
-                self.until_rebooted(host, before, BOOT).await.map_err(|error| error.on(host))?;
-                let is_empty = async || match self.reach(host).await?.service("etcd").await?.0 == "Preparing" {
-                    true => Ok(()),
-                    false => Err(StepError::Wait("its etcd is not waiting for data".into())),
-                };
-                retry_for(BOOT, is_empty).await.map_err(|error| error.on(host))?;
+                self.until_etcd_is_empty(job, host).await.map_err(|error| error.on(host))?;
             }
             self.upload(first, key).await?;
-            self.note(job, "uploaded".into(), "").await?;
+            job.status.reach(Milestone::SnapshotUploaded);
+            self.save(job).await?;
         }
-        match self.reach(first).await?.bootstrap(true).await {
-            Err(error) if error.code != Code::AlreadyExists => {
-                // It may have lost the snapshot.
-                job.status.notes.retain(|key, _| key != "uploaded" || error.code != Code::FailedPrecondition);
-                return Err(StepError::from(error).on(first));
+        if let Err(error) = self.reach(first).await?.bootstrap(true).await
+            && error.code != Code::AlreadyExists
+        {
+            if error.code == Code::FailedPrecondition {
+                job.status.lose(Milestone::SnapshotUploaded);
             }
-            _ => {}
+            return Err(StepError::from(error).on(first));
         }
         for host in &hosts {
             self.until_healthy(host).await.map_err(|error| error.on(host))?;
         }
         Ok(format!("restored {key}"))
+    }
+
+    /// Every control plane that is to be restored must answer, and no other may still run.
+    async fn pin_members(&self, job: &mut Job, hosts: &[Host]) -> Result<()> {
+        for host in self.control_planes() {
+            let is_restored = hosts.iter().any(|other| other.name == host.name);
+            match self.contact(host).await {
+                Ok((_, uuid)) if is_restored => job.status.note_begun(&host.name, &uuid),
+                Err(error) if is_restored => {
+                    let why = format!("{}; name the control planes to use in `nodes`", error.on(host).message());
+                    return Err(StepError::Failed(why));
+                }
+                Ok((Contact::Configured(_), _)) => {
+                    return Err(StepError::Failed(format!("{} still runs, and would keep the old etcd", host.name)));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn until_etcd_is_empty(&self, job: &Job, host: &Host) -> Result<()> {
+        // A reset is acknowledged before it acts, and would take the snapshot with it.
+        if let NodeProgress::Rebooting { boot_id } = job.status.progress(&host.name) {
+            self.until_rebooted(host, boot_id, BOOT).await?;
+        }
+        let is_empty = async || match self.reach(host).await?.service("etcd").await?.0.as_str() {
+            "Preparing" => Ok(()),
+            _ => Err(StepError::Wait("its etcd is not waiting for data".into())),
+        };
+        retry_for(BOOT, is_empty).await
     }
 
     /// A read that fails can only end the upload early, and the node takes whatever it gets. So this checks what was sent.
@@ -162,12 +172,11 @@ impl Cluster<'_> {
     /// Leaves the node running with its config, and no data. It does not wait for the reboot: a member that came
     /// back while the others still ran would join them again.
     async fn wipe_etcd(&self, job: &mut Job, host: &Host) -> Result<()> {
-        let (key, node) = (format!("boot.{}", host.name), self.reach(host).await?);
+        let node = self.reach(host).await?;
         let boot_id = node.boot_id().await?;
-        if job.status.notes.get(&key).is_none_or(|before| *before == boot_id)
-            || node.service("etcd").await?.0 == "Running"
-        {
-            self.note(job, key, &boot_id).await?;
+        if job.status.progress(&host.name).owes_reboot(&boot_id) || node.service("etcd").await?.0 == "Running" {
+            job.status.note_rebooting(&host.name, &boot_id);
+            self.save(job).await?;
             node.wipe("EPHEMERAL", &own_volumes(&node, &["ETCD"]).await?).await?;
         }
         Ok(())

@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::job_state::NodeProgress;
 use super::machine::config_of;
-use super::nodes::{BOOT, undrained_remark};
+use super::nodes::BOOT;
 use super::tracked::Tracked;
 use super::{Cluster, Next, Result, Session, StepError};
 use crate::machineconfig::Config;
@@ -12,12 +13,10 @@ use crate::model::metal::{self, Host, JobSpec, JobStatus};
 use crate::model::operation::Action;
 use crate::model::run::Phase;
 use crate::model::spec::Role;
+use crate::talos::Node;
 use crate::talos::machine::apply_request::Mode;
 
 pub(super) type Job = Tracked<JobStatus>;
-
-/// A job that waited for ever would hold up backups, and whatever might mend the cluster.
-const GIVE_UP: jiff::SignedDuration = jiff::SignedDuration::from_mins(30);
 
 pub(super) fn created(job: &Job) -> Timestamp {
     Timestamp::deserialize(&job.object["metadata"]["creationTimestamp"]).unwrap_or_default()
@@ -26,12 +25,13 @@ pub(super) fn created(job: &Job) -> Timestamp {
 enum Progress {
     /// One more node is done, and others are left.
     NodeDone,
-    Finished(String),
-    Stopped(String),
+    Ended(Phase, String),
 }
 
-fn done_nodes(job: &Job) -> Vec<&str> {
-    job.status.notes.keys().filter_map(|key| key.strip_prefix("done.")).collect()
+impl Progress {
+    fn succeeded(message: String) -> Self {
+        Self::Ended(Phase::Succeeded, message)
+    }
 }
 
 enum Restarting<'a> {
@@ -57,34 +57,23 @@ impl Session<'_> {
             spec.as_ref().is_ok_and(|spec| matches!(spec.step.action, Action::EtcdBackup | Action::ConfigBackup));
         let _turn = if is_backup { self.executor.backups.acquire().await.ok() } else { None };
         let progress = async { self.open().await?.run(&spec?, job).await }.await;
-        let (state, message) = match progress {
+        match progress {
             Ok(Progress::NodeDone) => return Ok(Next::BetweenNodes),
-            Ok(Progress::Finished(message)) => (Phase::Succeeded, message),
-            Ok(Progress::Stopped(message)) => (Phase::Cancelled, message),
-            Err(StepError::Wait(why)) if !is_backup => match job.status.stalled.get_or_insert(Timestamp::now()) {
-                since if Timestamp::now().duration_since(*since) < GIVE_UP => (Phase::Running, why),
-                _ => (Phase::Failed, format!("{why}; gave up after {GIVE_UP:#}")),
-            },
-            Err(error) => (Phase::Failed, error.message().into()),
-        };
-        job.status.state = state;
-        job.status.message = message;
-        self.save(job).await?;
-        Ok(if state == Phase::Running { Next::Soon } else { Next::AtOnce })
-    }
-
-    pub(super) async fn note(&self, job: &mut Job, key: String, value: &str) -> Result<()> {
-        if job.status.notes.insert(key, value.into()).is_none() {
-            job.status.stalled = None;
+            Ok(Progress::Ended(state, message)) => {
+                job.status.state = state;
+                job.status.message = message;
+            }
+            Err(error) => job.status.note_error(&error, !is_backup, Timestamp::now()),
         }
-        self.save(job).await
+        self.save(job).await?;
+        Ok(if job.status.state == Phase::Running { Next::Soon } else { Next::AtOnce })
     }
 }
 
 impl Cluster<'_> {
     /// The job's nodes that are not done, each pinned to the machine that first answered for it.
     fn targets(&self, spec: &JobSpec, job: &Job) -> Result<Vec<Host>> {
-        let is_done = |name: &str| job.status.notes.contains_key(&format!("done.{name}"));
+        let is_done = |name: &str| job.status.progress(name) == NodeProgress::Done;
         if let Some(name) = spec
             .nodes
             .iter()
@@ -98,12 +87,12 @@ impl Cluster<'_> {
             pool => pool.is_none() || host.pool.as_deref() == pool,
         };
         let pinned = |host: &Host| Host {
-            uuid: host.uuid.clone().or(job.status.notes.get(&format!("uuid.{}", host.name)).cloned()),
+            uuid: host.uuid.clone().or(job.status.pinned_uuid(&host.name).map(str::to_owned)),
             ..host.clone()
         };
         let hosts: Vec<Host> =
             self.assignment.hosts.iter().filter(is_meant).filter(|host| !is_done(&host.name)).map(pinned).collect();
-        if hosts.is_empty() && job.status.notes.is_empty() {
+        if hosts.is_empty() && !job.status.has_begun() {
             Err(StepError::Failed("it has no such node with an address".into()))
         } else {
             Ok(hosts)
@@ -115,27 +104,27 @@ impl Cluster<'_> {
         let snapshot = spec.step.with.snapshot.as_deref().unwrap_or_default();
         // These act on the cluster as a whole, and stopping halfway would do more harm than going on.
         match action {
-            Action::EtcdBackup => return self.back_up_etcd(job).await.map(Progress::Finished),
-            Action::ConfigBackup => return self.back_up_configs(job).await.map(Progress::Finished),
-            Action::EtcdRestore => return self.restore_etcd(job, hosts, snapshot).await.map(Progress::Finished),
-            Action::RotatePki => return self.session.rotate_authorities(job).await.map(Progress::Finished),
+            Action::EtcdBackup => return self.back_up_etcd(job).await.map(Progress::succeeded),
+            Action::ConfigBackup => return self.back_up_configs(job).await.map(Progress::succeeded),
+            Action::EtcdRestore => return self.restore_etcd(job, hosts, snapshot).await.map(Progress::succeeded),
+            Action::RotatePki => return self.session.rotate_authorities(job).await.map(Progress::succeeded),
             Action::EtcdDefrag => hosts.retain(|host| host.role == Role::ControlPlane),
             Action::Reset => hosts.reverse(),
             _ => {}
         }
         if let Some(host) = hosts.first() {
-            let has_begun = job.status.notes.contains_key(&format!("uuid.{}", host.name));
-            if spec.stop && !has_begun {
+            if spec.stop && job.status.progress(&host.name) == NodeProgress::Pending {
                 return self.stop_before(host, action, job).await;
             }
             self.run_on(host, action, snapshot, job).await.map_err(|error| error.on(host))?;
             job.status.message = format!("{} is done", host.name);
-            self.note(job, format!("done.{}", host.name), "").await?;
+            job.status.note_done(&host.name);
+            self.save(job).await?;
         }
         if hosts.len() > 1 {
             return Ok(Progress::NodeDone);
         }
-        Ok(Progress::Finished(format!("done on {}", self.conclude(action, job).await?)))
+        Ok(Progress::succeeded(format!("done on {}", self.conclude(action, job).await?)))
     }
 
     async fn run_on(&self, host: &Host, action: Action, snapshot: &str, job: &mut Job) -> Result<()> {
@@ -163,22 +152,25 @@ impl Cluster<'_> {
             done if done.is_empty() => "stopped before any node".to_owned(),
             done => format!("stopped after {done}"),
         };
-        // Its drain may have begun. Trouble here must not keep a job from being cancelled.
+        // Its drain may have begun. An error here must not keep a job from being cancelled.
         let uncordon = async { self.workload().await?.uncordon(next).await };
         if let Err(error) = uncordon.await {
             message += &format!("; {} may still be cordoned: {}", next.name, error.message());
         }
-        Ok(Progress::Stopped(message))
+        Ok(Progress::Ended(Phase::Cancelled, message))
     }
 
     /// Names the nodes that are done, with any remark on them.
     async fn conclude(&self, action: Action, job: &Job) -> Result<String> {
-        let done = done_nodes(job);
+        let done = job.status.done_nodes();
         if matches!(action, Action::RemoveNode | Action::Reset) {
-            self.update_machines(&done, |status| (status.removed, status.ready) = (true, false)).await?;
+            self.update_machines(&done, |status| {
+                status.removed = true;
+                status.ready = false;
+            })
+            .await?;
         }
-        let remarks = job.status.notes.iter().filter(|(key, _)| key.starts_with("remark"));
-        Ok(remarks.fold(done.join(", "), |text, (_, remark)| text + remark))
+        Ok(done.join(", ") + &job.status.remarks())
     }
 
     async fn update_machines(&self, names: &[&str], edit: fn(&mut metal::MachineStatus)) -> Result<()> {
@@ -191,43 +183,47 @@ impl Cluster<'_> {
     }
 
     async fn restart(&self, job: &mut Job, host: &Host, how: Restarting<'_>) -> Result<()> {
-        let key = format!("boot.{}", host.name);
-        if let (Restarting::Rollback, Some(before)) = (&how, job.status.notes.get(&key)) {
+        if let (Restarting::Rollback, NodeProgress::Rebooting { boot_id }) = (&how, job.status.progress(&host.name)) {
             // A second rollback would undo the first.
             let unknown = |_| StepError::Failed("it may have been told to roll back, and has not rebooted".into());
-            self.until_rebooted(host, before, BOOT).await.map_err(unknown)?;
+            self.until_rebooted(host, boot_id, BOOT).await.map_err(unknown)?;
         }
         let node = self.reach(host).await?;
         let boot_id = node.boot_id().await?;
-        if job.status.notes.get(&key).is_none_or(|before| *before == boot_id) {
+        if job.status.progress(&host.name).owes_reboot(&boot_id) {
             if let Some(why) = self.prepare_for_restart(host, &node).await?.undrained {
-                job.status.notes.insert(format!("remark.{}", host.name), undrained_remark(host, &why));
+                job.status.note_undrained(&host.name, &why);
             }
-            job.status.notes.insert(format!("uuid.{}", host.name), node.uuid().await?);
-            self.note(job, key, &boot_id).await?;
+            job.status.note_begun(&host.name, &node.uuid().await?);
+            job.status.note_rebooting(&host.name, &boot_id);
+            self.save(job).await?;
             match how {
                 Restarting::Reboot => node.reboot().await?,
                 Restarting::With(config) => {
-                    self.send(&node, config, Mode::Staged).await.map(|()| node.reboot())?.await?
+                    self.send(&node, config, Mode::Staged).await?;
+                    node.reboot().await?;
                 }
-                Restarting::Rollback => {
-                    // Otherwise healing would upgrade it again.
-                    self.update_machines(&[&host.name], |status| status.rolled_back = true).await?;
-                    if let Err(error) = node.rollback().await {
-                        self.update_machines(&[&host.name], |status| status.rolled_back = false).await?;
-                        return Err(StepError::Failed(error.message));
-                    }
-                }
+                Restarting::Rollback => self.roll_back(host, &node).await?,
             }
             self.until_rebooted(host, &boot_id, BOOT).await?;
         }
         self.back_in_service(host).await
     }
 
+    async fn roll_back(&self, host: &Host, node: &Node) -> Result<()> {
+        // Otherwise healing would upgrade it again.
+        self.update_machines(&[&host.name], |status| status.rolled_back = true).await?;
+        if let Err(error) = node.rollback().await {
+            self.update_machines(&[&host.name], |status| status.rolled_back = false).await?;
+            return Err(StepError::Failed(error.message));
+        }
+        Ok(())
+    }
+
     /// A member does not answer while it defragments.
     async fn defragment(&self, host: &Host) -> Result<()> {
         let node = self.reach(host).await?;
-        self.check_can_spare(host, &node).await?;
+        self.check_quorum_without(host, &node).await?;
         self.may_act()?;
         node.defragment().await?;
         self.until_healthy(host).await
@@ -255,7 +251,7 @@ impl Cluster<'_> {
         let current = config_of(&node.inspect().await?)?;
         if current.differences(&saved).iter().any(|path| path.starts_with("machine.ca.")) {
             Err(StepError::Failed("the backup is from before a rotation, and would lock varve out".into()))
-        } else if current.needs_reboot(&saved) || job.status.notes.contains_key(&format!("boot.{}", host.name)) {
+        } else if current.needs_reboot(&saved) || job.status.progress(&host.name) != NodeProgress::Pending {
             self.restart(job, host, Restarting::With(&saved)).await
         } else {
             self.send(&node, &saved, Mode::NoReboot).await?;

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
+use super::node_state::{Observation, Stage, owed_restart};
 use super::nodes::BOOT;
 use super::tracked::Tracked;
 use super::{Cluster, Result, StepError};
@@ -57,8 +58,11 @@ impl Cluster<'_> {
     /// Control planes first, and without those that were removed.
     pub(super) async fn machines(&self) -> Result<Vec<Machine>> {
         let mut machines = Vec::new();
-        for tracked in
-            self.load::<MachineStatus>(metal::MACHINE).await?.into_iter().filter(|machine| !machine.status.removed)
+        for tracked in self
+            .load::<MachineStatus>(metal::MACHINE)
+            .await?
+            .into_iter()
+            .filter(|machine| Stage::of(&machine.status) != Stage::Removed)
         {
             let spec = MachineSpec::deserialize(&tracked.object["spec"])
                 .map_err(|error| StepError::Failed(format!("{}: {error}", tracked.object.id())))?;
@@ -109,16 +113,8 @@ impl Cluster<'_> {
         )))
     }
 
-    /// The reboot to ask for, unless the node has had one for this goal already.
-    async fn owes_restart(&self, machine: &Machine, node: &Node, goal: &str) -> Result<Option<Restart>> {
-        let boot_id = node.boot_id().await?;
-        Ok(match machine.tracked.status.restart.as_ref().filter(|restart| restart.goal == goal) {
-            Some(begun) => (begun.boot_id == boot_id).then(|| begun.clone()),
-            None => Some(Restart { goal: goal.into(), boot_id, installed: false }),
-        })
-    }
-
-    async fn upgrade(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<()> {
+    pub(super) async fn upgrade(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<()> {
+        machine.tracked.status.rolled_back = false;
         let (host, image) = (machine.host(), machine.spec.installer.clone());
         let (from, to) = (&state.version, &machine.spec.version);
         if to.minor > from.minor.next() || from.minor > to.minor.next() {
@@ -126,11 +122,11 @@ impl Cluster<'_> {
         }
         let goal = format!("image of generation {}", machine.tracked.generation());
         let fell_back = || StepError::Failed(format!("it came back with {}, and not with {image}", state.version));
-        let restart = self.owes_restart(machine, node, &goal).await?.ok_or_else(fell_back)?;
+        let restart = owed_restart(&machine.tracked.status, goal, node.boot_id().await?).ok_or_else(fell_back)?;
         let installs_first = state.version.minor >= Minor::v1(13);
-        (machine.tracked.status.restart, machine.tracked.status.message) =
-            (Some(restart.clone()), format!("upgrading to {}", machine.spec.version));
-        self.check_can_spare(&host, node).await?;
+        machine.tracked.status.restart = Some(restart.clone());
+        machine.tracked.status.message = format!("upgrading to {}", machine.spec.version);
+        self.check_quorum_without(&host, node).await?;
         self.save(&mut machine.tracked).await?;
         if installs_first && !restart.installed {
             node.install(&image).await?;
@@ -146,27 +142,28 @@ impl Cluster<'_> {
         self.until_rebooted(&host, &restart.boot_id, BOOT).await
     }
 
-    async fn reconfigure(&self, machine: &mut Machine, node: &Node, current: &Config, wanted: &Config) -> Result<()> {
-        if !current.needs_reboot(wanted) {
-            // Any config may cost the node its network. Of two members neither can be spared, and yet they must be able to change.
-            if self.control_planes().count() > 2 {
-                self.check_can_spare(&machine.host(), node).await?;
-            }
-            machine.tracked.status.reconfigured = Some(jiff::Timestamp::now());
-            self.save(&mut machine.tracked).await?;
-            self.send(node, wanted, Mode::NoReboot).await?;
-            return self.until_taken(machine, wanted).await;
+    pub(super) async fn apply_in_place(&self, machine: &mut Machine, node: &Node) -> Result<()> {
+        let wanted = self.wanted(machine)?;
+        // Any config may cost the node its network. Two members have no quorum without either, and yet must be able to change.
+        if self.control_planes().count() > 2 {
+            self.check_quorum_without(&machine.host(), node).await?;
         }
-        let (host, goal) = (machine.host(), format!("config of generation {}", machine.tracked.generation()));
-        let restart = self
-            .owes_restart(machine, node, &goal)
-            .await?
+        machine.tracked.status.reconfigured = Some(jiff::Timestamp::now());
+        self.save(&mut machine.tracked).await?;
+        self.send(node, &wanted, Mode::NoReboot).await?;
+        self.until_taken(machine, &wanted).await
+    }
+
+    pub(super) async fn reboot_with_config(&self, machine: &mut Machine, node: &Node) -> Result<()> {
+        let (host, wanted) = (machine.host(), self.wanted(machine)?);
+        let goal = format!("config of generation {}", machine.tracked.generation());
+        let restart = owed_restart(&machine.tracked.status, goal, node.boot_id().await?)
             .ok_or(StepError::Failed("it rebooted without its new config".into()))?;
-        (machine.tracked.status.restart, machine.tracked.status.message) =
-            (Some(restart.clone()), "rebooting for its new config".into());
+        machine.tracked.status.restart = Some(restart.clone());
+        machine.tracked.status.message = "rebooting for its new config".into();
         self.save(&mut machine.tracked).await?;
         self.prepare_for_restart(&host, node).await?;
-        self.send(node, wanted, Mode::Staged).await?;
+        self.send(node, &wanted, Mode::Staged).await?;
         node.reboot().await?;
         self.until_rebooted(&host, &restart.boot_id, BOOT).await
     }
@@ -185,27 +182,40 @@ impl Cluster<'_> {
         self.save(&mut machine.tracked).await
     }
 
-    /// Takes one step toward what the planner released. Says whether it took one.
-    pub(super) async fn advance(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<bool> {
-        let (current, wanted) = (config_of(state)?, self.wanted(machine)?);
-        let mut paths = current.differences(&wanted);
-        // A node that is taken on may name the same image in another way.
-        paths.retain(|path| !is_installer(path) || machine.tracked.status.restart.is_some());
-        // The image comes first, since the config may have fields that only the new Talos knows.
-        if !machine.runs_its_image(state) {
-            machine.tracked.status.rolled_back = false;
-            self.upgrade(machine, node, state).await?;
-        } else if !paths.is_empty() {
-            self.reconfigure(machine, node, &current, &wanted).await?;
-        } else {
+    /// A node is compared with its spec only while it is behind. Otherwise a difference is drift, for the planner to judge.
+    pub(super) async fn observe(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<Observation> {
+        if machine.is_behind() {
+            let (current, wanted) = (config_of(state)?, self.wanted(machine)?);
+            // A node that is taken on may name the same image in another way.
+            let counts = |path: &String| !is_installer(path) || machine.tracked.status.restart.is_some();
+            if !machine.runs_its_image(state) {
+                return Ok(Observation::OtherImage);
+            } else if current.differences(&wanted).iter().any(counts) {
+                return Ok(Observation::OtherConfig { needs_reboot: current.needs_reboot(&wanted) });
+            }
             machine.tracked.status.applied = self.bundle()?.seal(state.config.expose());
-            return Ok(false);
+        } else {
+            self.report_drift(machine, state).await?;
         }
-        Ok(true)
+        Ok(self.ailment(&machine.host(), node).await?.map_or(Observation::Healthy, Observation::Unwell))
+    }
+
+    pub(super) async fn return_to_service(&self, machine: &mut Machine) -> Result<()> {
+        machine.tracked.status.reconfigured = None;
+        if Stage::of(&machine.tracked.status) == Stage::Restarting {
+            self.workload().await?.uncordon(&machine.host()).await?;
+        }
+        machine.tracked.status.restart = None;
+        machine.tracked.status.observed_generation = machine.tracked.generation();
+        // A secret that has changed without its revision is reported even while nothing else is wrong.
+        match self.wanted(machine) {
+            Ok(_) | Err(StepError::Wait(_)) => Ok(()),
+            Err(failure) => Err(failure),
+        }
     }
 
     /// Writes into the spec how the node differs from it, where the planner sees that as drift and may heal it.
-    pub(super) async fn report_drift(&self, machine: &mut Machine, state: &NodeState) -> Result<()> {
+    async fn report_drift(&self, machine: &mut Machine, state: &NodeState) -> Result<()> {
         let seal = self.bundle()?.seal(state.config.expose());
         let drift = if !machine.runs_its_image(state) && !machine.tracked.status.rolled_back {
             format!(
@@ -232,8 +242,8 @@ impl Cluster<'_> {
             let metadata = json!({"name": id.name, "namespace": id.namespace, "resourceVersion": object["metadata"]["resourceVersion"]});
             let patch = json!({"apiVersion": object["apiVersion"], "kind": id.kind, "metadata": metadata, "spec": {"drift": drift}});
             self.may_act()?;
-            (machine.tracked.object, machine.spec.drift) =
-                (self.api.patch(Patch::Merge(OBSERVER), &patch).await?, drift);
+            machine.tracked.object = self.api.patch(Patch::Merge(OBSERVER), &patch).await?;
+            machine.spec.drift = drift;
             machine.tracked.status.observed_generation = machine.tracked.generation();
         }
         Ok(())

@@ -3,9 +3,11 @@
 
 mod backup;
 mod converge;
+mod job_state;
 mod jobs;
 mod kubernetes;
 mod machine;
+mod node_state;
 mod nodes;
 mod removal;
 mod schedule;
@@ -53,7 +55,7 @@ pub struct Assignment {
     /// The inventory's secrets bundle, if it has one.
     pub seed: Result<Option<Bundle>, String>,
     /// Differs whenever there may be something new to do.
-    pub news: String,
+    pub fingerprint: String,
 }
 
 #[derive(Clone, Default)]
@@ -254,24 +256,28 @@ impl Executor {
         }
     }
 
+    /// Returns the cluster's name once it is no longer assigned.
     async fn serve_one(&self, name: String, lease_guard: &LeaseGuard, interval: Duration) -> String {
-        let (mut assignments, mut troubles) = (self.assignments.subscribe(), (String::new(), 0));
+        let mut assignments = self.assignments.subscribe();
+        let (mut last_error, mut repeats) = (String::new(), 0);
         loop {
             let Some(assignment) = assignments.borrow().get(&name).cloned() else { return name };
             let result = self.step(&assignment, lease_guard).await;
             let error = result.as_ref().err().map_or("", StepError::message);
-            troubles = (error.into(), if troubles.0 == error { troubles.1 + 1 } else { 0 });
-            // A conflict with the planner, for one, does not come twice.
-            if result.is_err() && troubles.1 == 1 {
+            repeats = if error == last_error { repeats + 1 } else { 0 };
+            last_error = error.into();
+            // An error is logged when it first repeats. A conflict with the planner, for one, does not come twice.
+            if result.is_err() && repeats == 1 {
                 tracing::warn!(cluster = name, commit = assignment.commit, "{error}");
             }
-            let rest = match result.unwrap_or(Next::Soon) {
+            let pause = match result.unwrap_or(Next::Soon) {
                 Next::AtOnce | Next::BetweenNodes => continue,
                 Next::Soon => RETRY.min(interval),
                 Next::Idle => interval,
             };
-            let news = assignments.wait_for(|all| all.get(&name).is_none_or(|new| new.news != assignment.news));
-            drop(tokio::time::timeout(rest, news).await);
+            let changed =
+                assignments.wait_for(|all| all.get(&name).is_none_or(|new| new.fingerprint != assignment.fingerprint));
+            drop(tokio::time::timeout(pause, changed).await);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What every procedure needs of nodes: that each is the machine it was, that it is healthy, and that etcd can spare it.
+//! What every procedure needs of nodes: that each is the machine it was, that it is healthy, and that etcd keeps its quorum without it.
 
 use std::time::Duration;
 
@@ -22,10 +22,6 @@ pub(super) struct Prepared {
     pub is_only_member: bool,
     /// Why it still has its pods, if it does.
     pub undrained: Option<String>,
-}
-
-pub(super) fn undrained_remark(host: &Host, why: &str) -> String {
-    format!("; {} was not drained, as {why}", host.name)
 }
 
 pub(super) fn is_host(member: &Member, host: &Host) -> bool {
@@ -126,24 +122,23 @@ impl<'a> Cluster<'a> {
     }
 
     /// Waits unless etcd keeps a healthy majority while the node is away. Says whether it is etcd's only member.
-    pub(super) async fn check_can_spare(&self, host: &Host, node: &Node) -> Result<bool> {
+    pub(super) async fn check_quorum_without(&self, host: &Host, node: &Node) -> Result<bool> {
         // One whose etcd is down already takes nothing with it.
         if host.role != Role::ControlPlane || !node.service("etcd").await?.1 {
             return Ok(false);
         }
         let quorum = self.quorum().await?;
         let (all, others) = (quorum.members.len(), quorum.healthy_without(host));
-        match all == 1 || others > all / 2 {
-            true => Ok(all == 1),
-            false => Err(StepError::Wait(format!(
-                "etcd would lose quorum: only {others} of its {all} members would be healthy"
-            ))),
+        if all != 1 && others <= all / 2 {
+            let why = format!("etcd would lose quorum: only {others} of its {all} members would be healthy");
+            return Err(StepError::Wait(why));
         }
+        Ok(all == 1)
     }
 
     /// Makes the node safe to take down.
     pub(super) async fn prepare_for_restart(&self, host: &Host, node: &Node) -> Result<Prepared> {
-        self.check_can_spare(host, node).await?;
+        self.check_quorum_without(host, node).await?;
         let mut undrained = None;
         if self.assignment.hosts.len() > 1 {
             // A sick node may be just what keeps Kubernetes from answering.
@@ -154,13 +149,13 @@ impl<'a> Cluster<'a> {
             }
         }
         self.may_act()?;
-        Ok(Prepared { is_only_member: self.check_can_spare(host, node).await?, undrained })
+        Ok(Prepared { is_only_member: self.check_quorum_without(host, node).await?, undrained })
     }
 
     pub(super) async fn until_rebooted(&self, host: &Host, boot_id: &str, limit: Duration) -> Result<()> {
-        let has_rebooted = async || match self.reach(host).await?.boot_id().await? == boot_id {
-            true => Err(StepError::Wait("it has not rebooted".into())),
-            false => Ok(()),
+        let has_rebooted = async || {
+            let current = self.reach(host).await?.boot_id().await?;
+            if current == boot_id { Err(StepError::Wait("it has not rebooted".into())) } else { Ok(()) }
         };
         retry_for(limit, has_rebooted).await
     }

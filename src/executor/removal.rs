@@ -1,7 +1,8 @@
 //! Taking nodes out of a cluster, and wiping them.
 
+use super::job_state::NodeProgress;
 use super::jobs::Job;
-use super::nodes::{Contact, SETTLE, is_host, undrained_remark};
+use super::nodes::{Contact, SETTLE, is_host};
 use super::{Cluster, Result, StepError, retry_for};
 use crate::model::Minor;
 use crate::model::metal::Host;
@@ -16,14 +17,14 @@ pub(super) async fn own_volumes<'a>(node: &Node, labels: &[&'a str]) -> Result<V
 impl Cluster<'_> {
     /// Back to maintenance mode. A node whose address was in its config comes back at another, or at none.
     pub(super) async fn wipe(&self, job: &mut Job, host: &Host) -> Result<()> {
-        let key = format!("uuid.{}", host.name);
         match self.contact(host).await {
             Ok((Contact::Configured(node), uuid)) => {
                 let more = [vec!["EPHEMERAL"], own_volumes(&node, &["CRI", "KUBELET", "ETCD", "LOG"]).await?].concat();
-                self.note(job, key, &uuid).await?;
+                job.status.note_begun(&host.name, &uuid);
+                self.save(job).await?;
                 node.wipe("STATE", &more).await?;
             }
-            Err(error) if !job.status.notes.contains_key(&key) => return Err(error),
+            Err(error) if job.status.progress(&host.name) == NodeProgress::Pending => return Err(error),
             _ => {}
         }
         let is_wiped = async || match self.contact(host).await?.0 {
@@ -32,12 +33,8 @@ impl Cluster<'_> {
         };
         match retry_for(SETTLE, is_wiped).await {
             Err(_) if self.contact(host).await.is_err() => {
-                self.note(
-                    job,
-                    "remark".into(),
-                    "; not all that were told to wipe themselves came back at their addresses",
-                )
-                .await
+                job.status.remark("not all that were told to wipe themselves came back at their addresses");
+                self.save(job).await
             }
             result => result,
         }
@@ -48,21 +45,23 @@ impl Cluster<'_> {
         let Some(member) = quorum.members.iter().find(|member| is_host(member, host)) else { return Ok(()) };
         let (all, others) = (quorum.members.len(), quorum.healthy_without(host));
         let survivor = quorum.healthy.iter().find(|(other, _)| other.name != host.name);
-        let Some((_, survivor)) = survivor.filter(|_| quorum.healthy.len() > all / 2 && others > (all - 1) / 2) else {
+        let keeps_majority = quorum.healthy.len() > all / 2 && others > (all - 1) / 2;
+        let (Some((_, survivor)), true) = (survivor, keeps_majority) else {
             return Err(StepError::Failed(format!(
                 "etcd needs a healthy majority before and after, and {others} of its other {} members are healthy",
                 all - 1
             )));
         };
         self.may_act()?;
-        match node.filter(|_| quorum.healthy.len() > others) {
-            Some(node) => Ok(node.leave_etcd().await?),
-            None => Ok(survivor.remove_member(member.id).await?),
+        let is_healthy = quorum.healthy.len() > others;
+        match node {
+            Some(node) if is_healthy => Ok(node.leave_etcd().await?),
+            _ => Ok(survivor.remove_member(member.id).await?),
         }
     }
 
     pub(super) async fn remove_node(&self, job: &mut Job, host: &Host) -> Result<()> {
-        let was_reached = job.status.notes.contains_key(&format!("uuid.{}", host.name));
+        let was_reached = job.status.progress(&host.name) != NodeProgress::Pending;
         // Its etcd member and its Node are found by address.
         if let Some(heir) =
             self.assignment.hosts.iter().find(|other| other.address == host.address && other.name != host.name)
@@ -78,18 +77,22 @@ impl Cluster<'_> {
             Err(_) if was_reached => None,
             // It is dead, or its address is someone else's now.
             Err(error) => {
-                self.note(job, "remark".into(), &format!("; it was not wiped, as {}", error.message())).await?;
+                job.status.remark(&format!("it was not wiped, as {}", error.message()));
+                self.save(job).await?;
                 None
             }
         };
-        if let Some(node) = node.as_ref().filter(|_| !was_reached) {
+        if !was_reached && let Some(node) = &node {
             if self.control_planes().all(|other| other.name == host.name) {
                 return Err(StepError::Failed("it is the last control plane; see `reset`".into()));
             }
             self.may_act()?;
             match self.ailment(host, node).await? {
                 None => self.workload().await?.drain(host, true).await?,
-                Some(why) => self.note(job, format!("remark.{}", host.name), &undrained_remark(host, &why)).await?,
+                Some(why) => {
+                    job.status.note_undrained(&host.name, &why);
+                    self.save(job).await?;
+                }
             }
         }
         if host.role == Role::ControlPlane {

@@ -87,7 +87,8 @@ impl<'a> Session<'a> {
                 bundle
             }
         };
-        (root.status.has_secrets, root.status.certificates_expire) = (true, pki::expiry(&bundle));
+        root.status.has_secrets = true;
+        root.status.certificates_expire = pki::expiry(&bundle);
         self.save(root).await?;
         self.with(bundle)
     }
@@ -107,30 +108,43 @@ impl<'a> Session<'a> {
             let cluster = self.open().await?;
             let mut bundle = cluster.bundle()?.clone();
             let current = bundle.seal(bundle.get("certs.os.crt").as_bytes());
-            let (was_rotating, original) =
-                (bundle.is_rotating(), job.status.notes.entry("from".into()).or_insert(current.clone()).clone());
-            job.status.notes.extend(was_rotating.then(|| ("from".into(), String::new())));
+            let original = job.status.rotating_from(&current, bundle.is_rotating());
             self.save(job).await?;
             cluster.refresh_configs().await?;
-            for name in ROTATED {
-                let (own, other) = (format!("certs.{name}"), format!("certs.{name}.other"));
-                match (was_rotating, bundle.get(COMING).is_empty()) {
-                    (false, _) if original != current => return Ok("both authorities are new; issue new talosconfigs and kubeconfigs, and export the secrets again".into()),
-                    (false, _) => pki::add_authority(&mut bundle, name, &other)?,
-                    (true, is_leaving) => {
-                        for part in ["crt", "key"] {
-                            let keys = [&own, &other].map(|place| format!("{place}.{part}"));
-                            let [a, b] = keys.each_ref().map(|key| bundle.get(key).to_owned());
-                            let values = if is_leaving { [a, String::new()] } else { [b, a] };
-                            keys.iter().zip(values).for_each(|(key, value)| bundle.set(key, &value));
-                        }
-                    }
-                }
+            if !bundle.is_rotating() && original != current {
+                return Ok(
+                    "both authorities are new; issue new talosconfigs and kubeconfigs, and export the secrets again"
+                        .into(),
+                );
             }
-            bundle.set(COMING, if was_rotating { "" } else { "true" });
+            advance_rotation(&mut bundle)?;
             self.store(&bundle).await?;
         }
     }
+}
+
+/// Adds the coming authorities, or else swaps them in, or else drops the old ones.
+fn advance_rotation(bundle: &mut Bundle) -> Result<()> {
+    let (is_rotating, is_coming) = (bundle.is_rotating(), !bundle.get(COMING).is_empty());
+    for name in ROTATED {
+        let other = format!("certs.{name}.other");
+        if !is_rotating {
+            pki::add_authority(bundle, name, &other)?;
+            continue;
+        }
+        for part in ["crt", "key"] {
+            let (own_key, other_key) = (format!("certs.{name}.{part}"), format!("{other}.{part}"));
+            if is_coming {
+                let (old, new) = (bundle.get(&own_key).to_owned(), bundle.get(&other_key).to_owned());
+                bundle.set(&own_key, &new);
+                bundle.set(&other_key, &old);
+            } else {
+                bundle.set(&other_key, "");
+            }
+        }
+    }
+    bundle.set(COMING, if is_rotating { "" } else { "true" });
+    Ok(())
 }
 
 impl Cluster<'_> {

@@ -28,7 +28,7 @@ impl Session<'_> {
         own.map(|object| Ok(Tracked { status: status_of(&object).map_err(StepError::Failed)?, object })).collect()
     }
 
-    /// Fails if anyone has changed the object since it was read, so nothing is done on old news.
+    /// Fails if anyone has changed the object since it was read, so nothing is done on an outdated view.
     pub(super) async fn save<T: Serialize>(&self, tracked: &mut Tracked<T>) -> Result<()> {
         self.may_act()?;
         let (mut body, mut status) = ((*tracked.object).clone(), json!(tracked.status));
