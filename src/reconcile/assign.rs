@@ -10,7 +10,10 @@ use crate::plan::{Blocker, ClusterPlan};
 impl Reconciler {
     pub(super) async fn assignment(&self, plan: &ClusterPlan<'_>, values: &Values, live: &Live) -> Option<Assignment> {
         let cluster = &plan.assessment;
-        let (release, spec) = (cluster.released.as_ref().filter(|_| cluster.is_selected)?, cluster.spec()?);
+        if !cluster.is_selected {
+            return None;
+        }
+        let (release, spec) = (cluster.released.as_ref()?, cluster.spec()?);
         let (backend, namespace) = (backend::of(release.facts.backend), &release.facts.namespace);
         let own = |kind: &str| {
             live.in_namespace(&metal::kind(kind), namespace)
@@ -50,11 +53,11 @@ impl Reconciler {
         // A cluster that has never come up has nothing to back up.
         let mut backups = spec.backups.clone();
         if !has_jobs && backend.health(release, live) != Health::Healthy {
-            backups
-                .iter_mut()
-                .flat_map(|backups| [&mut backups.etcd, &mut backups.machine_configs])
-                .flatten()
-                .for_each(|schedule| schedule.every = None);
+            for schedule in
+                backups.iter_mut().flat_map(|backups| [&mut backups.etcd, &mut backups.machine_configs]).flatten()
+            {
+                schedule.every = None;
+            }
         }
         let seed = match cluster.rendered() {
             Some(rendered) => self.secrets.bundle(&rendered.bundle).await.map_err(|error| error.why),
@@ -70,7 +73,7 @@ impl Reconciler {
             namespace: namespace.clone(),
             commit: cluster.record?.released.as_ref()?.commit.clone(),
             talosconfig: backend.talosconfig_secret(cluster.name),
-            news: digest(&(marks, is_current, &backups, hosts.len()), 16),
+            fingerprint: digest(&(marks, is_current, &backups, hosts.len()), 16),
             hosts,
             backups,
             is_current,

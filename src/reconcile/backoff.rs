@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::model::ObjectId;
 use crate::plan::Failure;
 
-/// This many heals of one object within the window is a fight, and healing rests until the window passes.
+/// This many heals of one object within the window is a fight, and healing is suspended until the window passes.
 const MAX_HEALS: usize = 3;
 const FIGHT_WINDOW: Duration = Duration::from_secs(600);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
@@ -34,7 +34,9 @@ impl Backoff {
 
     pub fn contested(&self) -> BTreeSet<ObjectId> {
         let mut heals = self.heals.lock();
-        heals.values_mut().for_each(|times| times.retain(|time| time.elapsed() < FIGHT_WINDOW));
+        for times in heals.values_mut() {
+            times.retain(|time| time.elapsed() < FIGHT_WINDOW);
+        }
         heals.retain(|_, times| !times.is_empty());
         heals.iter().filter(|(_, times)| times.len() >= MAX_HEALS).map(|(id, _)| id.clone()).collect()
     }

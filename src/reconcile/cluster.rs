@@ -11,7 +11,7 @@ use crate::model::format::is_dns_label;
 use crate::model::record::{ClusterRecord, State, condition};
 use crate::model::secret::Values;
 use crate::model::{Effect, Live, ObjectId, metal};
-use crate::plan::{Action, Blocker, ClusterPlan, Failure, Outcome, Planner, SYNCED, Steps, Write};
+use crate::plan::{Action, Assessment, Blocker, ClusterPlan, Failure, Outcome, Planner, SYNCED, Steps, Write};
 
 pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure {
     Failure { message: format!("{what}: {error}"), is_refusal: error.is_verdict() }
@@ -41,6 +41,26 @@ impl Done {
     fn without_writing(outcome: Outcome) -> Option<Self> {
         Some(Self { outcome, record: None, may_prune: false, has_more: false })
     }
+}
+
+/// What assessing this one cluster again needs. The answers to its writes are added to it.
+fn part_of(live: &Live, cluster: &Assessment<'_>, record: &ClusterRecord) -> Live {
+    let owned = record.owned.iter().map(|owned| (owned.kind(), &owned.id));
+    let rendered = cluster.rendered().into_iter().flat_map(|rendered| &rendered.release.objects);
+    let mut part = live.only(owned.chain(rendered.map(|object| (object.kind(), object.id()))));
+    if let Some(release) = record.release() {
+        let jobs = (metal::kind(metal::JOB), release.facts.namespace.clone());
+        for (kind, namespace) in crate::backend::of(release.facts.backend).related(release).into_iter().chain([jobs]) {
+            part.include(live, &kind, &namespace);
+        }
+    }
+    part
+}
+
+/// Whether the record has forgotten an object that existed, so that the next pass creates it.
+fn is_recreating(old: &ClusterRecord, new: &ClusterRecord) -> bool {
+    let mut existed = old.owned.iter().filter(|owned| owned.uid.is_some());
+    existed.any(|owned| new.owned(&owned.id).is_some_and(|owned| owned.uid.is_none()))
 }
 
 impl Reconciler {
@@ -83,23 +103,7 @@ impl Reconciler {
 
         let Steps { mut record, writes, is_release, .. } = steps;
         let mut saved = stored.cloned();
-        let mut after = live.only(
-            record.owned.iter().map(|owned| (owned.kind(), &owned.id)).chain(
-                cluster
-                    .rendered()
-                    .into_iter()
-                    .flat_map(|rendered| &rendered.release.objects)
-                    .map(|object| (object.kind(), object.id())),
-            ),
-        );
-        if let Some(release) = record.release() {
-            let jobs = (metal::kind(metal::JOB), release.facts.namespace.clone());
-            for (kind, namespace) in
-                crate::backend::of(release.facts.backend).related(release).into_iter().chain([jobs])
-            {
-                after.include(live, &kind, &namespace);
-            }
-        }
+        let mut after = part_of(live, cluster, &record);
         let mut is_outdated = false;
         if is_release || !writes.is_empty() {
             if is_release {
@@ -108,7 +112,8 @@ impl Reconciler {
             // Even if it is the same, so that it is claimed.
             saved = None;
             if let Err(error) = self.save(name, &record, &mut saved, lease).await {
-                (outcome.released, outcome.failure) = (None, Some(error));
+                outcome.released = None;
+                outcome.failure = Some(error);
                 return Done::without_writing(outcome);
             }
             is_outdated = self.write_all(&writes, values, &mut record, &mut after, &mut outcome, lease).await;
@@ -127,15 +132,11 @@ impl Reconciler {
             .then(|| ClusterPlan::unscheduled(planner.assess(name, Some(&record), &after), decision.wait.clone()));
         let may_prune = decision.deferred.is_empty() && !is_outdated;
         // An upgrade's steps, an approved recreation, and writes that a revert has made harmless come next.
-        let has_more = stored.is_some_and(|old| {
-            let is_reset = old
-                .owned
-                .iter()
-                .any(|owned| owned.uid.is_some() && record.owned(&owned.id).is_some_and(|owned| owned.uid.is_none()));
-            is_reset || (is_release && (!may_prune || old.rollout != record.rollout))
+        let has_follow_up = stored.is_some_and(|old| {
+            is_recreating(old, &record) || (is_release && (!may_prune || old.rollout != record.rollout))
         });
-        let has_more =
-            has_more || is_outdated || ran_setup_task || outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
+        let has_executor_work = outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
+        let has_more = has_follow_up || is_outdated || ran_setup_task || has_executor_work;
         let latest = again.as_ref().unwrap_or(&plan);
         outcome.update(latest, contested);
         latest.describe_in(&mut described, &after, (outcome.reason, &outcome.message), now());
@@ -220,9 +221,10 @@ impl Reconciler {
             }
             outcome.writes.push((write.action, id.clone()));
         }
-        let retired = crate::plan::Pruning::candidates(&steps.record)
-            .filter(|_| outcome.blocker.as_ref().is_none_or(Blocker::allows_healing));
-        outcome.writes.extend(retired.map(|owned| (Action::Delete, owned.id.clone())).collect::<Vec<_>>());
+        if outcome.blocker.as_ref().is_none_or(Blocker::allows_healing) {
+            let retired = crate::plan::Pruning::candidates(&steps.record);
+            outcome.writes.extend(retired.map(|owned| (Action::Delete, owned.id.clone())));
+        }
     }
 
     async fn announce(&self, outcome: &Outcome, before: Option<&ClusterRecord>, commit: &str, lease: &Lease) {

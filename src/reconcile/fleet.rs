@@ -46,10 +46,10 @@ impl Reconciler {
             lease.ensure_held()?;
             self.records.save_fleet(&record).await?;
             let said = before.as_ref().and_then(|before| condition(&before.conditions, READY));
-            let is_news = |condition: &&Condition| {
+            let is_new = |condition: &&Condition| {
                 condition.status != "True" && said.is_none_or(|said| said.reason != condition.reason)
             };
-            if let Some(ready) = condition(&record.conditions, READY).filter(is_news) {
+            if let Some(ready) = condition(&record.conditions, READY).filter(is_new) {
                 self.records.event(lease, None, true, &ready.reason, &ready.message).await;
             }
         }
@@ -61,9 +61,12 @@ impl Reconciler {
         if let Progress::Unread(_, Some(pass)) | Progress::Unusable(.., Some(pass)) | Progress::Passed(_, pass) =
             progress
         {
-            (record.clusters, record.waves) = (pass.outcomes().count(), pass.waves.clone());
+            record.clusters = pass.outcomes().count();
+            record.waves = pass.waves.clone();
             record.states.clear();
-            pass.outcomes().for_each(|outcome| *record.states.entry(outcome.state).or_default() += 1);
+            for outcome in pass.outcomes() {
+                *record.states.entry(outcome.state).or_default() += 1;
+            }
         }
         let mut fetched = |revision: &Revision, problems: &Problems| {
             mark(&mut record.fetched, revision);
@@ -88,7 +91,9 @@ impl Reconciler {
             Progress::Passed(fleet, pass) => {
                 let selected: Vec<_> = fleet.select(&self.selector).collect();
                 let mut problems = fleet.problems_of(&selected, self.selector.is_empty());
-                pass.errors.iter().for_each(|error| problems.add(error.clone()));
+                for error in &pass.errors {
+                    problems.add(error.clone());
+                }
                 fetched(&fleet.revision, &problems);
                 summarise(
                     &mut record,

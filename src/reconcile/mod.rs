@@ -27,9 +27,7 @@ use crate::model::rollout::WaveProgress;
 use crate::model::run::Phase;
 use crate::model::secret::Values;
 use crate::model::{Live, Selector};
-use crate::plan::{
-    Adoption, Assessment, Blocker, ClusterPlan, DriftReport, LeftOut, Outcome, Planner, Preview, Pruning,
-};
+use crate::plan::{Adoption, Assessment, Blocker, ClusterPlan, DriftReport, LeftOut, Outcome, Planner, Preview};
 use crate::secret::{self, Sources};
 use backoff::Backoff;
 pub use fleet::Progress;
@@ -108,7 +106,7 @@ impl Reconciler {
         }
     }
 
-    /// What a pass needs beyond a survey, which neither reads a secret nor talks to a node.
+    /// What a pass needs beyond a drift report, which neither reads a secret nor talks to a node.
     pub fn with_options(self, executor: executor::Options, options: secret::Options) -> Self {
         Self {
             executor: Executor::new(&self.api, executor),
@@ -119,7 +117,8 @@ impl Reconciler {
 
     /// For a new leader. Its watches may each be at another point of what the last one wrote.
     pub fn list_afresh(&self) {
-        [&self.observer, &self.records.observer].iter().for_each(|observer| observer.forget());
+        self.observer.forget();
+        self.records.observer.forget();
     }
 
     /// Only gets and lists.
@@ -215,7 +214,7 @@ impl Reconciler {
         }
     }
 
-    /// One cluster's trouble is in its outcome. An error means that no cluster could be looked at.
+    /// One cluster's failure is in its outcome. An error means that no cluster could be looked at.
     pub async fn pass(&self, fleet: &Fleet, mode: Mode<'_>) -> Result<Pass, ApiError> {
         self.pass_over(fleet, self.records.all().await?, &|_| false, mode).await
     }
@@ -225,7 +224,7 @@ impl Reconciler {
         &self,
         fleet: &Fleet,
         stored: Stored,
-        is_resting: &dyn Fn(&str) -> bool,
+        is_idle: &dyn Fn(&str) -> bool,
         mode: Mode<'_>,
     ) -> Result<Pass, ApiError> {
         self.secrets.forget_expired();
@@ -238,14 +237,7 @@ impl Reconciler {
         let plan = planner.plan(all, &live, &contested);
         let operations = match mode {
             Mode::Write(lease) => self.operate(&plan.operations, &stored, lease).await?,
-            Mode::DryRun => (plan.operations.plans.iter())
-                .map(|(id, operation)| OperationOutcome {
-                    id: id.clone(),
-                    record: operation.record.clone(),
-                    is_stored: false,
-                    failure: None,
-                })
-                .collect(),
+            Mode::DryRun => operations::unstored(&plan.operations),
         };
         let has_more =
             operations.iter().any(|outcome| outcome.failure.is_none() && outcome.record.state < Phase::Expired);
@@ -254,7 +246,7 @@ impl Reconciler {
 
         let clusters: Vec<_> = plan.clusters.into_iter().zip(&values).collect();
         let assignments = clusters.iter().map(|(cluster, values)| self.assignment(cluster, values, &live));
-        self.executor.assign(futures::future::join_all(assignments).await.into_iter().flatten(), is_resting);
+        self.executor.assign(futures::future::join_all(assignments).await.into_iter().flatten(), is_idle);
 
         let selected = clusters.into_iter().filter(|(cluster, _)| cluster.assessment.is_selected);
         let work: Vec<_> = selected
@@ -263,34 +255,26 @@ impl Reconciler {
         self.progress.send_replace((0, work.len()));
         let done = futures::stream::iter(work).buffer_unordered(CONCURRENT_CLUSTERS);
         let done: Vec<_> = done.inspect(|_| self.progress.send_modify(|(done, _)| *done += 1)).collect().await;
-        let (mut after, mut settled) = (stored.clone(), BTreeSet::new());
+
+        let mut after = stored.clone();
+        let mut prunable = BTreeSet::new();
         for done in done.into_iter().flatten() {
-            after.records.extend(done.record.map(|record| (done.outcome.name.clone(), Ok(Arc::new(record)))));
-            settled.extend(done.may_prune.then(|| done.outcome.name.clone()));
+            if let Some(record) = done.record {
+                after.records.insert(done.outcome.name.clone(), Ok(Arc::new(record)));
+            }
+            if done.may_prune {
+                prunable.insert(done.outcome.name.clone());
+            }
             pass.has_more |= done.has_more;
             pass.clusters.push(done.outcome);
         }
         pass.clusters.sort_by(|a, b| a.name.cmp(&b.name));
         if let Mode::Write(lease) = mode {
-            // What was done is still reported, and pruning is tried again.
-            if let Err(error) = self.prune(fleet, after.clone(), &live, &settled, &mut pass.clusters, lease).await {
-                let due = |name: &str| {
-                    after
-                        .records
-                        .get(name)
-                        .into_iter()
-                        .flatten()
-                        .any(|record| Pruning::candidates(record).next().is_some())
-                };
-                let unpruned =
-                    pass.clusters.iter_mut().filter(|outcome| settled.contains(&outcome.name) && due(&outcome.name));
-                unpruned.for_each(|outcome| outcome.failure = Some(cluster::failure("cannot prune", &error)));
-            }
+            self.prune(fleet, &after, &live, &prunable, &mut pass.clusters, lease).await;
         }
         let saved = pass.operations.iter().filter(|outcome| outcome.is_stored);
         after.operations.extend(saved.map(|outcome| (outcome.id.clone(), Ok(Arc::new(outcome.record.clone())))));
-        (pass.before, pass.after) = (stored.clone(), after);
-        Ok(pass)
+        Ok(Pass { before: stored.clone(), after, ..pass })
     }
 
     /// Passes until all that is left is to wait.

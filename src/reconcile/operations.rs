@@ -22,6 +22,17 @@ pub struct OperationOutcome {
     pub failure: Option<Failure>,
 }
 
+/// What a dry run reports.
+pub(super) fn unstored(planned: &OperationsPlan) -> Vec<OperationOutcome> {
+    planned.plans.iter().map(|(id, plan)| OperationOutcome::unstored(id, plan)).collect()
+}
+
+impl OperationOutcome {
+    fn unstored(id: &str, plan: &OperationPlan) -> Self {
+        Self { id: id.into(), record: plan.record.clone(), is_stored: false, failure: None }
+    }
+}
+
 impl Reconciler {
     pub(super) async fn operate(
         &self,
@@ -68,8 +79,7 @@ impl Reconciler {
         turns: &Semaphore,
         lease: &Lease,
     ) -> OperationOutcome {
-        let mut outcome =
-            OperationOutcome { id: id.into(), record: plan.record.clone(), is_stored: false, failure: None };
+        let mut outcome = OperationOutcome::unstored(id, plan);
         let save = async |record: &OperationRecord| {
             let saved = self.save_operation(id, record, lease).await;
             saved.err().map(|error| Failure { is_refusal: false, ..failure("cannot write its record", &error) })

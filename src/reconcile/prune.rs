@@ -28,56 +28,78 @@ fn namespaces<'a>(records: impl Iterator<Item = &'a ClusterRecord>) -> BTreeSet<
     if all.is_empty() || all.contains("") || all.len() > MAX_NAMESPACES { [String::new()].into() } else { all }
 }
 
+fn has_candidates(stored: &Stored, name: &str) -> bool {
+    stored.records.get(name).into_iter().flatten().any(|record| Pruning::candidates(record).next().is_some())
+}
+
+/// For each of the clusters, unless there is nothing to do.
+fn plan<'n>(planner: &Planner<'_>, names: &[&'n str], live: &Live) -> Vec<(&'n str, Pruning)> {
+    let plans = names.iter().map(|name| (*name, planner.prune(name, live)));
+    plans.filter(|(_, pruning)| !pruning.delete.is_empty() || !pruning.forget.is_empty()).collect()
+}
+
 impl Reconciler {
+    /// `prunable` are the clusters whose releases are written in full. A failure goes into their outcomes.
     pub(super) async fn prune(
+        &self,
+        fleet: &Fleet,
+        stored: &Stored,
+        seen: &Live,
+        prunable: &BTreeSet<String>,
+        outcomes: &mut [Outcome],
+        lease: &Lease,
+    ) {
+        let names: Vec<&str> =
+            prunable.iter().map(String::as_str).filter(|name| has_candidates(stored, name)).collect();
+        if let Err(error) = self.prune_in_rounds(fleet, stored.clone(), seen, names.clone(), outcomes, lease).await {
+            for outcome in outcomes.iter_mut().filter(|outcome| names.contains(&outcome.name.as_str())) {
+                outcome.failure = Some(failure("cannot prune", &error));
+            }
+        }
+    }
+
+    async fn prune_in_rounds(
         &self,
         fleet: &Fleet,
         mut stored: Stored,
         seen: &Live,
-        settled: &BTreeSet<String>,
+        mut names: Vec<&str>,
         outcomes: &mut [Outcome],
         lease: &Lease,
     ) -> Result<(), ApiError> {
         for round in 0..ROUNDS {
-            let planner = Planner::new(fleet, &stored, super::now());
-            let has_candidates = |name: &&String| {
-                planner.record(name).is_some_and(|record| Pruning::candidates(record).next().is_some())
-            };
-            let names: Vec<&String> = settled.iter().filter(has_candidates).collect();
+            names.retain(|name| has_candidates(&stored, name));
             if names.is_empty() {
                 break;
             }
-            let needed = names.iter().filter_map(|name| planner.record(name)).flat_map(Pruning::kinds);
+            let planner = Planner::new(fleet, &stored, super::now());
+            let records = || names.iter().filter_map(|name| planner.record(name));
+            let known_kinds = seen.0.keys().cloned().chain(self.observer.watched_kinds());
             let wanted = Wanted {
-                kinds: needed.chain(seen.0.keys().cloned()).chain(self.observer.watched_kinds()).collect(),
+                kinds: records().flat_map(Pruning::kinds).chain(known_kinds).collect(),
                 secrets: names.iter().flat_map(|name| planner.secrets_of(name)).collect(),
             };
-            let namespaces = namespaces(names.iter().filter_map(|name| planner.record(name)));
-            let plan = |live: &Live| -> Vec<(&String, Pruning)> {
-                let plans = names.iter().map(|name| (*name, planner.prune(name, live)));
-                plans.filter(|(_, pruning)| !pruning.delete.is_empty() || !pruning.forget.is_empty()).collect()
-            };
             // A daemon's cache is enough to see that there is nothing to do, but not to delete by.
-            if round == 0 && self.observer.is_cached() && plan(&self.observer.observe_wanted(&wanted).await?).is_empty()
+            if round == 0
+                && self.observer.is_cached()
+                && plan(&planner, &names, &self.observer.observe_wanted(&wanted).await?).is_empty()
             {
                 break;
             }
+            let fresh = self.observer.observe_afresh(&wanted, &namespaces(records())).await?;
             let mut changed = Vec::new();
-            let mut deleted = false;
-            for (name, pruning) in plan(&self.observer.observe_afresh(&wanted, &namespaces).await?) {
-                let (Some(record), Some(outcome)) =
-                    (planner.record(name), outcomes.iter_mut().find(|outcome| outcome.name == *name))
-                else {
-                    continue;
-                };
-                deleted |= !pruning.delete.is_empty();
+            let mut has_deleted = false;
+            for (name, pruning) in plan(&planner, &names, &fresh) {
+                let outcome = outcomes.iter_mut().find(|outcome| outcome.name == name);
+                let (Some(record), Some(outcome)) = (planner.record(name), outcome) else { continue };
+                has_deleted |= !pruning.delete.is_empty();
                 match self.carry_out(&pruning, record, outcome, lease).await {
-                    Ok(record) => changed.push((name.clone(), Ok(Arc::new(record)))),
+                    Ok(record) => changed.push((name.to_owned(), Ok(Arc::new(record)))),
                     Err(error) => outcome.failure = Some(failure("cannot prune", &error)),
                 }
             }
             stored.records.extend(changed);
-            if !deleted {
+            if !has_deleted {
                 break;
             }
         }

@@ -78,7 +78,10 @@ pub(super) async fn apply(api: &Api, write: &Write, body: &Json, values: &Values
         return api.patch(Patch::Apply(MANAGER), body).await;
     }
     let has_secrets = placeholders.into_iter().any(placeholder::is_secret);
-    let live = write.existing.as_deref().filter(|_| write.has_same_secrets).unwrap_or(&Json::Null);
+    let live = match &write.existing {
+        Some(existing) if write.has_same_secrets => existing,
+        _ => &Json::Null,
+    };
     let filled = placeholder::fill(body, live, values).map_err(|message| ApiError::Refused { code: 400, message })?;
     api.patch(Patch::Apply(MANAGER), &filled).await.map_err(|error| if has_secrets { error.withheld() } else { error })
 }
@@ -106,7 +109,7 @@ async fn send(
     let mut fenced = body.clone();
     fenced["metadata"]["resourceVersion"] = version.to_string().into();
     let mut stored = apply(api, write, &fenced, values).await?;
-    let Some(released) = record.released.as_ref().filter(|_| write.action == Action::Adopt) else { return Ok(stored) };
+    let (Some(released), Action::Adopt) = (&record.released, write.action) else { return Ok(stored) };
     for _ in 0..ATTEMPTS {
         let Some(operations) = takeover(&write.object, &stored, &released.release, &released.drift().ignore) else {
             return Ok(stored);
