@@ -153,7 +153,7 @@ pub enum SecretCommand {
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
     },
-    /// Encrypt every age file and inline value anew, to the recipients in varve.yaml
+    /// Encrypt every age file and inline value again, to the recipients in varve.yaml
     Rekey,
     /// Print a bare-metal cluster's Talos secrets, encrypted to the recipients in varve.yaml
     Export { cluster: String },

@@ -69,7 +69,7 @@ struct ServingArgs {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Telling people")]
+#[command(next_help_heading = "Notifications")]
 struct NotifyArgs {
     /// A file with a URL that gets events as JSON
     #[arg(long, env = "VARVE_NOTIFY_URL_FILE", value_name = "FILE")]

@@ -61,10 +61,10 @@ impl Maintenance {
 
     /// The first moment from `time` that is in a window.
     pub fn window_from(&self, time: Timestamp) -> Option<ZonedDateTime> {
-        match self.windows.is_empty() {
-            true => Some(time.to_zoned_datetime(TimeZone::UTC)),
-            false => self.windows.values().filter_map(|window| window.open_from(time)).min(),
+        if self.windows.is_empty() {
+            return Some(time.to_zoned_datetime(TimeZone::UTC));
         }
+        self.windows.values().filter_map(|window| window.open_from(time)).min()
     }
 
     /// The first moment from `time` at which work may start.

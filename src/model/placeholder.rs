@@ -148,8 +148,10 @@ fn fill_value(value: &mut Json, live: &Json, is_embedded: bool, values: &Values)
 
 /// A Secret's `stringData`, which holds just the entries that have placeholders.
 pub fn take_string_data(manifest: &mut Json) -> serde_json::Map<String, Json> {
-    let is_secret = super::ObjectId::of(manifest).is_secret();
-    match manifest.as_object_mut().filter(|_| is_secret).and_then(|object| object.remove("stringData")) {
+    if !super::ObjectId::of(manifest).is_secret() {
+        return Default::default();
+    }
+    match manifest.as_object_mut().and_then(|object| object.remove("stringData")) {
         Some(Json::Object(entries)) => entries,
         _ => Default::default(),
     }
@@ -178,9 +180,10 @@ pub fn first_stale(manifest: &Json, live: &Json, values: &Values) -> Option<Stri
     let mut manifest = manifest.clone();
     let in_data = take_string_data(&mut manifest).into_iter().find_map(|(key, text)| {
         let held = BASE64_STANDARD.decode(live["data"][key].as_str()?).ok()?;
-        match addon::is_manifest_secret(&manifest) {
-            true => stale_in(&text, &String::from_utf8_lossy(&held).into(), true, values),
-            false => stale_in_text(text.as_str()?, &held, values),
+        if addon::is_manifest_secret(&manifest) {
+            stale_in(&text, &String::from_utf8_lossy(&held).into(), true, values)
+        } else {
+            stale_in_text(text.as_str()?, &held, values)
         }
     });
     in_data.or_else(|| stale_in(&manifest, live, false, values))
@@ -209,7 +212,8 @@ fn stale_in_text(text: &str, live: &[u8], values: &Values) -> Option<String> {
         in_text(text).find(|placeholder| values.get(*placeholder).is_some_and(|value| !is_in_live(value.expose())));
     // Beside a placeholder of an earlier revision, whose value is not known, presence is all that can be told.
     let differs = || fill_bytes(text, values).is_ok_and(|filled| filled != live);
-    absent.or_else(|| in_text(text).next().filter(|_| differs())).map(str::to_owned)
+    let first = in_text(text).next()?;
+    absent.or_else(|| differs().then_some(first)).map(str::to_owned)
 }
 
 #[cfg(test)]

@@ -71,7 +71,7 @@ impl FromStr for Cron {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let fields: Vec<&str> = text.split_whitespace().collect();
-        let parsed = text.parse::<croner::Cron>().ok().filter(|_| fields.len() == 5);
+        let parsed = if fields.len() == 5 { text.parse::<croner::Cron>().ok() } else { None };
         let cron = parsed.map(|cron| Self(fields.join(" "), cron.into()));
         let occurs = |cron: &Self| cron.after(civil::date(2024, 1, 1).into()).is_some();
         cron.filter(occurs).ok_or("five cron fields that name a time, like \"0 2 * * SAT\"")

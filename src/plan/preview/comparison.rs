@@ -31,7 +31,9 @@ impl Comparison {
         let head = base.render_next(&snapshot);
         let depth = if head.as_ref().is_ok_and(|head| wants_history(&base, head)) { MAX_HISTORY } else { 1 };
         let mut history = vec![base];
-        while let Some(parent) = history.last().filter(|_| history.len() < depth).and_then(Commit::parent) {
+        while history.len() < depth
+            && let Some(parent) = history.last().and_then(Commit::parent)
+        {
             history.push(parent);
         }
         Self { history, snapshot, head }

@@ -61,7 +61,7 @@ pub struct Adoption {
 impl Planner<'_> {
     /// Absent unless the cluster is unmanaged.
     pub fn adoption(&self, cluster: &Assessment<'_>, live: &Live) -> Option<Adoption> {
-        let rendered = cluster.rendered().filter(|_| matches!(cluster.blocker, Some(Blocker::Unmanaged(_))))?;
+        let (Some(rendered), Some(Blocker::Unmanaged(_))) = (cluster.rendered(), &cluster.blocker) else { return None };
         let (release, policy) = (&rendered.release, cluster.drift_policy());
         let backend = backend::of(release.facts.backend);
         let mut plan = Adoption {
