@@ -177,6 +177,9 @@ pub struct Released {
     pub causes: Vec<Cause>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub effects: Vec<Effect>,
+    /// False as long as git may hold a change that was previewed under [`Release::keep_extras_by_name`].
+    #[serde(default)]
+    pub prunes_by_role: bool,
 }
 
 impl Released {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::spec::{Autoscale, BackendKind};
-use super::{Endpoint, Object, Scope, Version};
+use super::{Endpoint, Object, ObjectRole, Scope, Version};
 
 /// The settings that a later change is judged against.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,6 +94,17 @@ impl Release {
     pub fn part(&self, scope: &Scope) -> Self {
         let (objects, kept) = self.objects.iter().cloned().partition(|object| object.scope() == *scope);
         Self { objects, kept, facts: self.facts.clone() }
+    }
+
+    /// The first released varve kept an extra object that left git if its kind was spelt like a cluster's or a
+    /// machine's, and its previews said so. Upgrading varve must not turn that into a deletion.
+    pub fn keep_extras_by_name(&mut self, in_git: &Self) {
+        let was_to_be_kept = |object: &mut Object| {
+            object.role() == ObjectRole::Extra
+                && ObjectRole::by_kind(object.id()).is_exclusive()
+                && in_git.objects.iter().all(|wanted| wanted.id() != object.id())
+        };
+        self.kept.extend(self.objects.extract_if(.., was_to_be_kept));
     }
 
     pub fn all_objects(&self) -> impl Iterator<Item = &Object> {

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use super::{CLUSTER_LABEL, ObjectId, management, metal};
 
 /// The API groups of the systems that varve manages clusters through, by how they end.
-const BACKEND_GROUPS: [&str; 5] = ["cluster.x-k8s.io", "ontai.dev", "vitistack.io", "kamaji.clastix.io", metal::GROUP];
+const MACHINE_GROUPS: [&str; 5] = ["cluster.x-k8s.io", "ontai.dev", "vitistack.io", "kamaji.clastix.io", metal::GROUP];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ObjectRole {
@@ -34,8 +34,10 @@ impl ObjectRole {
     /// Of a rendered or a live object. Whatever a back end renders for one cluster has that cluster's label.
     pub fn of(id: &ObjectId, manifest: &Json) -> Self {
         let is_a_backends = manifest["metadata"]["labels"][CLUSTER_LABEL].is_string()
-            || BACKEND_GROUPS.iter().any(|group| id.group.ends_with(group));
+            || MACHINE_GROUPS.iter().any(|group| id.group.ends_with(group));
         match Self::by_kind(id) {
+            // One that was adopted from several clusters has no label, whichever provider it is of.
+            Self::Template if manifest["spec"]["template"].is_object() => Self::Template,
             role @ (Self::Credential | Self::Container) => role,
             role if is_a_backends => role,
             _ => Self::Extra,
@@ -43,7 +45,7 @@ impl ObjectRole {
     }
 
     /// Of an object that is known to be a back end's. Cluster API's contract has every provider name its kinds so.
-    /// Format 1 names and orders objects by this, so it cannot change.
+    /// Rendered names and the order of objects rest on this, so it cannot change.
     pub fn by_kind(id: &ObjectId) -> Self {
         let ends_in = |suffixes: &[&str]| suffixes.iter().any(|suffix| id.kind.ends_with(suffix));
         if id.is_namespace() || id.is_crd() {

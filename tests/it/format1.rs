@@ -54,9 +54,11 @@ fn every_back_ends_record_needs_no_new_release() {
     }
     let applied = apply();
     for (name, status) in &records {
+        let mut released = status["released"].clone();
+        released["prunesByRole"] = json!(true);
         assert_eq!(
             (&applied.cluster(name)["objects"], &site.record(name)["released"]),
-            (&json!([]), &status["released"]),
+            (&json!([]), &released),
             "{name}"
         );
     }

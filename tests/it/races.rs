@@ -79,7 +79,7 @@ fn the_server_refuses_a_request_that_varve_could_not_read() {
 }
 
 #[test]
-fn an_extra_object_that_is_called_a_cluster_is_healed_like_any_other() {
+fn an_extra_object_that_is_called_a_cluster_is_healed_and_pruned_like_any_other() {
     let (site, kind) = (Site::new(Server::bare(), "queue", 1), "queues.example/v1/RabbitCluster");
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
@@ -92,5 +92,21 @@ fn an_extra_object_that_is_called_a_cluster_is_healed_like_any_other() {
 
     site.server.delete(kind, "queue-0", "q");
     assert_eq!(site.apply().ok().cluster("queue-0")["state"], "inSync");
-    assert!(!site.server.get(kind, "queue-0", "q").is_null());
+    let exists = || !site.server.get(kind, "queue-0", "q").is_null();
+    assert!(exists());
+
+    site.repo.replace("clusters/queue-0.yaml", extra, "");
+    site.apply().ok();
+    assert!(!exists());
+
+    // Format 1 would have kept it, and may have previewed this very removal.
+    site.repo.append("clusters/queue-0.yaml", extra);
+    site.apply().ok();
+    let as_format_1 = json!({"status": {"released": {"prunesByRole": null}}});
+    site.server.patch("ManagedCluster", &site.system, "queue-0/status", as_format_1);
+    site.repo.replace("clusters/queue-0.yaml", extra, "");
+    for _ in 0..3 {
+        site.apply().ok();
+    }
+    assert!(exists());
 }

@@ -78,7 +78,7 @@ impl Change {
             .all_objects()
             .filter(|object| !rendered_lineages.contains(&object.lineage()) && !rendered_lineages.contains(object.id()))
         {
-            // Format 1 kept an extra object whose kind was spelt like a cluster's. Upgrading varve must not delete it.
+            // See `Release::keep_extras_by_name`.
             let was_kept_by_name = object.role() == ObjectRole::Extra && old.kept.contains(object);
             let is_kept = was_kept_by_name || outlives_absence(object, rendered);
             if is_kept {
@@ -214,7 +214,7 @@ mod tests {
     #[test]
     fn an_extra_object_that_format_1_kept_stays() {
         let mut old = rendered(DATABASE).release.clone();
-        old.kept = old.objects.extract_if(.., |object| object.role() == ObjectRole::Extra).collect();
+        old.keep_extras_by_name(&rendered("").release);
         assert_eq!((old.kept.len(), actions(&old)), (1, Vec::new()));
         assert_eq!(Change::between(Some(&old), &rendered("")).release, old);
     }

@@ -92,7 +92,13 @@ impl<'a> Planner<'a> {
             (_, Some(record)) => &record.attributes,
             (_, None) => &NO_ATTRIBUTES,
         };
-        let released = record.and_then(ClusterRecord::release).map(|release| without_deleted(release, live));
+        let released = record.and_then(|record| record.released.as_ref()).map(|released| {
+            let mut release = without_deleted(&released.release, live);
+            if let (Some(rendered), false) = (rendered, released.prunes_by_role) {
+                release.keep_extras_by_name(&rendered.release);
+            }
+            release
+        });
         let change = rendered.map(|rendered| Change::between(released.as_ref(), rendered));
         let change = change.filter(|change| Some(&change.release) != released.as_ref());
         let (causes, edits) = match (record.and_then(|record| record.released.as_ref()), rendered) {

@@ -110,6 +110,7 @@ impl Planner<'_> {
                     sources: cause::sources(rendered),
                     causes: cluster.causes.clone(),
                     effects: change.effects.clone(),
+                    prunes_by_role: true,
                 });
             }
             (None, Some(old), Some(release)) => {
@@ -117,6 +118,7 @@ impl Planner<'_> {
                 if cluster.blocker.is_none() && is_whole {
                     old.spec = rendered.plain_spec();
                     old.templates = rendered.templates.clone();
+                    old.prunes_by_role = true;
                 }
             }
             (None, ..) => {}
