@@ -106,7 +106,7 @@ impl Observer {
 
     async fn with_secrets(&self, mut live: Live, wanted: &Wanted) -> Result<Live, ApiError> {
         let kind = Kind::secret();
-        if wanted.kinds.contains(&kind) {
+        if wanted.kinds.contains(&kind) || !wanted.secrets.is_empty() {
             let listing = match &self.watches {
                 Some(watches) => watches.secrets.read(&self.api, &wanted.secrets).await,
                 None => secrets::read(&self.api, &wanted.secrets).await,

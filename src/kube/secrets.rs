@@ -124,6 +124,8 @@ impl SecretCache {
             if let Some(entry) = entries.lock().get_mut(&id) {
                 entry.changed_at = object.version();
                 if entry.current().is_none() {
+                    // It may never be asked for again.
+                    entry.read = None;
                     self.changes.add(id);
                     self.changes.announce();
                 }
