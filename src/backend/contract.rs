@@ -34,7 +34,7 @@ pub trait Backend: Render + Transition + Observe + Operate + Sync {
 
 /// From a spec to objects.
 pub trait Render {
-    /// Adds the cluster's objects to the job, or gives up after adding errors.
+    /// `job` holds one cluster's spec and templates. Adds the cluster's objects to it, or gives up after adding errors.
     fn render(&self, job: &mut Job<'_>) -> Option<()>;
 
     /// Puts patched and named objects into the API versions that the management cluster serves.
@@ -47,7 +47,7 @@ pub trait Render {
     fn fixed_settings(&self, spec: &Spec) -> Vec<(String, String)>;
 
     /// Why it cannot apply the setting at `keys` in `scope`, if it cannot.
-    fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str>;
+    fn why_unsupported(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str>;
 
     /// The setting that a field of one of its objects is made from, in that object's scope.
     fn setting_behind(&self, kind: &str, keys: &[&str]) -> Option<&'static [&'static str]>;
@@ -73,8 +73,8 @@ pub trait Transition {
     /// What applying the spec would take from running machines. A person must accept it.
     fn losses(&self, rendered: &Rendered, live: &Live) -> Vec<Diagnostic>;
 
-    /// Puts into `new` what the inventory no longer says and stands inside another object, such as a pool that it
-    /// left out. Returns the names of such pools.
+    /// Copies from `old` into `new` what has left git and must stay, where that is a field of a larger object, as a
+    /// pool may be. Returns the names of such pools.
     fn carry_over(&self, old: &Release, new: &mut Release, spec: &Spec) -> Vec<String>;
 
     /// The pools that [`Self::carry_over`] has kept.
@@ -90,6 +90,7 @@ pub trait Transition {
 /// Reading what is live.
 pub trait Observe {
     /// Kinds that it reads beside the release's own, each with its namespace. An empty one means all.
+    /// Of Secrets it gets only those that [`Setup::secrets_read`] names.
     fn related(&self, release: &Release) -> Vec<(Kind, String)>;
 
     /// Kinds that its controllers create and that may still use objects of varve's.
@@ -111,7 +112,7 @@ pub trait Observe {
     fn mismatches(&self, seen: &Seen<'_>) -> Vec<Mismatch>;
 
     /// Why part of the cluster cannot be compared, though its objects can.
-    fn unseen(&self, release: &Release, live: &Live) -> Option<String>;
+    fn why_not_comparable(&self, release: &Release, live: &Live) -> Option<String>;
 
     fn describe(&self, release: &Release, live: &Live) -> Description;
 }
@@ -148,7 +149,7 @@ pub trait Setup {
     /// The Secrets of other controllers that it reads. Beyond these and its own, varve reads none.
     fn secrets_read(&self, release: &Release) -> Vec<ObjectId>;
 
-    /// The values of the release's look-ups, as far as they exist yet.
+    /// The values for the placeholders that are filled in from live objects, as far as those exist yet.
     fn look_ups(&self, release: &Release, live: &Live) -> Values;
 
     /// The objects that must not be written yet, and what they wait for.
@@ -217,7 +218,7 @@ pub struct Mismatch {
     pub live: Json,
 }
 
-/// Work beyond writing the cluster's objects. Once it is done, `marks` go into the record's `setup_marks`.
+/// Work beyond writing the cluster's objects. Once it is done, `marks` are stored in the record to say so.
 pub struct SetupTask {
     pub marks: Vec<(&'static str, String)>,
     pub work: Work,

@@ -231,7 +231,7 @@ fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>, fixed_inputs: Vec<(Str
             Scope::Node(_) => Some(Size::Fixed(1)),
             Scope::Cluster | Scope::Workers => None,
         };
-        let own_version = super::of(spec.backend).unapplied(spec, &scope, &["talos", "version"]).is_none();
+        let own_version = super::of(spec.backend).why_unsupported(spec, &scope, &["talos", "version"]).is_none();
         let talos = if own_version { spec.talos_in(&scope) } else { &spec.talos };
         (scope, Group { talos: talos.version.clone(), size, kept: false })
     };

@@ -95,15 +95,15 @@ fn status_times(release: &Release, live: &Live, kind: &str, field: &str) -> impl
 }
 
 /// Why the cluster's back end cannot apply the setting at a path of its spec, if it cannot.
-pub fn unapplied(spec: &Spec, keys: &[&str]) -> Option<&'static str> {
+pub fn why_unsupported(spec: &Spec, keys: &[&str]) -> Option<&'static str> {
     let (scope, rest) = Scope::split(keys);
     match (spec.backend, &scope, rest) {
-        (BackendKind::Kamaji, Scope::Cluster, ["capi", ..]) => kamaji::Kamaji.unapplied(spec, &scope, rest),
+        (BackendKind::Kamaji, Scope::Cluster, ["capi", ..]) => kamaji::Kamaji.why_unsupported(spec, &scope, rest),
         (own, Scope::Cluster, [key @ ("capi" | "seam" | "kamaji" | "viti"), ..]) if *key != own.name() => {
             Some("it is for another back end")
         }
         (own, Scope::Pool(_), ["bootstrap"]) if own != BackendKind::Kamaji => Some("only kamaji has kubeadm pools"),
-        (own, ..) => of(own).unapplied(spec, &scope, rest),
+        (own, ..) => of(own).why_unsupported(spec, &scope, rest),
     }
 }
 

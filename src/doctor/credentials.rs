@@ -83,7 +83,7 @@ fn named_by_settings(rendered: &Rendered) -> Vec<Credentials> {
     if is_on_seam && spec.seam.as_ref().is_some_and(|seam| seam.mode == Some(SeamMode::Import)) {
         all.push(Credentials::secret(&spec.namespace, &format!("seam-mc-{}-talosconfig", spec.name), &["talosconfig"]));
     }
-    let makes_backups = crate::backend::unapplied(spec, &["backups"]).is_none();
+    let makes_backups = crate::backend::why_unsupported(spec, &["backups"]).is_none();
     if makes_backups && let Some(bucket) = spec.backups.as_ref().and_then(|backups| backups.s3.as_ref()) {
         let own = bucket.credentials_secret.as_deref().map(|name| (spec.namespace.as_str(), name));
         let place = own.or(is_on_seam.then_some(SEAM_CREDENTIALS));

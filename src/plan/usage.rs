@@ -47,7 +47,8 @@ pub fn usage(member: &Member, line: &BTreeSet<&Span>) -> Usage {
         return Usage::Used(used.into_iter().collect(), winner(&values));
     }
     let all = origins(tree, &Path::default());
-    let unapplied = || all.iter().filter(comes_from_it).find_map(|value| backend::unapplied(spec, &value.path.keys()));
+    let unapplied =
+        || all.iter().filter(comes_from_it).find_map(|value| backend::why_unsupported(spec, &value.path.keys()));
     winner(&values)
         .map(Usage::Beaten)
         .or_else(|| unapplied().map(Usage::Unapplied))

@@ -59,7 +59,7 @@ pub fn json(cluster: &Cluster, values: &[Origin<'_>]) -> Json {
             "via": via.collect::<Vec<_>>(),
             "lock": value.lock(),
             "held": all(value.held()),
-            "unapplied": backend::unapplied(&cluster.spec, &value.path.keys()),
+            "unapplied": backend::why_unsupported(&cluster.spec, &value.path.keys()),
         })
     };
     values.iter().map(entry).collect()
@@ -112,7 +112,7 @@ pub fn text(cluster: &Cluster, prefix: &Path, values: &[Origin<'_>]) -> String {
         if let Some(lock) = value.lock() {
             say!(out, "  {} {}", paint(YELLOW, "locked by"), paint(CYAN, lock));
         }
-        if let Some(why) = backend::unapplied(&cluster.spec, &value.path.keys()) {
+        if let Some(why) = backend::why_unsupported(&cluster.spec, &value.path.keys()) {
             say!(out, "  {} {}", paint(YELLOW, "not applied:"), clean(why));
         }
     }

@@ -83,7 +83,7 @@ impl Render for Capi {
         vec![("infrastructure.template".into(), spec.infrastructure.template.clone().unwrap_or_default())]
     }
 
-    fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
+    fn why_unsupported(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         match (scope, keys) {
             (_, ["talos", "secretsBundle", ..]) => Some("the bootstrap provider makes the secrets"),
             (Scope::Node(_), _) => Some("Cluster API names its own machines"),
@@ -206,7 +206,7 @@ impl Observe for Capi {
         Vec::new()
     }
 
-    fn unseen(&self, _: &Release, _: &Live) -> Option<String> {
+    fn why_not_comparable(&self, _: &Release, _: &Live) -> Option<String> {
         None
     }
 

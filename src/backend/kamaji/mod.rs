@@ -63,7 +63,7 @@ impl Render for Kamaji {
         vec![("kamaji.dataStore".into(), store.unwrap_or_default())]
     }
 
-    fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
+    fn why_unsupported(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         let is_kubeadm =
             |pool: &String| spec.pools.get(pool).is_some_and(|pool| pool.bootstrap == Some(Bootstrap::Kubeadm));
         match (scope, keys) {
@@ -75,7 +75,7 @@ impl Render for Kamaji {
             (Scope::Cluster, ["backups", ..]) => Some("the cluster's state is in Kamaji's data store"),
             (_, ["machine", "images", ..]) => Some("its disks come from the Image Factory"),
             (_, ["talos", "secretsBundle", ..]) => Some("varve and cert-manager make the secrets"),
-            _ => Capi.unapplied(spec, scope, keys),
+            _ => Capi.why_unsupported(spec, scope, keys),
         }
     }
 
@@ -174,7 +174,7 @@ impl Observe for Kamaji {
         joining::mismatches(seen)
     }
 
-    fn unseen(&self, _: &Release, _: &Live) -> Option<String> {
+    fn why_not_comparable(&self, _: &Release, _: &Live) -> Option<String> {
         None
     }
 

@@ -126,7 +126,7 @@ impl Render for Management {
         installed.map(|declared| (format!("{}.namespace", declared.keys().join(".")), declared.namespace())).collect()
     }
 
-    fn unapplied(&self, _: &Spec, _: &Scope, _: &[&str]) -> Option<&'static str> {
+    fn why_unsupported(&self, _: &Spec, _: &Scope, _: &[&str]) -> Option<&'static str> {
         None
     }
 
@@ -223,7 +223,7 @@ impl Observe for Management {
         Vec::new()
     }
 
-    fn unseen(&self, _: &Release, _: &Live) -> Option<String> {
+    fn why_not_comparable(&self, _: &Release, _: &Live) -> Option<String> {
         None
     }
 

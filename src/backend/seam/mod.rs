@@ -78,7 +78,7 @@ impl Render for Seam {
             .collect()
     }
 
-    fn unapplied(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
+    fn why_unsupported(&self, spec: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         match (scope, keys) {
             (Scope::ControlPlane | Scope::Pool(_), ["replicas"]) if delegated::settings(spec).is_some() => None,
             (Scope::Cluster, ["addons", ..]) => Some("Seam delivers its own packs"),
@@ -213,7 +213,7 @@ impl Observe for Seam {
         Vec::new()
     }
 
-    fn unseen(&self, _: &Release, _: &Live) -> Option<String> {
+    fn why_not_comparable(&self, _: &Release, _: &Live) -> Option<String> {
         None
     }
 

@@ -71,7 +71,7 @@ impl Render for Talos {
         spec.nodes.iter().map(|(name, node)| (format!("nodes.{name}.role"), role(node.role))).collect()
     }
 
-    fn unapplied(&self, _: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
+    fn why_unsupported(&self, _: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         match (scope, keys) {
             (_, ["machine" | "infrastructure", ..])
             | (Scope::ControlPlane | Scope::Pool(_), ["replicas" | "autoscale" | "healthCheck" | "remove", ..]) => {
@@ -198,7 +198,7 @@ impl Observe for Talos {
         Vec::new()
     }
 
-    fn unseen(&self, release: &Release, live: &Live) -> Option<String> {
+    fn why_not_comparable(&self, release: &Release, live: &Live) -> Option<String> {
         if let Some(why) = unreadable_status(release, live) {
             return Some(why);
         }

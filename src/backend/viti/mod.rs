@@ -70,7 +70,7 @@ impl Render for Viti {
         ["clusterId", "clusterUid", "networkNamespaceName"].map(fixed).to_vec()
     }
 
-    fn unapplied(&self, _: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
+    fn why_unsupported(&self, _: &Spec, scope: &Scope, keys: &[&str]) -> Option<&'static str> {
         match (scope, keys) {
             (Scope::Cluster, ["talos", "version"]) => None,
             (Scope::Node(_), _) => Some("Viti names its own machines"),
@@ -173,7 +173,7 @@ impl Observe for Viti {
         status::mismatches(seen)
     }
 
-    fn unseen(&self, _: &Release, live: &Live) -> Option<String> {
+    fn why_not_comparable(&self, _: &Release, live: &Live) -> Option<String> {
         (!live.is_listed(&status::machine_kind())).then(|| format!("cannot list {}", status::machine_kind()))
     }
 

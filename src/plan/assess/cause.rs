@@ -17,7 +17,7 @@ pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
     let spec = &rendered.cluster.spec;
     let machine_scopes = spec.machine_scopes();
     let has_cluster_wide_talos =
-        spec.backend.has_named_nodes() || backend::unapplied(spec, &["workers", "talos", "version"]).is_some();
+        spec.backend.has_named_nodes() || backend::why_unsupported(spec, &["workers", "talos", "version"]).is_some();
     origins_where(&rendered.cluster.tree, |keys| {
         let (scope, rest) = Scope::split(keys);
         let is_used = match rest {
@@ -29,7 +29,7 @@ pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
             // Each scope repeats what it inherits, and only the narrowest copy has any effect.
             _ => !Scope::is_section(rest) || machine_scopes.contains(&scope),
         };
-        is_used && backend::unapplied(spec, keys).is_none()
+        is_used && backend::why_unsupported(spec, keys).is_none()
     })
 }
 

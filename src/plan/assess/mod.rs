@@ -174,8 +174,10 @@ impl<'a> Assessment<'a> {
             return self;
         }
         let Differences { findings, unchecked, is_unfinished } = self.differences(live, now);
-        let unseen =
-            self.released.as_ref().and_then(|release| backend::of(release.facts.backend).unseen(release, live));
+        let unseen = self
+            .released
+            .as_ref()
+            .and_then(|release| backend::of(release.facts.backend).why_not_comparable(release, live));
         let compared = Self { findings, unchecked, is_unfinished, unseen, ..self };
         Self { pending: compared.find_pending(live), ..compared }
     }

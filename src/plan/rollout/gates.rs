@@ -1,4 +1,4 @@
-//! The gates. Every change, heal and operation that affects machines is told to wait here, or given a slot.
+//! The gates. Before a change, a heal or an operation starts on machines, it is told to wait here or given a slot.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -23,17 +23,17 @@ pub struct ClusterRef<'a> {
 pub struct Candidate<'a> {
     pub maintenance: &'a Maintenance,
     pub impact: Impact,
-    /// The edits for which it follows earlier waves.
+    /// The edits in git that earlier waves must finish first.
     pub edits: &'a BTreeSet<String>,
-    /// One that names this very plan.
+    /// An approval of this very plan.
     pub approval: Option<&'a Approval>,
-    /// How it waits without one, if it needs one.
+    /// The wait to report if an approval is required and missing.
     pub unapproved: Option<Wait>,
     pub needs_slot: bool,
 }
 
 impl Candidate<'_> {
-    fn queues(&self) -> bool {
+    fn obeys_wave_limits(&self) -> bool {
         self.needs_slot && !is_waived(Gate::Wave, self.approval)
     }
 }
@@ -70,7 +70,7 @@ struct Broken<'a> {
 }
 
 impl Broken<'_> {
-    /// One whose own file cannot be parsed may read any layer.
+    /// If only its own file is known, that could not be parsed, and it may read any layer.
     fn may_read(&self, file: &str) -> bool {
         let is_unparsed = self.known_files.len() < 2;
         self.known_files.iter().any(|known| **known == *file) || (is_unparsed && !file.starts_with("clusters/"))
@@ -92,7 +92,7 @@ impl<'a> Scheduler<'a> {
     }
 
     fn check_earlier_waves(&self, cluster: ClusterRef<'_>, candidate: &Candidate<'_>) -> Result<(), Wait> {
-        if !candidate.queues() {
+        if !candidate.obeys_wave_limits() {
             return Ok(());
         }
         let is_excused = |obstacle: &Obstacle<'_>| {
@@ -125,7 +125,7 @@ impl<'a> Scheduler<'a> {
     fn check_slots(&self, cluster: ClusterRef<'_>, candidate: &Candidate<'_>) -> Result<(), Wait> {
         let (rank, wave) = self.policy.wave_of(cluster.attributes);
         let Some(holders) = self.holders.get(&rank) else { return Ok(()) };
-        if !candidate.queues() || holders.contains_key(cluster.name) {
+        if !candidate.obeys_wave_limits() || holders.contains_key(cluster.name) {
             return Ok(());
         }
         let per_key = wave.max_per.iter().map(|(key, limit)| (Some(key), *limit));

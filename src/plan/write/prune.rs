@@ -9,7 +9,7 @@ use crate::plan::{Assessment, Planner};
 pub struct Pruning {
     /// Each with the UID that it must still have.
     pub delete: Vec<Owned>,
-    /// Already gone, replaced by someone else's, or now another cluster's alone.
+    /// Dropped from the record and not deleted: gone, someone else's, another cluster's, or never pruned.
     pub forget: Vec<ObjectId>,
 }
 
@@ -29,6 +29,7 @@ impl Pruning {
 
 /// What becomes of one object that the record lists and the release no longer has.
 enum Fate {
+    /// Drop it from the record, and delete nothing.
     Forget,
     /// It may be deleted in a later pass.
     Wait,
@@ -82,7 +83,7 @@ impl Planner<'_> {
         releases.flat_map(Release::all_objects).any(|object| object.id() == id)
     }
 
-    /// By a cluster that has not been able to release it yet.
+    /// Whether any cluster in git renders it, though that may not be released yet.
     fn is_wanted(&self, id: &ObjectId) -> bool {
         let mut releases =
             self.fleet.members.iter().filter_map(|member| member.rendered.as_deref()).map(|rendered| &rendered.release);
