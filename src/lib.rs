@@ -53,6 +53,11 @@ mod cli;
 #[cfg(test)]
 mod fuzz;
 
+/// The binary's allocator, without which the planner's simulation is a quarter slower.
+#[cfg(test)]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs the command that this process's arguments name.
 pub fn run() -> std::process::ExitCode {
     cli::run()

@@ -11,7 +11,9 @@ use super::job::Job;
 use super::secrets::{self, Secret};
 use crate::diagnostic::{Diagnostic, Problems, Span, has_errors};
 use crate::inventory::operations::{self, OperationFile};
+use crate::inventory::provenance::origins;
 use crate::inventory::{Cluster, Entry, Inventory, Settings};
+use crate::model::digest;
 use crate::model::spec::Spec;
 use crate::model::{Facts, Group, Release, Scope, Selector, Size};
 use crate::source::{Revision, Snapshot, Unreadable};
@@ -48,12 +50,27 @@ pub struct Rendered {
     pub templates: String,
     patches: Vec<(Span, bool)>,
     plain_spec: OnceLock<Arc<Json>>,
+    sources: OnceLock<BTreeMap<String, String>>,
 }
 
 impl Rendered {
     /// The merged spec, without where its values come from.
     pub fn plain_spec(&self) -> Arc<Json> {
         self.plain_spec.get_or_init(|| Arc::new(self.cluster.tree.to_json())).clone()
+    }
+
+    /// For each file, a digest of the settings and list items that it gives to the spec.
+    pub fn sources(&self) -> &BTreeMap<String, String> {
+        self.sources.get_or_init(|| {
+            let mut given = BTreeMap::<String, Vec<(String, Json)>>::new();
+            for value in origins(&self.cluster.tree, &Path::default()) {
+                let items = value.node.items().iter().map(|item| (item, item.to_json()));
+                for (node, item) in items.chain([(value.node, Json::Null)]) {
+                    given.entry(node.at().file.to_string()).or_default().push((value.path.to_string(), item));
+                }
+            }
+            given.into_iter().map(|(file, settings)| (file, digest(&settings, 8))).collect()
+        })
     }
 }
 
@@ -199,6 +216,7 @@ impl Member {
             places: finished.places,
             patches: finished.patches,
             plain_spec: OnceLock::new(),
+            sources: OnceLock::new(),
         }));
         let mut member = Self { entry, rendered };
         if member.rendered.as_deref().is_some_and(|rendered| super::root(&rendered.release).is_none()) {
@@ -235,7 +253,7 @@ fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>, fixed_inputs: Vec<(Str
         let talos = if own_version { spec.talos_in(&scope) } else { &spec.talos };
         (scope, Group { talos: talos.version.clone(), size, kept: false })
     };
-    let applies_endpoint = super::unapplied(spec, &["network", "endpoint"]).is_none();
+    let applies_endpoint = super::why_unsupported(spec, &["network", "endpoint"]).is_none();
     Facts {
         backend: spec.backend,
         namespace: spec.namespace.clone(),
@@ -264,7 +282,7 @@ fn unapplied_in_own_file(cluster: &Cluster, file: &str) -> Vec<Diagnostic> {
             return;
         }
         // A scope repeats what it inherits; one use anywhere is enough.
-        match super::unapplied(&cluster.spec, &path.keys()) {
+        match super::why_unsupported(&cluster.spec, &path.keys()) {
             Some(why) => idle.extend([(leaf.at(), why)]),
             None => applied.extend([leaf.at()]),
         }

@@ -1,6 +1,6 @@
 //! Which settings differ between two specs, and so which lines caused a change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::Value as Json;
 
@@ -43,18 +43,6 @@ pub fn since_release(old: &Released, rendered: &Rendered) -> (Vec<Cause>, BTreeS
     (causes, keys)
 }
 
-/// For each file, a digest of the settings and list items that it gives to the spec.
-pub fn sources(rendered: &Rendered) -> BTreeMap<String, String> {
-    let mut given = BTreeMap::<String, Vec<(String, Json)>>::new();
-    for value in origins(&rendered.cluster.tree, &Path::default()) {
-        let items = value.node.items().iter().map(|item| (item, item.to_json()));
-        for (node, item) in items.chain([(value.node, Json::Null)]) {
-            given.entry(node.at().file.to_string()).or_default().push((value.path.to_string(), item));
-        }
-    }
-    given.into_iter().map(|(file, settings)| (file, digest(&settings, 8))).collect()
-}
-
 fn edit_keys(causes: &[Cause], old: &Released, rendered: &Rendered) -> BTreeSet<String> {
     fn removed(old: &Json, new: Option<&Node>, path: Path, found: &mut Vec<Path>) {
         match (old.as_object(), new) {
@@ -71,7 +59,7 @@ fn edit_keys(causes: &[Cause], old: &Released, rendered: &Rendered) -> BTreeSet<
     let mut gone = Vec::new();
     removed(&old.spec, Some(&rendered.cluster.tree), Path::default(), &mut gone);
     // Deleting a pin, or adding to a list that a later layer extends, edits a file other than the winning one.
-    let new = sources(rendered);
+    let new = rendered.sources();
     let moved: BTreeSet<&String> =
         old.sources.keys().chain(new.keys()).filter(|file| old.sources.get(*file) != new.get(*file)).collect();
     let edited = causes.iter().flat_map(|cause| {

@@ -1,5 +1,10 @@
 //! The simulated fleet's files. Any commit can follow any other, as after a revert or a force-push.
 
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+
 use crate::backend::Fleet;
 use crate::inventory::fixture::snapshot;
 use crate::model::spec::BackendKind;
@@ -11,6 +16,8 @@ pub const TALOS: [&str; 3] = ["v1.11.6", "v1.12.6", "v1.13.9"];
 pub const KUBERNETES: [&str; 3] = ["v1.32.9", "v1.33.7", "v1.34.3"];
 /// In a worker's config, once it has the edit.
 pub const CONFIG_MARK: &str = "simulated-edit";
+
+const MAX_CACHED_COMMITS: usize = 4000;
 
 /// Each wave has one slot: the first by `maxParallel`, the second by `maxPer`.
 const POLICY: &str = "format: 1
@@ -24,7 +31,7 @@ const PROD_TIMES: &str = "maintenance:
   freezes: {once: {from: 2027-01-01T08:00:00Z, until: 2027-01-01T13:00:00Z}}";
 const NODES: &str = "nodes: {c: {address: 127.0.0.2, role: controlplane}, w: {address: 127.0.0.3, role: worker}}";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Commit {
     /// Indexes into the versions above.
     pub talos: usize,
@@ -50,7 +57,23 @@ impl Commit {
         self.is_paused && !self.has_typo && cluster == EARLY[0]
     }
 
-    pub fn render(&self, backend: BackendKind) -> Fleet {
+    /// There are only a few thousand commits, and long runs meet each many times.
+    pub fn fleet(&self, backend: BackendKind) -> Arc<Fleet> {
+        type Known = HashMap<(Commit, &'static str), Arc<Fleet>>;
+        static KNOWN: LazyLock<Mutex<Known>> = LazyLock::new(Mutex::default);
+        let key = (*self, backend.name());
+        if let Some(known) = KNOWN.lock().get(&key) {
+            return known.clone();
+        }
+        let fleet = Arc::new(self.render(backend));
+        let mut known = KNOWN.lock();
+        if known.len() < MAX_CACHED_COMMITS {
+            known.insert(key, fleet.clone());
+        }
+        fleet
+    }
+
+    fn render(&self, backend: BackendKind) -> Fleet {
         let cluster = |team: &str, own: &str| format!("layers: {{site: s, team: {team}}}\n{own}");
         let canary = format!("paused: {}\n{}", self.is_paused, if self.has_typo { "typo: 1" } else { "" });
         let files = [

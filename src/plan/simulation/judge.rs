@@ -121,6 +121,10 @@ impl Judge {
     }
 
     fn has_tried(&self, name: &str, (group, setting, value): &Value, shapes: &Shapes) -> bool {
+        // A pool that it no longer has can try nothing, and its other pool stands in.
+        if group == "spare" && *setting != Setting::Size && !shapes.contains_key(group) {
+            return self.has_tried(name, &("general".into(), *setting, *value), shapes);
+        }
         let is_small_enough = *setting == Setting::Size && shapes.get(group).is_none_or(|shape| shape.size <= *value);
         let Some(asked) = self.clusters[name].asked.get(&(group.clone(), *setting)) else { return true };
         let has_soaked = match asked.well_since {

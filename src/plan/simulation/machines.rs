@@ -103,8 +103,16 @@ fn assert_no_minor_is_skipped(runs: &Shape, asked: &Shape) {
 pub type Groups = BTreeMap<String, Group>;
 
 fn version_in(value: &Json, versions: [&str; 3]) -> Option<usize> {
-    let text = value.to_string();
-    versions.iter().position(|version| text.contains(&version[1..]))
+    versions.iter().position(|version| mentions(value, &version[1..]))
+}
+
+fn mentions(value: &Json, word: &str) -> bool {
+    match value {
+        Json::String(text) => text.contains(word),
+        Json::Array(items) => items.iter().any(|item| mentions(item, word)),
+        Json::Object(map) => map.values().any(|child| mentions(child, word)),
+        _ => false,
+    }
 }
 
 pub fn talos_in(value: &Json) -> Option<usize> {
@@ -116,5 +124,5 @@ pub fn kubernetes_in(value: &Json) -> Option<usize> {
 }
 
 pub fn has_new_config(value: &Json) -> bool {
-    value.to_string().contains(CONFIG_MARK)
+    mentions(value, CONFIG_MARK)
 }

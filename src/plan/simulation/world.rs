@@ -47,7 +47,7 @@ impl World {
             commit,
             earlier_commit: commit,
             highest_versions: (0, 0),
-            fleet: Arc::new(commit.render(backend)),
+            fleet: commit.fleet(backend),
             server: Server::default(),
             machines: clusters().map(|name| (name, Groups::new())).collect(),
             judge: Judge::new(backend),
@@ -85,7 +85,7 @@ impl World {
         self.earlier_commit = std::mem::replace(&mut self.commit, commit);
         let (talos, kubernetes) = self.highest_versions;
         self.highest_versions = (talos.max(commit.talos), kubernetes.max(commit.kubernetes));
-        self.fleet = Arc::new(commit.render(self.backend));
+        self.fleet = commit.fleet(self.backend);
     }
 
     pub fn lowest_versions(&self, cluster: &str) -> (usize, usize) {

@@ -14,7 +14,6 @@ use crate::model::record::{ClusterRecord, Owned, Released};
 use crate::model::run::Phase;
 use crate::model::secret::Values;
 use crate::model::{Live, ObjectId, ObjectRole, Release, digest, operation};
-use crate::plan::assess::cause;
 use crate::plan::assess::compare::is_foreign_namespace;
 use crate::plan::planner::Acted;
 use crate::plan::{Action, Assessment, Blocker, ClusterPlan, Decision, Planner, Wait};
@@ -107,7 +106,7 @@ impl Planner<'_> {
                     release: change.release.clone(),
                     spec: rendered.plain_spec(),
                     templates: rendered.templates.clone(),
-                    sources: cause::sources(rendered),
+                    sources: rendered.sources().clone(),
                     causes: cluster.causes.clone(),
                     effects: change.effects.clone(),
                     prunes_by_role: true,
