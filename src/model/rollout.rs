@@ -167,6 +167,9 @@ impl Rollout {
 pub struct Upgrade {
     /// What some of its machines may still run.
     pub from: Facts,
+    /// What it was heading for before git changed again. Some machines may run these too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub abandoned: Vec<Facts>,
     /// Each is written once those before it are healthy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<Scope>,

@@ -7,7 +7,7 @@ use crate::backend::{self, Rendered, Running};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::operation::{Step, worst_impact};
-use crate::model::rollout::Wave;
+use crate::model::rollout::{Upgrade, Wave};
 use crate::model::{Effect, Facts, Impact, Live, Release};
 
 /// The cluster before the change. `validate` knows nothing of it, `preview` knows the base commit's release, and the
@@ -18,8 +18,8 @@ pub struct Before<'a> {
     pub release: Option<&'a Release>,
     /// Where the controllers report nothing, the release stands in.
     pub running: Running,
-    /// During an upgrade, what some machines may still run.
-    pub upgrading_from: Option<&'a Facts>,
+    /// An unfinished one. It says what some machines may still run.
+    pub upgrade: Option<&'a Upgrade>,
     /// Clusters that have left the inventory, and that a new one may be a rename of.
     pub orphans: &'a [(&'a str, &'a Facts)],
 }
@@ -41,9 +41,12 @@ pub fn refusals(before: &Before<'_>, rendered: &Rendered, config: &Config) -> Ve
         }
     }
     if found.is_empty()
-        && let Some(from) = before.upgrading_from
+        && let Some(upgrade) = before.upgrade
     {
-        found.extend(refusal::version_steps(from, rendered, &Running::default()));
+        found.extend(refusal::version_steps(&upgrade.from, rendered, &Running::default()));
+        for abandoned in &upgrade.abandoned {
+            found.extend(refusal::talos_steps(abandoned, rendered, &Running::default()));
+        }
     }
     found.sort();
     found.dedup();
@@ -94,6 +97,10 @@ mod tests {
         fleet.members[0].rendered.as_deref().unwrap()
     }
 
+    fn upgrade_from(from: &Facts, abandoned: Vec<Facts>) -> Upgrade {
+        Upgrade { from: from.clone(), abandoned, stages: Vec::new(), steps: Vec::new(), operation: String::new() }
+    }
+
     fn refused(before: &Before<'_>, site: &str) -> String {
         let new = fleet(site);
         let found = refusals(before, rendered(&new), &new.settings.config);
@@ -110,9 +117,19 @@ mod tests {
 
         assert_eq!(refused(&Before::default(), next), "");
         assert_eq!(refused(&Before { release, ..Before::default() }, next), "");
-        assert_eq!(refused(&Before { release, upgrading_from: Some(oldest), ..Before::default() }, next), skips);
+        let upgrade = Some(&upgrade_from(oldest, Vec::new()));
+        assert_eq!(refused(&Before { release, upgrade, ..Before::default() }, next), skips);
         let running = Running { kubernetes: Some(oldest.kubernetes.clone()), ..Running::default() };
         assert_eq!(refused(&Before { release, running, ..Before::default() }, next), skips);
+    }
+
+    #[test]
+    fn talos_skips_no_minor_from_a_version_that_an_unfinished_upgrade_has_passed_through() {
+        let [oldest, released] = ["v1.11.6", "v1.12.6"].map(|version| fleet(&format!("talos: {{version: {version}}}")));
+        let release = &rendered(&released).release;
+        let upgrade = upgrade_from(&release.facts, vec![rendered(&oldest).release.facts.clone()]);
+        let before = Before { release: Some(release), upgrade: Some(&upgrade), ..Before::default() };
+        assert_eq!(refused(&before, "talos: {version: v1.13.9}"), "Talos v1.11.6 to v1.13.9 skips a minor version");
     }
 
     #[test]

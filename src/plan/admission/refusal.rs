@@ -68,14 +68,15 @@ pub fn unsupported_versions(old: Option<&Facts>, rendered: &Rendered, config: &C
     found
 }
 
+fn skips(what: &str, from: &Version, to: &Version, at: &Span) -> Option<Diagnostic> {
+    (to.minor > from.minor.next() || from.minor > to.minor.next()).then(|| {
+        let message = format!("{what} {from} to {to} skips a minor version");
+        Diagnostic::error(at, message).help("move one minor version at a time, and let each finish")
+    })
+}
+
 pub fn version_steps(old: &Facts, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
     let new = &rendered.release.facts;
-    let skips = |what: &str, from: &Version, to: &Version, at: &Span| {
-        (to.minor > from.minor.next() || from.minor > to.minor.next()).then(|| {
-            let message = format!("{what} {from} to {to} skips a minor version");
-            Diagnostic::error(at, message).help("move one minor version at a time, and let each finish")
-        })
-    };
     let mut found = Vec::new();
     if old.kubernetes != new.kubernetes {
         let place = at(rendered, &Scope::Cluster, &["kubernetes", "version"]);
@@ -90,7 +91,13 @@ pub fn version_steps(old: &Facts, rendered: &Rendered, running: &Running) -> Vec
             found.extend(skips("Kubernetes", lowest, &new.kubernetes, place));
         }
     }
-    for (scope, group) in &new.groups {
+    found.extend(talos_steps(old, rendered, running));
+    found
+}
+
+pub fn talos_steps(old: &Facts, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
+    let mut found = Vec::new();
+    for (scope, group) in &rendered.release.facts.groups {
         // Naming a cluster's nodes for the first time must not hide a jump.
         let unnamed = || {
             let any_group = if *scope == Scope::Cluster { old.groups.values().next() } else { None };

@@ -110,10 +110,10 @@ impl Planner<'_> {
         }
         // A first release that the server never took pins nothing, so its mistake can be corrected.
         let release = cluster.released.as_ref().filter(|release| backend::live_root(release, live).is_some());
-        let upgrading_from = cluster.upgrade().map(|upgrade| &upgrade.from);
+        let upgrade = cluster.upgrade();
         let mut running = release.map(|old| backend::of(old.facts.backend).running(old, live)).unwrap_or_default();
-        running.kubernetes = running.kubernetes.or(upgrading_from.map(|from| from.kubernetes.clone()));
-        let before = Before { release, running, upgrading_from, orphans: &self.orphans };
+        running.kubernetes = running.kubernetes.or(upgrade.map(|upgrade| upgrade.from.kubernetes.clone()));
+        let before = Before { release, running, upgrade, orphans: &self.orphans };
 
         let mut found = admission::refusals(&before, rendered, &self.fleet.settings.config);
         found.extend(self.removals_in_use(cluster, rendered, live));

@@ -54,11 +54,12 @@ pub fn plan_upgrade(running: &Facts, released: &Facts, rendered: &Rendered, conf
 }
 
 /// Each once, the control plane first. A new pool's kubelets must not get ahead of the control plane either.
-fn order_stages(upgrade: &mut Upgrade, new: &Facts) {
+fn order_stages(upgrade: &mut Upgrade, released: &Facts, new: &Facts) {
     if upgrade.stages.is_empty() {
         return;
     }
-    upgrade.stages.extend(new.groups.keys().filter(|scope| !upgrade.from.groups.contains_key(scope)).cloned());
+    let is_new = |scope: &&Scope| [&upgrade.from, released].iter().any(|old| !old.groups.contains_key(scope));
+    upgrade.stages.extend(new.groups.keys().filter(is_new).cloned());
     let mut seen = BTreeSet::new();
     upgrade
         .stages
@@ -80,12 +81,22 @@ fn oldest_facts(cluster: &Assessment<'_>, released: &Release, new: &Facts, live:
     facts
 }
 
+/// For an upgrade that takes the place of the cluster's unfinished one, if it has one.
+fn abandoned(cluster: &Assessment<'_>, released: &Facts) -> Vec<Facts> {
+    let Some(unfinished) = cluster.upgrade() else { return Vec::new() };
+    let mut abandoned = unfinished.abandoned.clone();
+    if !abandoned.iter().any(|known| same_talos(known, released)) {
+        abandoned.push(released.clone());
+    }
+    abandoned
+}
+
 impl<'a> Planner<'a> {
     pub fn next_upgrade(&self, cluster: &Assessment<'_>, rendered: &Rendered, live: &Live) -> NextUpgrade {
         let current = || NextUpgrade { upgrade: cluster.upgrade().cloned(), warnings: Vec::new() };
         let mut next = self.new_upgrade(cluster, rendered, live).unwrap_or_else(current);
-        if let Some(upgrade) = &mut next.upgrade {
-            order_stages(upgrade, &rendered.release.facts);
+        if let Some((upgrade, released)) = next.upgrade.as_mut().zip(cluster.released.as_ref()) {
+            order_stages(upgrade, &released.facts, &rendered.release.facts);
         }
         next.upgrade.take_if(|upgrade| upgrade.stages.is_empty() && upgrade.steps.is_empty());
         next
@@ -102,7 +113,10 @@ impl<'a> Planner<'a> {
         let released_at = cluster.record.and_then(|record| Some(record.released.as_ref()?.time));
         let key = digest(&(cluster.next_serial(), &steps, released_at), 8);
         let operation = if steps.is_empty() { String::new() } else { format!("upgrade.{}.{key}", cluster.name) };
-        Some(NextUpgrade { upgrade: Some(Upgrade { from, stages, steps, operation }), warnings })
+        Some(NextUpgrade {
+            upgrade: Some(Upgrade { from, abandoned: abandoned(cluster, &released.facts), stages, steps, operation }),
+            warnings,
+        })
     }
 
     /// The run of an upgrade's steps, once its operation is on record.
@@ -123,6 +137,7 @@ impl<'a> Planner<'a> {
                 upgrade.from.kubernetes = kubernetes.clone();
             }
             if let Some(talos) = &step.with.talos {
+                upgrade.abandoned.clear();
                 for group in upgrade.from.groups.values_mut() {
                     group.talos = talos.clone();
                 }
