@@ -127,7 +127,11 @@ impl Assessment<'_> {
         }
         let is_foreseen = |effect: &Effect| {
             let mut objects = change.release.objects.iter().filter(|object| object.scope() == effect.scope);
-            change.effects.iter().any(|known| known.scope == effect.scope && known.impact == effect.impact)
+            // A pool that comes back before it was deleted is merely out of date, and was to lose all its machines.
+            let comes_back = self.released.as_ref().is_some_and(|old| !old.facts.groups.contains_key(&effect.scope))
+                && objects.clone().any(|object| self.record.and_then(|record| record.owned(object.id())).is_some());
+            comes_back
+                || change.effects.iter().any(|known| known.scope == effect.scope && known.impact == effect.impact)
                 || objects.any(|object| self.needs_healing(object))
         };
         let Effect { scope, impact, .. } =
