@@ -200,6 +200,17 @@ impl Reconciler {
         Ok((plans, others))
     }
 
+    async fn free_slot<'a>(&self, cluster: Assessment<'a>, mode: Mode<'_>) -> Assessment<'a> {
+        let (Mode::Write(lease), Some(record)) = (mode, cluster.record_that_frees_its_slot()) else { return cluster };
+        match self.claim(cluster.name, &record, lease).await {
+            Ok(()) => cluster,
+            Err(error) => {
+                tracing::warn!(cluster = cluster.name, "it keeps its slot, as its record cannot be written: {error}");
+                cluster.keeping_its_slot()
+            }
+        }
+    }
+
     /// The cluster as its secrets leave it, and their values.
     async fn read_secrets<'a>(&self, cluster: Assessment<'a>, live: &Live) -> (Assessment<'a>, Values) {
         let (Some(rendered), true) = (cluster.rendered(), cluster.needs_values()) else {
@@ -229,12 +240,14 @@ impl Reconciler {
     ) -> Result<Pass, ApiError> {
         self.secrets.forget_expired();
         let planner = Planner::new(fleet, &stored, now());
-        let live = self.observer.observe_wanted(&planner.wanted(&self.selector)).await?;
+        let live = &self.observer.observe_wanted(&planner.wanted(&self.selector)).await?;
         let contested = self.backoff.contested();
-        let assessments = planner.assess_all(&self.selector, &live).into_iter();
-        let reads: Vec<_> = assessments.map(|cluster| self.read_secrets(cluster, &live)).collect();
+        let assessments = planner.assess_all(&self.selector, live).into_iter();
+
+        let prepare = |cluster| async move { self.read_secrets(self.free_slot(cluster, mode).await, live).await };
+        let reads: Vec<_> = assessments.map(prepare).collect();
         let (all, values): (Vec<_>, Vec<_>) = futures::stream::iter(reads).buffered(CONCURRENT_CLUSTERS).unzip().await;
-        let plan = planner.plan(all, &live, &contested);
+        let plan = planner.plan(all, live, &contested);
         let operations = match mode {
             Mode::Write(lease) => self.operate(&plan.operations, &stored, lease).await?,
             Mode::DryRun => operations::unstored(&plan.operations),
@@ -245,13 +258,12 @@ impl Reconciler {
         let mut pass = Pass { operations, errors, waves: plan.waves, wake: plan.wake, has_more, ..Pass::default() };
 
         let clusters: Vec<_> = plan.clusters.into_iter().zip(&values).collect();
-        let assignments = clusters.iter().map(|(cluster, values)| self.assignment(cluster, values, &live));
+        let assignments = clusters.iter().map(|(cluster, values)| self.assignment(cluster, values, live));
         self.executor.assign(futures::future::join_all(assignments).await.into_iter().flatten(), is_idle);
 
         let selected = clusters.into_iter().filter(|(cluster, _)| cluster.assessment.is_selected);
-        let work: Vec<_> = selected
-            .map(|(cluster, values)| self.cluster(&planner, cluster, values, &live, &contested, mode))
-            .collect();
+        let work: Vec<_> =
+            selected.map(|(cluster, values)| self.cluster(&planner, cluster, values, live, &contested, mode)).collect();
         self.progress.send_replace((0, work.len()));
         let done = futures::stream::iter(work).buffer_unordered(CONCURRENT_CLUSTERS);
         let done: Vec<_> = done.inspect(|_| self.progress.send_modify(|(done, _)| *done += 1)).collect().await;
@@ -270,7 +282,7 @@ impl Reconciler {
         }
         pass.clusters.sort_by(|a, b| a.name.cmp(&b.name));
         if let Mode::Write(lease) = mode {
-            self.prune(fleet, &after, &live, &prunable, &mut pass.clusters, lease).await;
+            self.prune(fleet, &after, live, &prunable, &mut pass.clusters, lease).await;
         }
         let saved = pass.operations.iter().filter(|outcome| outcome.is_stored);
         after.operations.extend(saved.map(|outcome| (outcome.id.clone(), Ok(Arc::new(outcome.record.clone())))));

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::backend::Health;
 use crate::model::Live;
-use crate::model::record::condition;
+use crate::model::record::{ClusterRecord, condition};
 use crate::model::rollout::Rollout;
 use crate::plan::write::status::APPLY_FAILED;
 use crate::plan::{Assessment, Blocker, Planner, SYNCED};
@@ -43,6 +43,23 @@ fn advance(mut rollout: Rollout, observation: Observation, now: Timestamp) -> Ro
 fn is_harmless_resize(since: Option<Timestamp>, rollout: &Rollout, now: Timestamp) -> bool {
     let Some(healthy_since) = rollout.healthy_since else { return false };
     since.is_none_or(|since| since >= healthy_since && now.duration_since(since) < LONGEST_RESIZE)
+}
+
+impl Assessment<'_> {
+    /// If this pass finds its rollout finished, the record that says so. That is stored before anyone takes the slot:
+    /// if it were lost, the cluster would go on using a slot that is another's.
+    pub fn record_that_frees_its_slot(&self) -> Option<ClusterRecord> {
+        let record = self.record?;
+        let was_in_flight = record.rollout.as_ref().is_some_and(Rollout::is_in_flight);
+        let has_finished = self.is_selected && was_in_flight && self.in_flight().is_none();
+        has_finished.then(|| ClusterRecord { rollout: self.rollout.clone(), ..record.clone() })
+    }
+
+    /// For when that record could not be stored.
+    pub fn keeping_its_slot(self) -> Self {
+        let rollout = self.rollout.map(|rollout| Rollout { finished: None, healthy_since: None, ..rollout });
+        Self { rollout, ..self }
+    }
 }
 
 impl Planner<'_> {

@@ -73,9 +73,20 @@ fn carry_out(world: &mut World) -> Sent<Pass> {
     let (fleet, stored, everything) = (world.fleet.clone(), world.server.stored.clone(), Selector::default());
     let planner = Planner::new(&fleet, &stored, world.now);
     let live = world.server.list(planner.wanted(&everything).kinds);
-    let assessments = clusters().map(|name| planner.assess(name, planner.record(name), &live)).collect();
+    let (mut assessments, mut has_lost_a_record) = (Vec::new(), false);
+    for name in clusters() {
+        let cluster = planner.assess(name, planner.record(name), &live);
+        match cluster.record_that_frees_its_slot().map(|record| save(world, name, &record)) {
+            None | Some(Ok(())) => assessments.push(cluster),
+            Some(Err(Fault::Unanswered)) => {
+                assessments.push(cluster.keeping_its_slot());
+                has_lost_a_record = true;
+            }
+            Some(Err(Fault::Killed)) => return Err(Fault::Killed),
+        }
+    }
     let plan = planner.plan(assessments, &live, &BTreeSet::new());
-    if world.happens(16) {
+    if world.happens(16) && !has_lost_a_record {
         assert_same_without_idle_clusters(&planner, &plan, &live);
     }
     // Someone gets in between the daemon's reads and its writes.
