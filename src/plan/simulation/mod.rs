@@ -22,21 +22,22 @@ use crate::model::spec::BackendKind;
 use inventory::Commit;
 use world::World;
 
-const QUICK_BATCH: u64 = 100;
-const EVENTS: usize = 40;
+const QUICK_BATCH: u64 = 240;
+/// One history in eight is long. The others find most faults at a fraction of the cost.
+const EVENTS: [usize; 8] = [40, 12, 12, 12, 12, 12, 12, 12];
 const MAX_ROUNDS_TO_SETTLE: usize = 150;
 /// A run stops once this many histories have failed.
-const MAX_FAILURES: usize = 10;
+const MAX_FAILURES: usize = 50;
 
 /// One thing happens, the controllers get on with some of their work, and the daemon makes a pass that may fail.
 fn eventful_round(world: &mut World) {
     match world.random.u8(..20) {
-        0..=3 => people::edit(world),
-        4 => people::revert(world),
-        5 => people::resize_a_pool(world),
-        6 => people::delete_a_job(world),
-        7 => world.move_clock(-90),
-        8..=9 => world.move_clock(110),
+        0..=5 => people::edit(world),
+        6..=7 => people::revert(world),
+        8 => people::resize_a_pool(world),
+        9 => people::delete_a_job(world),
+        10 => world.move_clock(-90),
+        11..=12 => world.move_clock(110),
         _ => people::attend(world),
     }
     world.move_clock(12);
@@ -81,7 +82,9 @@ fn converge(world: &mut World) {
 fn history(seed: u64, starts: &[World]) -> Result<usize, u64> {
     let mut world = starts[seed as usize % starts.len()].restarted(seed);
     let outcome = catch_unwind(AssertUnwindSafe(|| {
-        (0..EVENTS).for_each(|_| eventful_round(&mut world));
+        for _ in 0..EVENTS[seed as usize % EVENTS.len()] {
+            eventful_round(&mut world);
+        }
         converge(&mut world);
     }));
     if outcome.is_err() {

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::controllers::{self, JOB_KINDS, end_job, has_ended};
 use super::inventory::{Commit, EARLY, PROD};
 use super::judge::Judge;
-use super::machines::{Group, Groups, Setting, Shape, Shapes};
+use super::machines::{CONTROL_PLANE, Group, Groups, Setting, Shape, Shapes};
 use super::server::Server;
 use crate::backend::Fleet;
 use crate::model::LiveObject;
@@ -115,12 +115,18 @@ impl World {
             if self.happens(12) {
                 controllers.fail_upgrade(&mut self.server, cluster, &self.machines[cluster]);
             }
+            let control_plane_version =
+                |world: &Self| Some(world.machines[cluster].get(CONTROL_PLANE)?.runs.kubernetes);
+            let before = control_plane_version(self);
             if !self.happens(3) {
                 self.move_machines(cluster);
                 self.run_jobs(cluster);
             }
             // The executor is varve's own, and reports as it acts.
-            if self.backend == BackendKind::Talos || !self.happens(4) {
+            let is_prompt = self.backend == BackendKind::Talos;
+            // A revert is allowed until a new API server is reported. No planner could see one that runs before that.
+            let has_new_api_server = control_plane_version(self) != before;
+            if is_prompt || has_new_api_server || !self.happens(4) {
                 controllers.report(&mut self.server, cluster, &self.machines[cluster]);
             }
             if self.is_settled(cluster) {
