@@ -128,7 +128,7 @@ impl ClusterRecord {
     }
 
     /// Lists an object as varve's, before it is written.
-    pub fn take_on(&mut self, object: &super::Object, existing: Option<&super::LiveObject>) -> &Owned {
+    pub fn take_on(&mut self, object: &super::Object, existing: Option<&super::LiveObject>) -> &mut Owned {
         let index = self.owned.iter().position(|owned| owned.id == *object.id()).unwrap_or(self.owned.len());
         if index == self.owned.len() {
             self.owned.push(Owned::new(object.id()));
@@ -212,6 +212,14 @@ pub struct Owned {
 impl Owned {
     pub fn of(object: &super::LiveObject) -> Self {
         Self { api_version: Kind::of(object).api_version, uid: Some(object.uid().into()), ..Self::new(&object.id()) }
+    }
+
+    /// A write may arrive and its answer be lost, so what was known of the object before it no longer holds.
+    pub fn expect_write(&mut self, object: &super::Object, is_absent: bool) {
+        self.applied.take_if(|applied| *applied != object.digest());
+        if is_absent {
+            self.uid = None;
+        }
     }
 
     pub fn new(id: &ObjectId) -> Self {

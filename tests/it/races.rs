@@ -21,6 +21,44 @@ fn apply_while(site: &Site, request: &'static str, meddle: impl FnOnce()) -> Run
     })
 }
 
+/// Runs `varve apply`, and loses every write to a record once a pool has been written.
+fn apply_unrecorded(site: &Site) {
+    let (proxy, mut is_written) = (Proxy::start(site), false);
+    proxy.rule(move |line| {
+        is_written |= line.starts_with("PATCH") && line.contains("/machinedeployments/");
+        if is_written && line.starts_with("PUT") && line.contains("/managedclusters/") {
+            Answer::Outage
+        } else {
+            Answer::Forward
+        }
+    });
+    run(proxy.command(site).arg("apply")).exits(2);
+}
+
+#[test]
+fn a_revert_undoes_a_write_that_was_never_recorded() {
+    let (site, file) = (Site::applied("unsaid", 1), "clusters/unsaid-0.yaml");
+    let template = || site.pool("unsaid-0", "general")["spec"]["template"].take();
+    let (before, edit) = (template(), "workers: {machine: {cores: 5}}\n");
+    site.repo.append(file, edit);
+    apply_unrecorded(&site);
+    assert_ne!(template(), before);
+    site.repo.replace(file, edit, "");
+    site.apply().ok();
+    assert_eq!(template(), before);
+}
+
+#[test]
+fn a_pool_that_was_made_again_and_never_recorded_is_still_removed() {
+    let site = Site::applied("remade", 1);
+    site.server.delete("MachineDeployment", "remade-0", "remade-0-general");
+    apply_unrecorded(&site);
+    assert!(!site.pool("remade-0", "general").is_null());
+    site.repo.append("clusters/remade-0.yaml", "pools: {general: {remove: true}}\n");
+    site.apply().ok();
+    assert!(site.pool("remade-0", "general").is_null());
+}
+
 #[test]
 fn a_write_that_meets_another_is_planned_again() {
     let (site, name) = (Site::applied("race", 1), "race-0");

@@ -64,8 +64,13 @@ impl Planner<'_> {
         let mut writes = Vec::new();
         for object in objects.iter().filter(|object| !decision.deferred.contains(object.id())) {
             let existing = live.find(object);
-            if !existing.is_some_and(is_foreign_namespace) {
-                writes.extend(writer.write(object, record.take_on(object, existing)));
+            if existing.is_some_and(is_foreign_namespace) {
+                continue;
+            }
+            let owned = record.take_on(object, existing);
+            if let Some(write) = writer.write(object, owned) {
+                owned.expect_write(object, existing.is_none());
+                writes.push(write);
             }
         }
         Steps { record, is_release: decision.releasing.is_some(), writes, looked_up }
