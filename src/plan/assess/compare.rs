@@ -38,8 +38,7 @@ impl Assessment<'_> {
                 found.is_unfinished = true;
             } else {
                 for mut finding in compare(object, existing, &Rules { backend, ignore: &policy.ignore, applied }) {
-                    if finding.path.keys() == VERSION && existing.is_some_and(|live| self.is_ahead_of_git(object, live))
-                    {
+                    if finding.path.keys() == VERSION && self.is_ahead_of_git(object, live) {
                         finding.healable = false;
                     }
                     found.findings.push(self.with_source(object, finding));

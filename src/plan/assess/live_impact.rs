@@ -15,6 +15,10 @@ use crate::yaml::Path;
 
 pub const VERSION: [&str; 2] = ["spec", "version"];
 
+pub fn owns_version(found: &LiveObject) -> bool {
+    Owners::of(found).at(&VERSION).include_varve()
+}
+
 /// Gives `manifest` the live value at `path`, or of the list that the path leads into.
 fn copy_from_live(manifest: &mut Json, live: &Json, path: &Path) {
     let keys: Vec<&str> = path.0.iter().map_while(|step| step.as_key()).collect();
@@ -33,21 +37,25 @@ impl Assessment<'_> {
         compare(object, Some(found), &Rules { backend: backend::of(release.facts.backend), ignore: &[], applied })
     }
 
-    /// Whether someone else has raised the object to a version from which there is no way back to varve's.
-    pub fn is_ahead_of_git(&self, object: &Object, found: &LiveObject) -> bool {
+    /// Whether the live object is at a version from which there is no way back to the one in `object`. One that varve
+    /// has raised itself can be taken back until a machine runs it.
+    pub fn is_ahead_of_git(&self, object: &Object, live: &Live) -> bool {
+        let (Some(release), Some(found)) = (&self.released, live.find(object)) else { return false };
         let version = |manifest: &Json| Version::of(&manifest["spec"]["version"]);
         let Some((from, to)) = version(found).zip(version(object.manifest())) else { return false };
-        self.released
-            .as_ref()
-            .is_some_and(|release| backend::of(release.facts.backend).cannot_go_back(object.id(), &from, &to))
-            && !Owners::of(found).at(&VERSION).include_varve()
+        let backend = backend::of(release.facts.backend);
+        let is_running = || {
+            let running = backend.running(release, live);
+            running.kubernetes.iter().chain(&running.newest_kubernetes).any(|version| version.minor > to.minor)
+        };
+        backend.cannot_go_back(object.id(), &from, &to) && (!owns_version(found) || is_running())
     }
 
     /// The manifest to send. An ignored field keeps its live value, unless git changes that very field.
     pub fn body(&self, object: &Object, release: &Release, live: &Live) -> Json {
         let mut body = object.manifest().clone();
         let Some(found) = live.find(object) else { return body };
-        if self.is_ahead_of_git(object, found) {
+        if self.is_ahead_of_git(object, live) {
             copy_from_live(&mut body, found, &Path::of(&VERSION));
         }
         let (policy, old) = (self.drift_policy(), self.last_released(object).unwrap_or(object));

@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 use crate::model::record::Owned;
 use crate::model::secret::Values;
 use crate::model::{Live, LiveObject, Object, ObjectId, ObjectRole, Size, placeholder, replicas};
+use crate::plan::assess::live_impact::owns_version;
 use crate::plan::drift::fields::Owners;
 use crate::plan::{Action, Assessment};
 
@@ -42,7 +43,7 @@ impl Writer<'_, '_> {
         let release = cluster.released.as_ref().or(cluster.rendered().map(|rendered| &rendered.release))?;
         let mut body = cluster.body(object, release, self.live);
         // Sending even the live value would make it varve's, and so no longer drift.
-        if existing.is_some_and(|found| cluster.is_ahead_of_git(object, found)) {
+        if cluster.is_ahead_of_git(object, self.live) && !existing.is_some_and(owns_version) {
             body["spec"].as_object_mut()?.remove("version");
         }
         Some(Write {
