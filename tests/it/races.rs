@@ -44,6 +44,15 @@ fn a_revert_undoes_a_write_that_was_never_recorded() {
     apply_unrecorded(&site);
     assert_ne!(template(), before);
     site.repo.replace(file, edit, "");
+    let proxy = Proxy::start(&site);
+    proxy.rule(|line| {
+        if line.starts_with("PATCH") && line.contains("/machinedeployments/") {
+            Answer::Outage
+        } else {
+            Answer::Forward
+        }
+    });
+    run(proxy.command(&site).arg("apply")).exits(2);
     site.apply().ok();
     assert_eq!(template(), before);
 }
