@@ -61,6 +61,10 @@ pub trait Transition {
     /// What that does to machines. Each effect must show in [`Observe::health`], or through [`Confirm`].
     fn effects(&self, old: &Release, new: &Release) -> Vec<Effect>;
 
+    /// Whether a change to this field of `kind` is harmless, given that [`Self::effects`] has found nothing. Without
+    /// keys, whether it is harmless to create or delete such an object. When in doubt, it is not.
+    fn is_harmless(&self, kind: &str, keys: &[&str]) -> bool;
+
     /// Whether the object's `spec.version` cannot be put back, once someone has raised it to `from`.
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool;
 
@@ -80,7 +84,7 @@ pub trait Transition {
     /// The pools that [`Self::carry_over`] has kept.
     fn carried(&self, release: &Release) -> Vec<String>;
 
-    /// `old` with the larger sizes of `new`, and nothing else of it.
+    /// `old` with the larger pools of `new`, and nothing else of it.
     fn scaled_up(&self, old: &Release, new: &Release) -> Release;
 
     /// How to upgrade. `running` is what some machines may still run, and `released` what they were last asked to.

@@ -1,5 +1,7 @@
 //! One manifest, checked and put in the form in which server-side apply is idempotent.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value as Json};
@@ -8,6 +10,7 @@ use super::secrets::{SOPS_MARK, ciphertext_error};
 use crate::diagnostic::{Diagnostic, Span, excerpt};
 use crate::model::format::{is_dns_label, is_label_key, is_label_value};
 use crate::model::{ObjectId, Scope, placeholder};
+use crate::yaml::{Path, Step};
 
 /// Built-in and common kinds without a namespace. For any other, write `namespace: ""`.
 const CLUSTER_SCOPED: [&str; 16] = [
@@ -144,4 +147,37 @@ pub fn drop_nulls(value: &mut Json) {
         }
         _ => {}
     }
+}
+
+/// Where two manifests differ, as deep as both go. Lists are compared item by item.
+pub fn changed_fields(old: &Json, new: &Json) -> Vec<Path> {
+    fn walk(old: &Json, new: &Json, path: &mut Path, found: &mut Vec<Path>) {
+        if old == new {
+            return;
+        }
+        let steps: Vec<Step> = match (old, new) {
+            (Json::Array(old), Json::Array(new)) => (0..old.len().max(new.len())).map(Step::Index).collect(),
+            (Json::Object(_) | Json::Null, Json::Object(_) | Json::Null) => {
+                let keys: BTreeSet<&String> =
+                    [old, new].into_iter().filter_map(Json::as_object).flat_map(Map::keys).collect();
+                keys.into_iter().map(|key| Step::Key(key.as_str().into())).collect()
+            }
+            _ => Vec::new(),
+        };
+        if steps.is_empty() {
+            found.push(path.clone());
+        }
+        for step in steps {
+            let (old, new) = match &step {
+                Step::Key(key) => (&old[&**key], &new[&**key]),
+                Step::Index(index) => (&old[index], &new[index]),
+            };
+            path.0.push(step);
+            walk(old, new, path, found);
+            path.0.pop();
+        }
+    }
+    let mut found = Vec::new();
+    walk(old, new, &mut Path::default(), &mut found);
+    found
 }

@@ -43,6 +43,15 @@ pub struct Effect {
 }
 
 impl Effect {
+    /// It disturbs no machine that varve can count, and is not known to be harmless either.
+    pub fn unlisted(scope: super::Scope) -> Self {
+        Self { scope, impact: Impact::InPlace, machines: Some(0) }
+    }
+
+    pub fn is_unlisted(&self) -> bool {
+        self.impact == Impact::InPlace && self.machines == Some(0)
+    }
+
     /// The worst impact, and how many machines are affected at all.
     pub fn total(effects: &[Effect]) -> (Impact, Option<u32>) {
         let impact = effects.iter().map(|effect| effect.impact).max().unwrap_or_default();

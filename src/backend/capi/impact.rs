@@ -51,6 +51,11 @@ pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
     holders.flat_map(|before| effects_on(before, new.all_objects().find(|after| after.id() == before.id()))).collect()
 }
 
+/// `effects` has found nothing, so a pool has not shrunk, and one with a new template has no machines.
+pub fn is_harmless(kind: &str, keys: &[&str]) -> bool {
+    kind == DEPLOYMENT && matches!(keys, ["spec", "replicas" | "template", ..])
+}
+
 /// For each scope whose machines this change replaces, and whose controller leaves that to a person.
 pub fn replaced_by_hand(old: &Release, new: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();

@@ -129,12 +129,16 @@ impl Transition for Capi {
         effects
     }
 
+    fn is_harmless(&self, kind: &str, keys: &[&str]) -> bool {
+        impact::is_harmless(kind, keys)
+    }
+
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
         ObjectRole::by_kind(id) == ObjectRole::Cluster && to.minor < from.minor
     }
 
-    fn refusals(&self, _: &Release, _: &Rendered, _: &Running) -> Vec<Diagnostic> {
-        Vec::new()
+    fn refusals(&self, old: &Release, rendered: &Rendered, _: &Running) -> Vec<Diagnostic> {
+        trust::another_server(old, rendered).into_iter().collect()
     }
 
     fn warnings(&self, old: &Release, new: &Release, rendered: &Rendered) -> Vec<Diagnostic> {

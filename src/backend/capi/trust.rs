@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use crate::backend::Rendered;
+use crate::backend::harmless::names_another_server;
 use crate::diagnostic::Diagnostic;
 use crate::model::{Effect, Impact, Object, Release, Scope};
 
@@ -27,6 +28,16 @@ pub fn effect(old: &Release, new: &Release) -> Option<Effect> {
         Some((is_verified(secret), authority))
     };
     (trust(old)? != trust(new)?).then_some(Effect { scope: Scope::Cluster, impact: Impact::InPlace, machines: Some(0) })
+}
+
+/// The provider finds each machine by its number, so one Secret cannot serve the old server's machines and the new one's.
+pub fn another_server(old: &Release, rendered: &Rendered) -> Option<Diagnostic> {
+    let (before, after) = (credentials(old)?, credentials(&rendered.release)?);
+    names_another_server("url", before.manifest(), after.manifest()).then(|| {
+        let at = rendered.cluster.tree.nearest(&["infrastructure", "credentials", "url"]).at();
+        Diagnostic::error(at, "`infrastructure.credentials.url` names another Proxmox than the one with the cluster's machines")
+            .help("if it is the same Proxmox at a new address, replace `credentials` by `credentialsSecret` in one commit, and bring it back in the next")
+    })
 }
 
 pub fn warning(old: &Release, new: &Release, rendered: &Rendered) -> Option<Diagnostic> {

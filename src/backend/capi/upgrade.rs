@@ -5,7 +5,7 @@ use serde_json::json;
 use super::impact::size;
 use crate::backend::{Rendered, UpgradePlan};
 use crate::model::spec::Autoscale;
-use crate::model::{Facts, Release, Scope, Size};
+use crate::model::{Facts, ObjectRole, Release, Scope, Size};
 
 /// The control plane, then each pool. A new machine brings both versions at once, so no machine ever runs a
 /// pair other than the old or the new one.
@@ -20,9 +20,10 @@ pub fn plan_upgrade(running: &Facts, released: &Facts, rendered: &Rendered) -> U
     UpgradePlan { stages: new.groups.keys().filter(moves).cloned().collect(), ..UpgradePlan::default() }
 }
 
+/// A larger control plane changes etcd, so it waits.
 pub fn scaled_up(old: &Release, new: &Release) -> Release {
     let mut release = old.clone();
-    for object in release.objects.iter_mut().filter(|object| object.role().configures_machines()) {
+    for object in release.objects.iter_mut().filter(|object| object.role() == ObjectRole::Machines) {
         let wanted = new.objects.iter().find(|wanted| wanted.id() == object.id());
         let mut manifest = object.manifest().clone();
         let larger = match (size(&manifest), wanted.and_then(|wanted| size(wanted.manifest()))) {

@@ -106,6 +106,11 @@ impl Transition for Kamaji {
         own.into_iter().chain(Capi.effects(old, new)).collect()
     }
 
+    fn is_harmless(&self, kind: &str, keys: &[&str]) -> bool {
+        // More pods of the control plane. Fewer are an effect.
+        (kind, keys) == (HOSTED_CONTROL_PLANE, &["spec", "replicas"][..]) || Capi.is_harmless(kind, keys)
+    }
+
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
         id.kind == HOSTED_CONTROL_PLANE && to.precedes(from)
     }

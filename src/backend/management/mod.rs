@@ -144,6 +144,10 @@ impl Transition for Management {
         Vec::new()
     }
 
+    fn is_harmless(&self, _: &str, _: &[&str]) -> bool {
+        false
+    }
+
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
         ObjectRole::by_kind(id) == ObjectRole::Provider && to.precedes(from)
     }

@@ -129,6 +129,10 @@ impl Transition for Seam {
         impact::effects(old, new)
     }
 
+    fn is_harmless(&self, kind: &str, _: &[&str]) -> bool {
+        kind == "ClusterMaintenance" || kind.ends_with("BackupSchedule")
+    }
+
     /// None of its objects has a Kubernetes version there.
     fn cannot_go_back(&self, _: &ObjectId, _: &Version, _: &Version) -> bool {
         false

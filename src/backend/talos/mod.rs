@@ -101,6 +101,10 @@ impl Transition for Talos {
         change::effects(old, new)
     }
 
+    fn is_harmless(&self, _: &str, _: &[&str]) -> bool {
+        false
+    }
+
     /// None of its objects has a Kubernetes version there.
     fn cannot_go_back(&self, _: &ObjectId, _: &Version, _: &Version) -> bool {
         false

@@ -109,6 +109,11 @@ impl Transition for Viti {
         topology::effects(old, new)
     }
 
+    fn is_harmless(&self, _: &str, keys: &[&str]) -> bool {
+        // `effects` has judged each pool that exists, so this is one that grows or is new.
+        matches!(keys, ["spec", "topology", "workers", "nodePools", ..])
+    }
+
     /// None of its objects has a Kubernetes version there.
     fn cannot_go_back(&self, _: &ObjectId, _: &Version, _: &Version) -> bool {
         false

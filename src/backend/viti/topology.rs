@@ -116,6 +116,9 @@ pub fn carried(release: &Release) -> Vec<String> {
 pub fn scaled_up(old: &Release, new: &Release) -> Release {
     let (mut release, wanted) = (old.clone(), groups(manifest(new)));
     for Group { scope, pointer, settings: before } in groups(manifest(old)) {
+        if scope == Scope::ControlPlane {
+            continue;
+        }
         let larger = wanted.iter().find(|group| group.scope == scope).map(|group| replicas(group.settings));
         let Some(larger) = larger.filter(|larger| *larger > replicas(before)) else { continue };
         edit_root(&mut release, |cluster| {

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use crate::backend::{self, Rendered};
 use crate::inventory::provenance::{Origin, origins, origins_where};
 use crate::model::record::Released;
-use crate::model::{Cause, Scope, digest};
+use crate::model::{Cause, Effect, Impact, Scope, digest};
 use crate::yaml::{Node, Path};
 
 const MAX_RECORDED: usize = 20;
@@ -31,6 +31,25 @@ pub fn effective_values(rendered: &Rendered) -> Vec<Origin<'_>> {
         };
         is_used && backend::why_unsupported(spec, keys).is_none()
     })
+}
+
+/// Whether a change to the setting can have a part in the effect.
+pub fn may_cause(setting: &Path, effect: &Effect) -> bool {
+    let keys = setting.keys();
+    let (scope, rest) = Scope::split(&keys);
+    let is_of_its_kind = match rest {
+        [] | ["objectPatches" | "objects", ..] => true,
+        ["labels" | "layers" | "maintenance" | "backups", ..] if scope == Scope::Cluster => false,
+        ["addons", ..] => effect.impact == Impact::InPlace || effect.scope == Scope::Cluster,
+        ["healthCheck", ..] => effect.is_unlisted(),
+        ["replicas", ..] if scope == Scope::ControlPlane => effect.impact == Impact::Remove || effect.is_unlisted(),
+        ["replicas" | "autoscale" | "remove", ..] => effect.impact == Impact::Remove,
+        _ => effect.impact != Impact::Remove,
+    };
+    is_of_its_kind
+        && (scope == Scope::Cluster
+            || scope == effect.scope
+            || matches!(effect.scope, Scope::Node(_)) && !matches!(scope, Scope::Node(_)))
 }
 
 /// The daemon has no git history to consult, only the spec that it last released.

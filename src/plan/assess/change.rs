@@ -114,7 +114,7 @@ impl Change {
         }
         let backend = backend::of(old.facts.backend);
         warnings.extend(backend.warnings(old, &release, rendered));
-        let effects = backend.effects(old, &release);
+        let effects = backend::effects(old, &release);
         Self { release, objects, effects, warnings }
     }
 }

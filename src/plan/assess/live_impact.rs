@@ -112,7 +112,7 @@ impl Assessment<'_> {
         let is_left = |object: &&Object| target.objects.iter().all(|other| other.id() != object.id());
         before.objects.extend(old.objects.iter().filter(is_left).cloned());
         before.kept.retain(|object| is_left(&object));
-        backend::of(target.facts.backend).effects(&before, &after)
+        backend::effects_of_updates(&before, &after)
     }
 
     /// With the change's effects as they would be on the live objects. It is refused if it would disrupt machines
@@ -124,7 +124,11 @@ impl Assessment<'_> {
             return self;
         }
         let is_written = |object: &Object| self.last_released(object) != Some(object) || !self.is_applied(object);
-        let effects = self.effects_on_live(&change.release, live, is_written);
+        let mut effects = self.effects_on_live(&change.release, live, is_written);
+        if effects.is_empty() {
+            // What is not known to be harmless may be about objects that are not live yet.
+            effects.extend(change.effects.iter().filter(|effect| effect.is_unlisted()).cloned());
+        }
         let blocker = self.refuse_surprise(change, &effects).map(|refusal| Blocker::Refused(vec![refusal]));
         Self { change: self.change.map(|change| Change { effects, ..change }), blocker, ..self }
     }

@@ -14,7 +14,8 @@ fn unready_providers(all: &[Assessment<'_>], live: &Live) -> Vec<(Object, String
     let Some(management) = all.iter().find(|cluster| cluster.name == NAME) else { return Vec::new() };
     let release = match (&management.blocker, &management.change) {
         (Some(Blocker::Orphaned), _) => None,
-        (None, Some(change)) if management.is_selected => Some(&change.release),
+        // A change that has to pass the gates may wait for a slot that one of the clusters holds.
+        (None, Some(change)) if management.is_selected && change.effects.is_empty() => Some(&change.release),
         _ => management.released.as_ref(),
     };
     let why = |provider: &Object| Some((provider.clone(), readiness(provider, live).reason()?.to_owned()));

@@ -7,8 +7,8 @@ use super::edits::Edit;
 use crate::backend::Rendered;
 use crate::diagnostic::Span;
 use crate::inventory::provenance::{Origin, Winner, places};
-use crate::model::{Cause, Effect, Impact, Scope};
-use crate::plan::assess::cause::effective_values;
+use crate::model::{Cause, Effect};
+use crate::plan::assess::cause::{effective_values, may_cause};
 use crate::yaml::{Node, Path};
 
 #[derive(Clone, Debug)]
@@ -55,23 +55,6 @@ pub fn attribute(
         (!is_in_use).then(|| Held { cause: edit.cause.clone(), by })
     });
     (causes.collect(), held.collect())
-}
-
-fn may_cause(setting: &Path, effect: &Effect) -> bool {
-    let keys = setting.keys();
-    let (scope, rest) = Scope::split(&keys);
-    let is_of_its_kind = match rest {
-        [] | ["objectPatches" | "objects", ..] => true,
-        ["labels" | "layers" | "maintenance" | "backups", ..] if scope == Scope::Cluster => false,
-        ["addons", ..] => effect.impact == Impact::InPlace || effect.scope == Scope::Cluster,
-        ["healthCheck"] => false,
-        ["replicas" | "autoscale" | "remove", ..] => effect.impact == Impact::Remove,
-        _ => effect.impact != Impact::Remove,
-    };
-    is_of_its_kind
-        && (scope == Scope::Cluster
-            || scope == effect.scope
-            || matches!(effect.scope, Scope::Node(_)) && !matches!(scope, Scope::Node(_)))
 }
 
 /// For each edit, the changed settings that it goes into. The empty path stands for any.

@@ -32,7 +32,7 @@ fn with_new_credentials(mut release: Release, new: &Release) -> Release {
         let mut rotated = release.clone();
         rotated.objects[index] = secret.clone();
         // More than a new password, such as another CA to trust, waits with the rest.
-        if backend::of(release.facts.backend).effects(&release, &rotated).is_empty() {
+        if backend::effects(&release, &rotated).is_empty() {
             release = rotated;
         }
     }
