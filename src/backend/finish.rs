@@ -6,7 +6,9 @@ use serde_json::{Value as Json, json};
 
 use super::job::Job;
 use super::manifest::{self, Draft};
+use super::origin::lock_behind;
 use crate::diagnostic::{Diagnostic, Span};
+use crate::inventory::Cluster;
 use crate::model::spec::Target;
 use crate::model::{CLUSTER_LABEL, Kind, NODE_LABEL, Object, ObjectId, ObjectRole, POOL_LABEL, Scope};
 use crate::yaml::{Node, Value};
@@ -158,12 +160,36 @@ fn apply_patches(job: &mut Job<'_>, drafts: &mut [Draft]) -> Vec<(Span, bool)> {
             matched = true;
             let patched = patched(&draft.manifest, written.nearest(&["ops"]).items(), &job.spec().namespace);
             if let Some(manifest) = job.keep(patched) {
+                job.diagnostics.extend(broken_lock(job.cluster, draft, &manifest, written));
                 draft.manifest = manifest;
             }
         }
         outcomes.push((written.nearest(&["target"]).at().clone(), matched));
     }
     outcomes
+}
+
+/// A lock holds for what its setting renders as, against a patch in any file but its own.
+fn broken_lock(cluster: &Cluster, draft: &Draft, patched: &Json, patch: &Node) -> Option<Diagnostic> {
+    cluster.tree.get("locked")?.items().first()?;
+    let (scope, operations) = (draft.scope.as_ref()?, patch.nearest(&["ops"]).items());
+    for field in manifest::changed_fields(&draft.manifest, patched) {
+        let pointer = field.pointer();
+        // What a patch only adds takes nothing from a setting.
+        if draft.manifest.pointer(&pointer).is_none() {
+            continue;
+        }
+        let Some((setting, lock)) = lock_behind(cluster, scope, &draft.manifest, &field) else { continue };
+        let reaches_it = |operation: &&Node| {
+            operation.get("path").and_then(Node::text).is_some_and(|path| pointer.starts_with(path))
+        };
+        let at = operations.iter().rfind(reaches_it).unwrap_or(patch).at();
+        if at.file != lock.file {
+            let error = Diagnostic::error(at, format!("this changes `{field}`, and `{setting}` is locked by {lock}"));
+            return Some(error.help("remove this, or exempt the cluster in that lock"));
+        }
+    }
+    None
 }
 
 fn patched(original: &Json, operations: &[Node], namespace: &str) -> Result<Json, Diagnostic> {

@@ -5,6 +5,8 @@ use serde_json::Value as Json;
 use super::Rendered;
 use super::finish::is_target;
 use crate::diagnostic::Span;
+use crate::inventory::Cluster;
+use crate::inventory::provenance::origins;
 use crate::model::{Object, Scope};
 use crate::yaml::{Node, Path};
 
@@ -39,39 +41,56 @@ impl Rendered {
         }
         let setting = match super::of(spec.backend).setting_behind(&object.id().kind, &path.keys()) {
             Some(keys) => self.cluster.scope(&scope).dig(keys).or_else(|| tree.dig(keys)),
-            None => self.setting_with_value(&scope, object.manifest().pointer(&pointer)?, path),
+            None => setting_with_value(&self.cluster, &scope, object.manifest().pointer(&pointer)?, path),
         };
         setting.map(Node::at)
     }
+}
 
-    /// Templates can be anyone's, so look for the one setting that holds the value, best by its name.
-    fn setting_with_value(&self, scope: &Scope, value: &Json, path: &Path) -> Option<&Node> {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let field = path.keys().last()?.to_lowercase();
-        let mut found: Vec<(bool, &Node)> = Vec::new();
-        let roots = match scope {
-            Scope::Cluster => ["labels", "layers", "infrastructure", "seam"]
-                .iter()
-                .filter_map(|key| self.cluster.tree.get(key))
-                .collect(),
-            scope => vec![self.cluster.scope(scope)],
-        };
-        for root in roots {
-            root.each_leaf(&mut Path::default(), &mut |setting, leaf| {
-                let is_namesake = setting.keys().last().is_some_and(|key| field.contains(&key.to_lowercase()));
-                let mut candidates = [leaf].into_iter().chain(leaf.items());
-                let holder = candidates.find(|node| node.text() == Some(&text) || node.to_json() == *value);
-                // A small number turns up everywhere by chance.
-                if let Some(node) = holder
-                    && (is_namesake || text.len() > 2)
-                {
-                    found.push((is_namesake, node));
-                }
-            });
+/// The lock on a setting that a field of an unpatched manifest is made from.
+pub fn lock_behind<'a>(cluster: &'a Cluster, scope: &Scope, manifest: &Json, field: &Path) -> Option<(Path, &'a Span)> {
+    let (tree, kind) = (&cluster.tree, manifest["kind"].as_str()?);
+    let settings = match super::of(cluster.spec.backend).setting_behind(kind, &field.keys()) {
+        Some(keys) => {
+            let in_scope = origins(tree, &Path::of(&[&scope.keys(), keys].concat()));
+            if in_scope.is_empty() { origins(tree, &Path::of(keys)) } else { in_scope }
         }
-        if found.iter().any(|(is_namesake, _)| *is_namesake) {
-            found.retain(|(is_namesake, _)| *is_namesake);
+        None => {
+            let node = setting_with_value(cluster, scope, manifest.pointer(&field.pointer())?, field)?;
+            let mut all = origins(tree, &Path::of(&scope.keys()));
+            all.retain(|setting| setting.node.at() == node.at());
+            all
         }
-        if let [(_, only)] = found[..] { Some(only) } else { None }
+    };
+    settings.into_iter().find_map(|setting| setting.lock().map(|lock| (setting.path, lock)))
+}
+
+/// Templates can be anyone's, so look for the one setting that holds the value, best by its name.
+fn setting_with_value<'a>(cluster: &'a Cluster, scope: &Scope, value: &Json, path: &Path) -> Option<&'a Node> {
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let field = path.keys().last()?.to_lowercase();
+    let mut found: Vec<(bool, &Node)> = Vec::new();
+    let roots = match scope {
+        Scope::Cluster => {
+            ["labels", "layers", "infrastructure", "seam"].iter().filter_map(|key| cluster.tree.get(key)).collect()
+        }
+        scope => vec![cluster.scope(scope)],
+    };
+    for root in roots {
+        root.each_leaf(&mut Path::default(), &mut |setting, leaf| {
+            let is_namesake = setting.keys().last().is_some_and(|key| field.contains(&key.to_lowercase()));
+            let mut candidates = [leaf].into_iter().chain(leaf.items());
+            let holder = candidates.find(|node| node.text() == Some(&text) || node.to_json() == *value);
+            // A small number turns up everywhere by chance.
+            if let Some(node) = holder
+                && (is_namesake || text.len() > 2)
+            {
+                found.push((is_namesake, node));
+            }
+        });
     }
+    if found.iter().any(|(is_namesake, _)| *is_namesake) {
+        found.retain(|(is_namesake, _)| *is_namesake);
+    }
+    if let [(_, only)] = found[..] { Some(only) } else { None }
 }

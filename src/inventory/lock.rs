@@ -63,9 +63,9 @@ impl Lock {
             ((scope, rest), _) if Scope::is_section(rest) => {
                 Vec::from_iter(chain.0.contains(&scope).then(|| Path::of(rest)))
             }
-            // An autoscaler would make the number meaningless.
+            // An autoscaler or a removal would make the number meaningless.
             ((Scope::Pool(name), ["replicas"]), Scope::Cluster) => {
-                vec![self.path.clone(), Path::of(&["pools", &name, "autoscale"])]
+                vec![self.path.clone(), Path::of(&["pools", &name, "autoscale"]), Path::of(&["pools", &name, "remove"])]
             }
             (_, Scope::Cluster) => vec![self.path.clone()],
             // A whole scope is locked, so narrower ones cannot undo what it sets.

@@ -1,6 +1,7 @@
 //! Whether a change may happen at all, and on which terms. `validate`, `preview` and the daemon all ask here. They
 //! differ only in how much they know of the cluster as it is.
 
+mod patches;
 pub mod refusal;
 
 use crate::backend::{self, Rendered, Running};
@@ -36,6 +37,7 @@ pub fn refusals(before: &Before<'_>, rendered: &Rendered, config: &Config) -> Ve
                 return fixed;
             }
             found.extend(refusal::version_steps(&old.facts, rendered, &before.running));
+            found.extend(patches::refusals(old, rendered));
             found.extend(refusal::shrinking_switches(&old.facts, rendered));
             found.extend(backend::of(old.facts.backend).refusals(old, rendered, &before.running));
         }

@@ -68,7 +68,7 @@ pub fn unsupported_versions(old: Option<&Facts>, rendered: &Rendered, config: &C
     found
 }
 
-fn skips(what: &str, from: &Version, to: &Version, at: &Span) -> Option<Diagnostic> {
+pub fn skips(what: &str, from: &Version, to: &Version, at: &Span) -> Option<Diagnostic> {
     (to.minor > from.minor.next() || from.minor > to.minor.next()).then(|| {
         let message = format!("{what} {from} to {to} skips a minor version");
         Diagnostic::error(at, message).help("move one minor version at a time, and let each finish")
