@@ -1,12 +1,14 @@
 //! All that planning reads but the live objects: git, the records, and the time.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use rayon::prelude::*;
+use serde_json::Value as Json;
 
 use super::Assessment;
-use crate::backend::{self, Fleet, Member};
+use crate::backend::{self, Fleet, Member, Rendered};
 use crate::model::operation::Action;
 use crate::model::record::{ClusterRecord, Records, Stored};
 use crate::model::run::{OperationRecord, Target};
@@ -23,6 +25,8 @@ pub struct Planner<'a> {
     pub(super) orphans: Vec<(&'a str, &'a Facts)>,
     /// For each cluster, the operations that have acted on it.
     acted: HashMap<&'a str, Vec<Acted<'a>>>,
+    /// The released clusters with each endpoint. Only a new cluster needs this.
+    endpoints: OnceLock<HashMap<String, Vec<(&'a str, &'a Json)>>>,
 }
 
 /// An operation that has acted on a cluster, and its record there.
@@ -56,7 +60,7 @@ impl<'a> Planner<'a> {
                 acted.entry(name.as_str()).or_default().push(Acted { id, operation: record, target });
             }
         }
-        Self { fleet, now, stored, records, owners, orphans, acted }
+        Self { fleet, now, stored, records, owners, orphans, acted, endpoints: OnceLock::new() }
     }
 
     pub fn record(&self, name: &str) -> Option<&'a ClusterRecord> {
@@ -65,6 +69,26 @@ impl<'a> Planner<'a> {
 
     pub(super) fn operations_on(&self, cluster: &str) -> impl Iterator<Item = Acted<'a>> {
         self.acted.get(cluster).into_iter().flatten().copied()
+    }
+
+    /// Other clusters that exist, each with its spec.
+    pub(super) fn released_with_endpoint_of(&self, new: &Rendered) -> Vec<(&'a str, &'a Json)> {
+        let Some(endpoint) = &new.release.facts.endpoint else { return Vec::new() };
+        let endpoints = self.endpoints.get_or_init(|| {
+            let mut endpoints = HashMap::<_, Vec<_>>::new();
+            for (name, record) in self.records.iter().filter_map(|(name, record)| Some((name, record.as_ref().ok()?))) {
+                if let Some(released) = &record.released
+                    && let Some(endpoint) = &released.release.facts.endpoint
+                    && record.destroyed.is_none()
+                    && super::operations::root_uid(record).is_some()
+                {
+                    endpoints.entry(endpoint.authority()).or_default().push((name.as_str(), &*released.spec));
+                }
+            }
+            endpoints
+        });
+        let all = endpoints.get(&endpoint.authority()).into_iter().flatten();
+        all.filter(|(name, _)| *name != new.cluster.spec.name).copied().collect()
     }
 
     /// A record that this version cannot read must not be written over.

@@ -51,6 +51,9 @@ pub fn review(snapshot: &Snapshot, fleet: &Fleet, members: &[&Member], crds: Opt
         }
     }
     check_credentials(fleet, &rendered, &mut problems);
+    for (name, warning) in admission::network::overlapping_addresses(&rendered) {
+        problems.add_for(name, warning);
+    }
     for warning in unknown_wave_keys(fleet) {
         problems.add(warning);
     }

@@ -72,6 +72,11 @@ impl IdleClusters {
         self.clusters.contains_key(name)
     }
 
+    /// Whether it is idle, and has been released.
+    pub fn is_managed(&self, name: &str) -> bool {
+        self.clusters.get(name).is_some_and(|idle| idle.outcome.state == State::InSync)
+    }
+
     pub fn outcomes(&self) -> Vec<Arc<Outcome>> {
         self.clusters.values().map(|idle| idle.outcome.clone()).collect()
     }

@@ -80,6 +80,17 @@ impl<'a> IncrementalReconciler<'a> {
                 .map(|entry| entry.name.clone()),
         );
 
+        // A new cluster may be a copy of one that has its endpoint.
+        let is_released = |name: &str| records.get(name).into_iter().flatten().any(|record| record.released.is_some());
+        let endpoints: HashSet<u64> =
+            awake.iter().filter(|entry| !is_released(&entry.name)).filter_map(|entry| entry.endpoint).collect();
+        for entry in index.all().iter().filter(|entry| entry.endpoint.is_some_and(|own| endpoints.contains(&own))) {
+            if self.idle.is_managed(&entry.name) {
+                self.idle.wake(&entry.name);
+                sharers.insert(entry.name.clone());
+            }
+        }
+
         let records = store.clusters_where(|name| !self.idle.contains(name)).await?;
         Ok((Stored { records, operations, ledger }, Dependents { targets, sharers }))
     }

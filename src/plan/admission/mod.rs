@@ -1,8 +1,11 @@
 //! Whether a change may happen at all, and on which terms. `validate`, `preview` and the daemon all ask here. They
 //! differ only in how much they know of the cluster as it is.
 
+pub mod network;
 mod patches;
 pub mod refusal;
+
+use serde_json::Value as Json;
 
 use crate::backend::{self, Rendered, Running};
 use crate::diagnostic::Diagnostic;
@@ -23,13 +26,18 @@ pub struct Before<'a> {
     pub upgrade: Option<&'a Upgrade>,
     /// Clusters that have left the inventory, and that a new one may be a rename of.
     pub orphans: &'a [(&'a str, &'a Facts)],
+    /// Other released clusters with its endpoint, that a new one may be a copy of. Each has its spec.
+    pub neighbours: &'a [(&'a str, &'a Json)],
 }
 
 /// Why the cluster must not become `rendered`.
 pub fn refusals(before: &Before<'_>, rendered: &Rendered, config: &Config) -> Vec<Diagnostic> {
     let mut found = refusal::unsupported_versions(before.release.map(|old| &old.facts), rendered, config);
     match before.release {
-        None => found.extend(refusal::probable_rename(rendered, before.orphans)),
+        None => {
+            let rename = refusal::probable_rename(rendered, before.orphans);
+            found.extend(rename.or_else(|| network::probable_copy(rendered, before.neighbours)));
+        }
         Some(old) => {
             // Beside one of these, the others would only be noise.
             let fixed = refusal::fixed_settings(old, rendered);

@@ -113,7 +113,8 @@ impl Planner<'_> {
         let upgrade = cluster.upgrade();
         let mut running = release.map(|old| backend::of(old.facts.backend).running(old, live)).unwrap_or_default();
         running.kubernetes = running.kubernetes.or(upgrade.map(|upgrade| upgrade.from.kubernetes.clone()));
-        let before = Before { release, running, upgrade, orphans: &self.orphans };
+        let neighbours = if release.is_none() { self.released_with_endpoint_of(rendered) } else { Vec::new() };
+        let before = Before { release, running, upgrade, orphans: &self.orphans, neighbours: &neighbours };
 
         let mut found = admission::refusals(&before, rendered, &self.fleet.settings.config);
         found.extend(self.removals_in_use(cluster, rendered, live));

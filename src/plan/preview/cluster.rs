@@ -38,6 +38,7 @@ impl<'a> Orphans<'a> {
 }
 
 pub struct Previewer<'r, 'a> {
+    pub base: Option<&'a Fleet>,
     pub head: &'a Fleet,
     /// From each commit of the history to the head.
     pub edits: &'r [Edits<'r>],
@@ -102,17 +103,28 @@ impl<'a> Previewer<'_, 'a> {
         let change = Change::between(release, new);
         let mut judged = Judged { member, new, refusals: Vec::new(), warnings: change.warnings.clone(), change };
         if release != Some(&judged.change.release) {
-            let before = Before { release, orphans: &self.orphans.leaving, ..Before::default() };
+            let specs = if old.is_none() { self.neighbours(new) } else { Vec::new() };
+            let neighbours: Vec<_> = specs.iter().map(|(name, spec)| (*name, &**spec)).collect();
+            let before =
+                Before { release, orphans: &self.orphans.leaving, neighbours: &neighbours, ..Before::default() };
             judged.refusals = refusals(&before, new, &self.head.settings.config);
         }
         if let Some(old) = old {
             let is_a_guess = |refusal: &mut Diagnostic| unseen::may_have_kept_subnets(old.rendered, new, refusal);
             judged.warnings.extend(judged.refusals.extract_if(.., is_a_guess).map(as_warning));
         }
-        if release.is_none_or(|old| old.facts.endpoint != new.release.facts.endpoint) {
+        if judged.refusals.is_empty() && release.is_none_or(|old| old.facts.endpoint != new.release.facts.endpoint) {
             judged.warnings.extend(unseen::shared_endpoint(new, self.head));
         }
         judged
+    }
+
+    /// The base's clusters with the same endpoint, each with its spec.
+    fn neighbours(&self, new: &Rendered) -> Vec<(&'a str, Arc<serde_json::Value>)> {
+        let old = self.base.into_iter().flat_map(|base| &base.members).flat_map(|member| &member.rendered);
+        let endpoint = &new.release.facts.endpoint;
+        let same = old.filter(|other| endpoint.is_some() && other.release.facts.endpoint == *endpoint);
+        same.map(|other| (other.cluster.spec.name.as_str(), other.plain_spec())).collect()
     }
 
     /// The head does not render it: it is broken, or has left the inventory.

@@ -121,7 +121,12 @@ impl<'a> Preview<'a> {
         let names: BTreeSet<&str> = head.members.iter().chain(old_members).map(Member::name).collect();
         let baselines: Vec<(&str, Baseline<'_>)> =
             names.into_par_iter().map(|name| (name, baseline(name, history, head))).collect();
-        let previewer = Previewer { head, edits: &edits, orphans: Orphans::among(&baselines, head) };
+        let previewer = Previewer {
+            base: history[0].fleet.as_ref(),
+            head,
+            edits: &edits,
+            orphans: Orphans::among(&baselines, head),
+        };
         let is_selected = |name: &str, baseline: &Baseline<'_>| {
             head.get(name)
                 .or(baseline.known().map(|known| known.member))

@@ -6,9 +6,11 @@ use std::ops::RangeInclusive;
 use ipnet::IpNet;
 
 use super::Subject;
-use crate::diagnostic::Diagnostic;
+use crate::backend::Rendered;
+use crate::diagnostic::{Diagnostic, Span};
 use crate::model::placeholder;
 use crate::model::spec::SubnetKind;
+use crate::yaml::Node;
 
 /// Every IPv4 address sorts before any IPv6 one, so ranges of different families never overlap.
 type Addresses = RangeInclusive<IpAddr>;
@@ -40,6 +42,13 @@ pub fn endpoint(subject: &Subject<'_>) -> Vec<Diagnostic> {
         subject.fault(subject.at(&["network", "endpoint"]), message).help("move one of the two")
     };
     clash.map(fault).into_iter().collect()
+}
+
+/// The addresses that its machines take theirs from, each with its line.
+pub fn machine_addresses(rendered: &Rendered) -> Vec<(Addresses, &Span)> {
+    let lists = ["ipv4", "ipv6"].map(|family| rendered.cluster.tree.dig(&["infrastructure", family, "addresses"]));
+    let entries = lists.into_iter().flatten().flat_map(Node::items);
+    entries.filter_map(|entry| Some((parse(entry.text()?)?, entry.at()))).collect()
 }
 
 pub fn proxmox_pools(subject: &Subject<'_>) -> Vec<Diagnostic> {

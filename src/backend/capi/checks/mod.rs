@@ -11,6 +11,7 @@ mod providers;
 #[cfg(test)]
 mod tests;
 
+pub use addresses::machine_addresses;
 pub use credentials::{PROXMOX_VARIABLES, check_credentials, exclusive_secret};
 
 use serde_json::Value as Json;
