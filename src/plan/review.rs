@@ -9,7 +9,8 @@ use crate::diagnostic::{Diagnostic, Problems, Severity, Span};
 use crate::inventory::provenance::origins;
 use crate::machineconfig::schematic_id;
 use crate::model::format::same_meaning;
-use crate::model::{Kind, Object, Version};
+use crate::model::rollout::Wave;
+use crate::model::{Kind, Object, Scope, Version};
 use crate::plan::admission::{self, Before};
 use crate::plan::assess::cause::effective_values;
 use crate::source::Snapshot;
@@ -59,6 +60,11 @@ pub fn review(snapshot: &Snapshot, fleet: &Fleet, members: &[&Member], crds: Opt
     }
     // A line that is idle for these clusters may matter to one that was left out or is broken.
     let sees_all = rendered.len() == fleet.members.len();
+    if sees_all && snapshot.hidden_files() == 0 && !rendered.is_empty() {
+        for warning in empty_waves(fleet).into_iter().chain(idle_locks(&rendered)) {
+            problems.add(warning);
+        }
+    }
     for (at, (inherited, names)) in
         idle_overrides(&rendered).into_iter().filter(|(at, _)| sees_all || at.file.starts_with("clusters/"))
     {
@@ -85,6 +91,36 @@ fn unknown_wave_keys(fleet: &Fleet) -> Vec<Diagnostic> {
         Diagnostic::warning(at, format!("no cluster has a layer or label `{key}`")).suggest(key, known.iter().copied())
     };
     keys.filter(|(key, _)| !known.contains(&***key)).map(|(key, node)| warn(key, node.key_span())).collect()
+}
+
+/// A misspelt value would put a wave's clusters in another one too.
+fn empty_waves(fleet: &Fleet) -> Vec<Diagnostic> {
+    let policy = &fleet.settings.config.rollout;
+    let used: BTreeSet<usize> = fleet.members.iter().map(|member| policy.wave_of(&member.entry.attributes).0).collect();
+    let written = fleet.settings.tree.nearest(&["rollout", "waves"]).items();
+    let empty = policy.waves.iter().zip(written).enumerate().filter(|(rank, _)| !used.contains(rank));
+    let warn = |(_, (wave, node)): (usize, (&Wave, &Node))| {
+        Diagnostic::warning(node.nearest(&["select"]).at(), format!("wave `{}` has no cluster", wave.name))
+            .help("the first wave that matches wins, and unmatched clusters go last, without approval")
+    };
+    empty.map(warn).collect()
+}
+
+/// Locks on a pool or a node that no cluster under them has.
+fn idle_locks(clusters: &[(&str, &Rendered)]) -> Vec<Diagnostic> {
+    let mut locks = BTreeMap::<&Span, (Scope, bool)>::new();
+    for (_, rendered) in clusters {
+        let tree = &rendered.cluster.tree;
+        for lock in tree.get("locked").into_iter().flat_map(Node::items) {
+            let Some(Ok(path)) = lock.nearest(&["path"]).text().map(str::parse::<Path>) else { continue };
+            let scope = Scope::split(&path.keys()).0;
+            let exists = !matches!(scope, Scope::Pool(_) | Scope::Node(_)) || tree.dig(&scope.keys()).is_some();
+            locks.entry(lock.at()).or_insert((scope, false)).1 |= exists;
+        }
+    }
+    let idle = locks.into_iter().filter(|(_, (_, exists))| !exists);
+    idle.map(|(at, (scope, _))| Diagnostic::warning(at, format!("no cluster that this lock binds has `{scope}`")))
+        .collect()
 }
 
 /// Lines that equal what they override for every cluster that uses them.
