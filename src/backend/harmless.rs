@@ -59,7 +59,7 @@ fn is_harmless_update(before: &Object, after: &Object, release: &Release) -> boo
     let (old, new) = (modern(before), modern(after));
     let (old, new) = (old.as_ref().unwrap_or(before.manifest()), new.as_ref().unwrap_or(after.manifest()));
     changed_fields(old, new).iter().all(|field| match field.keys()[..] {
-        ["metadata", ..] => true,
+        ["apiVersion"] | ["metadata", ..] => true,
         ["data" | "stringData", key] if after.id().is_secret() => !names_another_server(key, old, new),
         ref keys => super::of(release.facts.backend).is_harmless(&after.id().kind, keys),
     })

@@ -87,7 +87,24 @@ pub fn effects(old: &Release, new: &Release) -> Vec<Effect> {
             machines: Some(machines),
         }));
     }
+    if everywhere > Impact::None {
+        add_new_machines(&mut effects, old, new, everywhere);
+    }
     effects
+}
+
+/// A machine that is added along with an upgrade starts on the old version, and is upgraded with the others.
+fn add_new_machines(effects: &mut Vec<Effect>, old: &Json, new: &Json, impact: Impact) {
+    let earlier = groups(old);
+    for Group { scope, settings, .. } in groups(new) {
+        let had = earlier.iter().find(|group| group.scope == scope).map_or(0, |group| replicas(group.settings));
+        let added = replicas(settings).saturating_sub(had);
+        match effects.iter_mut().find(|effect| effect.scope == scope && effect.impact >= impact) {
+            _ if added == 0 => {}
+            Some(effect) => effect.machines = effect.machines.map(|machines| machines + added),
+            None => effects.push(Effect { scope, impact, machines: Some(added) }),
+        }
+    }
 }
 
 /// Taking a pool out of the list deletes its machines, so one that is merely absent from git stays in it.

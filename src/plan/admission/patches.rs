@@ -21,7 +21,11 @@ pub fn refusals(old: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
             let Some(setting) = backend.setting_behind(&after.id().kind, &field.keys()) else { continue };
             let at = || rendered.line_behind(after, &field).unwrap_or(rendered.cluster.tree.nearest(&["name"]).at());
             let name = setting.join(".");
-            if old.facts.fixed.contains_key(&name) {
+            // An import's patch may have kept the field out. Without patches, it says what the setting always did.
+            let is_patched =
+                rendered.cluster.spec.object_patches.values().any(|patch| patch.target.kind == after.id().kind);
+            let was_absent = before.manifest().pointer(&field.pointer()).is_none();
+            if old.facts.fixed.contains_key(&name) && (is_patched || !was_absent) {
                 let message = format!(
                     "`{name}` cannot change once released, and this changes `{field}` of the {}",
                     after.id().kind

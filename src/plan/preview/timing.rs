@@ -79,7 +79,7 @@ impl<'a> Preview<'a> {
             let (Some(member), Some(old), Some(new)) = (head.get(cluster.name), cluster.old, cluster.new) else {
                 continue;
             };
-            let upgrade = plan_upgrade(&old.release.facts, &old.release.facts, new, config).unwrap_or_default();
+            let upgrade = plan_upgrade(&old.release.facts, new, config);
             let proposal = Proposal {
                 rendered: new,
                 effects: cluster.effects(),
