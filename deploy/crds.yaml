@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "2"
+    varve.dev/revision: "3"
   name: metalclusters.talos.varve.dev
 spec:
   group: talos.varve.dev
@@ -57,7 +57,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "2"
+    varve.dev/revision: "3"
   name: metalmachines.talos.varve.dev
 spec:
   group: talos.varve.dev
@@ -115,7 +115,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "2"
+    varve.dev/revision: "3"
   name: talosjobs.talos.varve.dev
 spec:
   group: talos.varve.dev
@@ -165,7 +165,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "2"
+    varve.dev/revision: "3"
   name: operations.varve.dev
 spec:
   group: varve.dev
@@ -213,6 +213,11 @@ spec:
                     properties:
                       by:
                         type: string
+                      expires:
+                        description: "After this it starts nothing, and waives nothing."
+                        format: date-time
+                        nullable: true
+                        type: string
                       plan:
                         description: "The digest of the one plan that it holds for."
                         type: string
@@ -223,12 +228,15 @@ spec:
                         type: string
                       waive:
                         items:
-                          description: "A gate that an approval can lift."
+                          description: "A gate that an approval can lift. `wave` stands for both `order` and `slots`."
                           enum:
                             - window
                             - soak
                             - wave
                             - freeze
+                            - order
+                            - slots
+                            - health
                           type: string
                         type: array
                     type: object
@@ -277,7 +285,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "2"
+    varve.dev/revision: "3"
   name: fleets.varve.dev
 spec:
   group: varve.dev
@@ -347,7 +355,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "2"
+    varve.dev/revision: "3"
   name: managedclusters.varve.dev
 spec:
   group: varve.dev
@@ -418,6 +426,11 @@ spec:
                   properties:
                     by:
                       type: string
+                    expires:
+                      description: "After this it starts nothing, and waives nothing."
+                      format: date-time
+                      nullable: true
+                      type: string
                     plan:
                       description: "The digest of the one plan that it holds for."
                       type: string
@@ -428,12 +441,15 @@ spec:
                       type: string
                     waive:
                       items:
-                        description: "A gate that an approval can lift."
+                        description: "A gate that an approval can lift. `wave` stands for both `order` and `slots`."
                         enum:
                           - window
                           - soak
                           - wave
                           - freeze
+                          - order
+                          - slots
+                          - health
                         type: string
                       type: array
                   type: object

@@ -65,7 +65,10 @@ pub trait Transition {
     /// keys, whether it is harmless to create or delete such an object. When in doubt, it is not.
     fn is_harmless(&self, kind: &str, keys: &[&str]) -> bool;
 
-    /// Whether the object's `spec.version` cannot be put back, once someone has raised it to `from`.
+    /// The field of `spec` in which its objects have a version.
+    fn version_field(&self) -> &'static str;
+
+    /// Whether that field cannot be put back, once someone has raised it to `from`.
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool;
 
     /// Changes that it cannot make, beyond those that no back end can.
@@ -86,6 +89,9 @@ pub trait Transition {
 
     /// `old` with the larger pools of `new`, and nothing else of it.
     fn scaled_up(&self, old: &Release, new: &Release) -> Release;
+
+    /// The groups of machines that it can change one after the other, in order. Each has objects and a health of its own.
+    fn stages(&self, rendered: &Rendered) -> Vec<Scope>;
 
     /// How to upgrade. `running` is what some machines may still run, and `released` what they were last asked to.
     fn plan_upgrade(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan;

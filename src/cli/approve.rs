@@ -112,7 +112,7 @@ pub async fn approve(shared: &Shared, args: &ApproveArgs) -> Result<Answer> {
     let approves = refusal.is_none() && !args.dry_run;
     if approves {
         let (signature, waive) = (signature(&api, args.reason.as_deref()).await?, args.waive.iter().copied().collect());
-        let blank = Approval { plan: String::new(), waive, signature };
+        let blank = Approval { plan: String::new(), waive, expires: None, signature };
         for Waiting { cluster, operation, plan } in &waiting {
             let approval = Approval { plan: plan.digest.clone(), ..blank.clone() };
             match operation {

@@ -100,6 +100,12 @@ fn times(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
             "`backups` needs either `s3` or `folder`",
         ));
     }
+    for (name, _) in
+        maintenance.windows.iter().filter(|(_, window)| !window.margin.0.is_zero() && window.margin >= window.duration)
+    {
+        let at = cluster.tree.nearest(&["maintenance", "windows", name, "margin"]).at();
+        found.push(Diagnostic::error(at, "with a margin as long as the window, nothing could ever start"));
+    }
     let windows = maintenance.windows.keys().map(|name| vec!["maintenance", "windows", name, "duration"]);
     let intervals = ["etcd", "machineConfigs"].map(|kind| vec!["backups", kind, "every"]);
     for length in windows.chain(intervals).filter_map(|keys| cluster.tree.dig(&keys)) {

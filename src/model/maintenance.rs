@@ -31,6 +31,12 @@ pub struct Window {
     /// Defaults to UTC.
     #[serde(default)]
     pub timezone: Zone,
+    /// No cluster starts this close to its end.
+    #[serde(default)]
+    pub margin: Period,
+    /// A cluster that has started may begin further stages for this long after its end.
+    #[serde(default)]
+    pub overrun: Period,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -43,12 +49,12 @@ pub struct Freeze {
 impl Window {
     /// `time` if it is open then, and otherwise when it next opens. A start that the clocks skip moves on with
     /// them, and one that they repeat counts once.
-    fn open_from(&self, time: Timestamp) -> Option<ZonedDateTime> {
+    fn open_from(&self, time: Timestamp, length: Period) -> Option<ZonedDateTime> {
         let zone = &self.timezone.0;
-        let earliest = time.checked_sub(self.duration.0 + SignedDuration::from_hours(3)).ok()?;
+        let earliest = time.checked_sub(length.0 + SignedDuration::from_hours(3)).ok()?;
         let starts = std::iter::successors(Some(zone.to_datetime(earliest)), |last| self.start.after(*last)).skip(1);
         let mut starts = starts.map_while(|start| zone.to_timestamp(start).ok());
-        Some(starts.find(|start| self.duration.after(*start) > time)?.max(time).to_zoned_datetime(zone.clone()))
+        Some(starts.find(|start| length.after(*start) > time)?.max(time).to_zoned_datetime(zone.clone()))
     }
 }
 
@@ -59,12 +65,21 @@ impl Maintenance {
         current.map(|(name, freeze)| (name.as_str(), freeze.until.0)).max_by_key(|(_, until)| *until)
     }
 
-    /// The first moment from `time` that is in a window.
+    /// The first moment from `time` at which a window lets a cluster start.
     pub fn window_from(&self, time: Timestamp) -> Option<ZonedDateTime> {
+        self.first_open(time, |window| window.duration.0 - window.margin.0)
+    }
+
+    /// The same, for the next stage of a cluster that has started.
+    pub fn window_to_go_on(&self, time: Timestamp) -> Option<ZonedDateTime> {
+        self.first_open(time, |window| window.duration.0 + window.overrun.0)
+    }
+
+    fn first_open(&self, time: Timestamp, length: fn(&Window) -> SignedDuration) -> Option<ZonedDateTime> {
         if self.windows.is_empty() {
             return Some(time.to_zoned_datetime(TimeZone::UTC));
         }
-        self.windows.values().filter_map(|window| window.open_from(time)).min()
+        self.windows.values().filter_map(|window| window.open_from(time, Period(length(window)))).min()
     }
 
     /// The first moment from `time` at which work may start.
@@ -84,6 +99,23 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_margin_ends_starts_early_and_an_overrun_lets_stages_go_on_late() {
+        let window = json!({"start": "0 2 * * *", "duration": "2h", "margin": "30m", "overrun": "1h"});
+        let maintenance: Maintenance = serde_json::from_value(json!({"windows": {"night": window}})).unwrap();
+        for (time, may_start, may_go_on) in
+            [("03:29", true, true), ("03:30", false, true), ("04:59", false, true), ("05:00", false, false)]
+        {
+            let now: Timestamp = format!("2027-01-01T{time}Z").parse().unwrap();
+            let is_open = |opens: Option<ZonedDateTime>| opens.unwrap().timestamp() == now;
+            assert_eq!(
+                (is_open(maintenance.window_from(now)), is_open(maintenance.window_to_go_on(now))),
+                (may_start, may_go_on),
+                "{time}"
+            );
+        }
+    }
 
     #[test]
     fn windows_follow_the_wall_clock_and_last_their_elapsed_time() {

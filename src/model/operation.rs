@@ -205,6 +205,12 @@ impl fmt::Display for Step {
     }
 }
 
+/// A cluster that needs its etcd restored is down already, so this waits for no window and no freeze.
+pub fn is_restore(steps: &[Step]) -> bool {
+    let restores = |step: &Step| step.action == Action::EtcdRestore;
+    steps.iter().any(restores) && steps.iter().all(|step| restores(step) || step.impact() == Impact::None)
+}
+
 pub fn worst_impact(steps: &[Step]) -> Impact {
     steps.iter().map(Step::impact).max().unwrap_or_default()
 }

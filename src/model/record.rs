@@ -1,6 +1,6 @@
 //! What varve stores in the management cluster. Stored records must open in every later release.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use jiff::Timestamp;
@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::rollout::{Approval, Plan, Rollout, WaveProgress};
+use super::rollout::{Approval, Gates, Holdup, Plan, Rollout, WaveProgress};
 use super::spec::{Drift, DriftAction};
-use super::{Attributes, Cause, Effect, Kind, ObjectId, Release};
+use super::{Attributes, Cause, Effect, Kind, ObjectId, Release, Scope, Version};
 
 pub const API_VERSION: &str = "varve.dev/v1alpha1";
 /// The `Fleet`'s condition that all of git has arrived.
@@ -69,6 +69,19 @@ pub struct ClusterRecord {
     pub awaits_approval: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gates: Option<Gates>,
+    /// What later waves must wait for it with, for those on other management clusters.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holdups: Vec<Holdup>,
+    /// The keys of those values of its waiting change that another cluster of its wave has begun.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub tried_in_wave: BTreeSet<String>,
+    /// It has been healthy, and varve has not set its machines moving since. If it is not healthy now, it has degraded.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_healthy: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub versions: Vec<GroupVersions>,
     /// The digest of an approval whose plan stopped waiting. If that plan comes back, it needs a new one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spent_approval: Option<String>,
@@ -100,6 +113,20 @@ pub struct ClusterRecord {
     pub requests: Requests,
 }
 
+/// What one group of machines runs, and what git asks of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupVersions {
+    pub scope: Scope,
+    pub running: Versions,
+    pub wanted: Versions,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Versions {
+    pub talos: Version,
+    pub kubernetes: Version,
+}
+
 /// One line of what a back end reports.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -125,6 +152,13 @@ impl ClusterRecord {
 
     pub fn approval(&self) -> Option<&Approval> {
         self.requests.approve.as_ref().filter(|approval| self.spent_approval != Some(super::digest(approval, 16)))
+    }
+
+    /// The plan that waits, with its approval if it has one.
+    pub fn approved_plan(&self) -> Option<Plan> {
+        let plan = self.plan.clone()?;
+        let approval = self.approval().filter(|approval| approval.plan == plan.digest).cloned().or(plan.approval);
+        Some(Plan { voided: if approval.is_some() { None } else { plan.voided }, approval, ..plan })
     }
 
     /// Lists an object as varve's, before it is written.

@@ -116,10 +116,21 @@ impl Release {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
     pub file: String,
+    /// Zero for a line that was deleted, where its number is not known.
     pub line: u32,
     pub path: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub old: Option<Json>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub new: Option<Json>,
+}
+
+impl Cause {
+    pub fn is_deletion(&self) -> bool {
+        self.line == 0
+    }
+
+    pub fn place(&self) -> String {
+        if self.is_deletion() { self.file.clone() } else { format!("{}:{}", self.file, self.line) }
+    }
 }

@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use serde_json::Value as Json;
+
 use super::operation::Step;
 use super::time::Period;
 use super::{Attributes, Cause, Effect, Facts, ObjectId, Scope, Selector};
@@ -49,16 +51,24 @@ impl Wave {
     }
 }
 
+static REST: LazyLock<Wave> = LazyLock::new(|| Wave { name: "rest".into(), ..Wave::default() });
+
 impl Policy {
+    fn ranked(&self) -> impl Iterator<Item = (usize, &Wave)> {
+        self.waves.iter().chain([&*REST]).enumerate()
+    }
+
     /// A cluster's wave, and its place in the order.
     pub fn wave_of(&self, attributes: &Attributes) -> (usize, &Wave) {
-        static REST: LazyLock<Wave> = LazyLock::new(|| Wave { name: "rest".into(), ..Wave::default() });
-        let mut waves = self.waves.iter().enumerate();
-        waves.find(|(_, wave)| wave.select.matches(attributes)).unwrap_or((self.waves.len(), &REST))
+        self.ranked().find(|(_, wave)| wave.select.matches(attributes)).unwrap_or((self.waves.len(), &REST))
+    }
+
+    pub fn wave_named(&self, name: &str) -> Option<(usize, &Wave)> {
+        self.ranked().find(|(_, wave)| wave.name == name)
     }
 }
 
-/// A gate that an approval can lift.
+/// A gate that an approval can lift. `wave` stands for both `order` and `slots`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "camelCase")]
 pub enum Gate {
@@ -66,6 +76,73 @@ pub enum Gate {
     Soak,
     Wave,
     Freeze,
+    Order,
+    Slots,
+    Health,
+}
+
+impl std::fmt::Display for Gate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A gate that is closed to a plan now, whether or not it is the first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub gate: Gate,
+    pub why: String,
+}
+
+/// The gates of a cluster, as its record remembers them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Gates {
+    pub wave: String,
+    pub approval: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<Json>,
+    /// The digest of the objects that git asked for along with them.
+    pub release: String,
+    /// Git has others by now, which came with a change that has yet to pass these.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub are_former: bool,
+}
+
+/// Where a cluster of an earlier wave is with an edit, from least to most in the way.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum WaveStatus {
+    Soaking(Timestamp),
+    /// It is paused or frozen, and no other cluster of its wave has begun the edit.
+    Untried,
+    /// Another management cluster has it, and has not reported on this commit.
+    Unseen,
+    Waiting,
+    Rolling,
+    Broken,
+    /// It went to another value before it had proven this one.
+    Abandoned,
+    Failed,
+}
+
+impl WaveStatus {
+    /// Absent once it is in no one's way.
+    pub fn of(state: RolloutState) -> Option<Self> {
+        match state {
+            RolloutState::Rolling => Some(Self::Rolling),
+            RolloutState::Failed => Some(Self::Failed),
+            RolloutState::Soaking { until } => Some(Self::Soaking(until)),
+            RolloutState::Done => None,
+        }
+    }
+}
+
+/// Some edits with which a cluster holds up later waves.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holdup {
+    pub status: WaveStatus,
+    pub edits: BTreeSet<String>,
 }
 
 /// Who asked for something, as the API server knew them, and why.
@@ -84,8 +161,29 @@ pub struct Approval {
     /// The digest of the one plan that it holds for.
     pub plan: String,
     pub waive: BTreeSet<Gate>,
+    /// After this it starts nothing, and waives nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub expires: Option<Timestamp>,
     #[serde(flatten)]
     pub signature: Signature,
+}
+
+impl Approval {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
+
+    pub fn waives(&self, gate: Gate) -> bool {
+        self.waive.contains(&gate) || (matches!(gate, Gate::Order | Gate::Slots) && self.waive.contains(&Gate::Wave))
+    }
+}
+
+/// An approval that lapsed because its plan changed while it waited.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Voided {
+    pub by: String,
+    pub commit: String,
 }
 
 /// What a cluster waits to do, as `varve approve` shows it.
@@ -96,8 +194,20 @@ pub struct Plan {
     pub summary: String,
     pub needs_approval: bool,
     pub effects: Vec<Effect>,
+    /// Worst first.
     pub causes: Vec<Cause>,
+    /// How many more there are.
+    pub more_causes: usize,
     pub warnings: Vec<String>,
+    /// Besides an approval.
+    pub holds: Vec<Hold>,
+    /// Its wave's `maxParallel`.
+    pub max_parallel: usize,
+    /// Only in reports. A record has it in its `spec`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub voided: Option<Voided>,
 }
 
 /// The latest change to a cluster that took a slot.
@@ -110,7 +220,7 @@ pub struct Rollout {
     /// When health was first observed. Until then it holds its slot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished: Option<Timestamp>,
-    /// Soaking counts from here, and starts again after any trouble.
+    /// Soaking counts from here, and starts again whenever the cluster is unhealthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub healthy_since: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -127,6 +237,15 @@ pub struct Rollout {
     /// Objects whose change health does not show, until the back end has confirmed that machines took it.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub unconfirmed: BTreeSet<ObjectId>,
+    /// The keys of values that earlier rollouts took on, and that the cluster left before it had proven them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub abandoned: BTreeSet<String>,
+    /// The pools that it adds or grows. No machine is removed until they are healthy.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub growing: BTreeSet<Scope>,
+    /// Its cluster is healthy, and its next stage waits for a window. Meanwhile it holds no slot.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub parked: bool,
 }
 
 /// Where a rollout is, as later waves see it. It holds its slot until it first leaves `Rolling` for `Soaking` or `Done`.
@@ -157,12 +276,16 @@ impl Rollout {
         self.finished.is_none()
     }
 
+    pub fn holds_slot(&self) -> bool {
+        self.is_in_flight() && !self.parked
+    }
+
     pub fn state(&self, wave: &Wave, now: Timestamp) -> RolloutState {
         if self.failure.is_some() { RolloutState::Failed } else { RolloutState::after(self.healthy_since, wave, now) }
     }
 }
 
-/// A change of versions, until it has finished.
+/// A change of versions, or any other that goes in stages, until it has finished.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Upgrade {
     /// What some of its machines may still run.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::operation::{Action, Step};
 use super::record::Owned;
-use super::rollout::{Approval, Signature};
+use super::rollout::{Approval, Hold, Signature};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,6 +57,12 @@ pub struct OperationRecord {
 }
 
 impl OperationRecord {
+    /// The approval of a cluster that has not started yet.
+    pub fn waiting_approval(&self, cluster: &str) -> Option<&Approval> {
+        let plan = self.targets.get(cluster)?.plan.as_ref()?;
+        self.requests.approvals.get(cluster).filter(|approval| approval.plan == *plan)
+    }
+
     pub fn is_upgrade(&self) -> bool {
         self.file.is_empty()
     }
@@ -97,6 +103,9 @@ pub struct Target {
     /// An approval of that plan is the first thing that it waits for.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_approval: bool,
+    /// The gates that are closed to it, besides an approval.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<Hold>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
     /// It holds a slot. With `state`, this is the stored form of its [`Lifecycle`](super::lifecycle::Lifecycle).

@@ -37,6 +37,7 @@ pub use operations::{OperationPlan, OperationsPlan, Resolved, review_operations}
 pub use planner::Planner;
 pub use preview::{ClusterPreview, Comparison, OperationPreview, Preview, Timing, Verdict};
 pub use review::{SAVED_CRDS, rendered_kinds, review};
+pub use rollout::canary::PeerCluster;
 pub use rollout::wait::Wait;
 pub use rollout::{ClusterPlan, Decision, FleetPlan};
 pub use usage::{Usage, places_on_line, usage};
@@ -45,4 +46,4 @@ pub use write::adopt::{Adoption, takeover};
 pub use write::object::Write;
 pub use write::outcome::{Failure, Outcome};
 pub use write::prune::Pruning;
-pub use write::status::{HEALTHY, KEPT, NOTICE, SYNCED, restate};
+pub use write::status::{APPLY_FAILED, HEALTHY, KEPT, NOTICE, SYNCED, restate};

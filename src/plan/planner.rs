@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use serde_json::Value as Json;
 
-use super::Assessment;
+use super::{Assessment, PeerCluster};
 use crate::backend::{self, Fleet, Member, Rendered};
 use crate::model::operation::Action;
 use crate::model::record::{ClusterRecord, Records, Stored};
@@ -17,6 +17,8 @@ use crate::model::{Facts, Live, Object, ObjectId, Release, Selector, Wanted};
 pub struct Planner<'a> {
     pub fleet: &'a Fleet,
     pub now: Timestamp,
+    /// The clusters of other management clusters, which hold up later waves too.
+    pub peers: &'a [PeerCluster],
     pub(super) stored: &'a Stored,
     pub(super) records: &'a Records,
     /// The clusters whose records list each object.
@@ -60,7 +62,11 @@ impl<'a> Planner<'a> {
                 acted.entry(name.as_str()).or_default().push(Acted { id, operation: record, target });
             }
         }
-        Self { fleet, now, stored, records, owners, orphans, acted, endpoints: OnceLock::new() }
+        Self { fleet, now, peers: &[], stored, records, owners, orphans, acted, endpoints: OnceLock::new() }
+    }
+
+    pub fn with_peers(self, peers: &'a [PeerCluster]) -> Self {
+        Self { peers, ..self }
     }
 
     pub fn record(&self, name: &str) -> Option<&'a ClusterRecord> {

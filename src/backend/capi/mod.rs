@@ -133,6 +133,10 @@ impl Transition for Capi {
         impact::is_harmless(kind, keys)
     }
 
+    fn version_field(&self) -> &'static str {
+        "version"
+    }
+
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
         ObjectRole::by_kind(id) == ObjectRole::Cluster && to.minor < from.minor
     }
@@ -164,6 +168,10 @@ impl Transition for Capi {
 
     fn scaled_up(&self, old: &Release, new: &Release) -> Release {
         upgrade::scaled_up(old, new)
+    }
+
+    fn stages(&self, rendered: &Rendered) -> Vec<Scope> {
+        rendered.release.facts.groups.keys().cloned().collect()
     }
 
     fn plan_upgrade(&self, running: &Facts, released: &Facts, rendered: &Rendered, _: &Config) -> UpgradePlan {

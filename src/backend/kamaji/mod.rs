@@ -111,6 +111,10 @@ impl Transition for Kamaji {
         (kind, keys) == (HOSTED_CONTROL_PLANE, &["spec", "replicas"][..]) || Capi.is_harmless(kind, keys)
     }
 
+    fn version_field(&self) -> &'static str {
+        "version"
+    }
+
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
         id.kind == HOSTED_CONTROL_PLANE && to.precedes(from)
     }
@@ -142,6 +146,10 @@ impl Transition for Kamaji {
 
     fn scaled_up(&self, old: &Release, new: &Release) -> Release {
         Capi.scaled_up(old, new)
+    }
+
+    fn stages(&self, rendered: &Rendered) -> Vec<Scope> {
+        Capi.stages(rendered)
     }
 
     fn plan_upgrade(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {

@@ -148,6 +148,10 @@ impl Transition for Management {
         false
     }
 
+    fn version_field(&self) -> &'static str {
+        "version"
+    }
+
     fn cannot_go_back(&self, id: &ObjectId, from: &Version, to: &Version) -> bool {
         ObjectRole::by_kind(id) == ObjectRole::Provider && to.precedes(from)
     }
@@ -185,6 +189,10 @@ impl Transition for Management {
 
     fn scaled_up(&self, old: &Release, _: &Release) -> Release {
         old.clone()
+    }
+
+    fn stages(&self, _: &Rendered) -> Vec<Scope> {
+        Vec::new()
     }
 
     fn plan_upgrade(&self, _: &Facts, _: &Facts, _: &Rendered, _: &Config) -> UpgradePlan {

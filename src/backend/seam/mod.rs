@@ -133,6 +133,10 @@ impl Transition for Seam {
         kind == "ClusterMaintenance" || kind.ends_with("BackupSchedule")
     }
 
+    fn version_field(&self) -> &'static str {
+        "version"
+    }
+
     /// None of its objects has a Kubernetes version there.
     fn cannot_go_back(&self, _: &ObjectId, _: &Version, _: &Version) -> bool {
         false
@@ -160,6 +164,10 @@ impl Transition for Seam {
 
     fn scaled_up(&self, old: &Release, _: &Release) -> Release {
         old.clone()
+    }
+
+    fn stages(&self, _: &Rendered) -> Vec<Scope> {
+        Vec::new()
     }
 
     fn plan_upgrade(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {

@@ -105,9 +105,12 @@ impl Transition for Talos {
         false
     }
 
-    /// None of its objects has a Kubernetes version there.
-    fn cannot_go_back(&self, _: &ObjectId, _: &Version, _: &Version) -> bool {
-        false
+    fn version_field(&self) -> &'static str {
+        "kubernetesVersion"
+    }
+
+    fn cannot_go_back(&self, _: &ObjectId, from: &Version, to: &Version) -> bool {
+        to.minor < from.minor
     }
 
     fn refusals(&self, _: &Release, _: &Rendered, _: &Running) -> Vec<Diagnostic> {
@@ -132,6 +135,10 @@ impl Transition for Talos {
 
     fn scaled_up(&self, old: &Release, _: &Release) -> Release {
         old.clone()
+    }
+
+    fn stages(&self, rendered: &Rendered) -> Vec<Scope> {
+        rendered.cluster.spec.nodes_in(None).into_iter().map(Scope::Node).collect()
     }
 
     fn plan_upgrade(&self, running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {

@@ -114,6 +114,10 @@ impl Transition for Viti {
         matches!(keys, ["spec", "topology", "workers", "nodePools", ..])
     }
 
+    fn version_field(&self) -> &'static str {
+        "version"
+    }
+
     /// None of its objects has a Kubernetes version there.
     fn cannot_go_back(&self, _: &ObjectId, _: &Version, _: &Version) -> bool {
         false
@@ -141,6 +145,10 @@ impl Transition for Viti {
 
     fn scaled_up(&self, old: &Release, new: &Release) -> Release {
         topology::scaled_up(old, new)
+    }
+
+    fn stages(&self, _: &Rendered) -> Vec<Scope> {
+        Vec::new()
     }
 
     fn plan_upgrade(&self, running: &Facts, _: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {

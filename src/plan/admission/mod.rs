@@ -1,6 +1,7 @@
 //! Whether a change may happen at all, and on which terms. `validate`, `preview` and the daemon all ask here. They
 //! differ only in how much they know of the cluster as it is.
 
+pub mod gates;
 pub mod network;
 mod patches;
 pub mod refusal;
@@ -11,7 +12,7 @@ use crate::backend::{self, Rendered, Running};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::operation::{Step, worst_impact};
-use crate::model::rollout::{Upgrade, Wave};
+use crate::model::rollout::Upgrade;
 use crate::model::{Effect, Facts, Impact, Live, Release};
 
 /// The cluster before the change. `validate` knows nothing of it, `preview` knows the base commit's release, and the
@@ -54,7 +55,8 @@ pub fn refusals(before: &Before<'_>, rendered: &Rendered, config: &Config) -> Ve
         && let Some(upgrade) = before.upgrade
     {
         found.extend(refusal::version_steps(&upgrade.from, rendered, &Running::default()));
-        for abandoned in &upgrade.abandoned {
+        // Machines may take what is released before the next report shows it.
+        for abandoned in upgrade.abandoned.iter().chain(before.release.map(|old| &old.facts)) {
             found.extend(refusal::talos_steps(abandoned, rendered, &Running::default()));
         }
     }
@@ -82,14 +84,15 @@ pub struct Terms {
 }
 
 impl Proposal<'_> {
-    pub fn terms(&self, wave: &Wave, live: &Live) -> Terms {
+    /// `wave_asks` says whether the gates that it has to pass include an approval.
+    pub fn terms(&self, wave_asks: bool, live: &Live) -> Terms {
         let impact = Effect::total(self.effects).0.max(worst_impact(self.upgrade_steps));
         if impact == Impact::None {
             return Terms { impact, needs_approval: false, risks: Vec::new() };
         }
         let mut risks = self.upgrade_risks.to_vec();
         risks.extend(backend::of(self.rendered.release.facts.backend).losses(self.rendered, live));
-        Terms { impact, needs_approval: wave.approval || !risks.is_empty(), risks }
+        Terms { impact, needs_approval: wave_asks || !risks.is_empty(), risks }
     }
 }
 

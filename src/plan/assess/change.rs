@@ -105,6 +105,7 @@ impl Change {
             }
         }
         warnings.dedup();
+        warnings.extend(last_workers(old, &release, rendered));
         if old.facts.endpoint.is_some() && old.facts.endpoint != release.facts.endpoint {
             let at = rendered.cluster.tree.nearest(&["network", "endpoint"]).at();
             warnings.push(Diagnostic::warning(
@@ -131,6 +132,24 @@ impl Change {
         let objects: Vec<_> = pairs.map(update).collect();
         (!objects.is_empty()).then_some(Self { release, objects, effects: Vec::new(), warnings: Vec::new() })
     }
+}
+
+fn last_workers(old: &Release, new: &Release, rendered: &Rendered) -> Option<Diagnostic> {
+    let staffed_pool = |release: &Release| {
+        let mut groups = release.facts.groups.iter();
+        let pool = groups
+            .find(|(scope, group)| matches!(scope, Scope::Pool(_)) && group.size.is_none_or(|size| size.largest() > 0));
+        pool.map(|(scope, _)| scope.clone())
+    };
+    let pool = staffed_pool(old)?;
+    let is_carried = || !backend::of(new.facts.backend).carried(new).is_empty();
+    (staffed_pool(new).is_none() && !is_carried()).then(|| {
+        let at = rendered.cluster.scope(&pool);
+        Diagnostic::warning(
+            at.get("remove").or(at.get("replicas")).unwrap_or(at).at(),
+            "this removes the cluster's last workers",
+        )
+    })
 }
 
 fn declaration(object: &Object) -> Option<Vec<&str>> {

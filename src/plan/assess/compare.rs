@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::live_impact::VERSION;
+use super::live_impact::version_path;
 use crate::backend::{self, Health, Seen};
 use crate::model::{Live, LiveObject, Object, ObjectId, Release};
 use crate::plan::drift::fields::Owners;
@@ -38,7 +38,7 @@ impl Assessment<'_> {
                 found.is_unfinished = true;
             } else {
                 for mut finding in compare(object, existing, &Rules { backend, ignore: &policy.ignore, applied }) {
-                    if finding.path.keys() == VERSION && self.is_ahead_of_git(object, live) {
+                    if finding.path.keys() == version_path(release) && self.is_ahead_of_git(object, live) {
                         finding.healable = false;
                     }
                     found.findings.push(self.with_source(object, finding));

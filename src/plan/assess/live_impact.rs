@@ -13,10 +13,12 @@ use crate::plan::write::adopt;
 use crate::plan::{Assessment, Blocker, Change};
 use crate::yaml::Path;
 
-pub const VERSION: [&str; 2] = ["spec", "version"];
+pub fn version_path(release: &Release) -> [&'static str; 2] {
+    ["spec", backend::of(release.facts.backend).version_field()]
+}
 
-pub fn owns_version(found: &LiveObject) -> bool {
-    Owners::of(found).at(&VERSION).include_varve()
+pub fn owns_version(found: &LiveObject, release: &Release) -> bool {
+    Owners::of(found).at(&version_path(release)).include_varve()
 }
 
 /// Gives `manifest` the live value at `path`, or of the list that the path leads into.
@@ -41,14 +43,14 @@ impl Assessment<'_> {
     /// has raised itself can be taken back until a machine runs it.
     pub fn is_ahead_of_git(&self, object: &Object, live: &Live) -> bool {
         let (Some(release), Some(found)) = (&self.released, live.find(object)) else { return false };
-        let version = |manifest: &Json| Version::of(&manifest["spec"]["version"]);
-        let Some((from, to)) = version(found).zip(version(object.manifest())) else { return false };
         let backend = backend::of(release.facts.backend);
+        let version = |manifest: &Json| Version::of(&manifest["spec"][backend.version_field()]);
+        let Some((from, to)) = version(found).zip(version(object.manifest())) else { return false };
         let is_running = || {
             let running = backend.running(release, live);
             running.kubernetes.iter().chain(&running.newest_kubernetes).any(|version| version.minor > to.minor)
         };
-        backend.cannot_go_back(object.id(), &from, &to) && (!owns_version(found) || is_running())
+        backend.cannot_go_back(object.id(), &from, &to) && (!owns_version(found, release) || is_running())
     }
 
     /// The manifest to send. An ignored field keeps its live value, unless git changes that very field.
@@ -56,7 +58,7 @@ impl Assessment<'_> {
         let mut body = object.manifest().clone();
         let Some(found) = live.find(object) else { return body };
         if self.is_ahead_of_git(object, live) {
-            copy_from_live(&mut body, found, &Path::of(&VERSION));
+            copy_from_live(&mut body, found, &Path::of(&version_path(release)));
         }
         let (policy, old) = (self.drift_policy(), self.last_released(object).unwrap_or(object));
         let ignored: Vec<Path> = Rules::ignored(&policy.ignore, &object.id().kind).collect();
@@ -81,6 +83,12 @@ impl Assessment<'_> {
         differences.retain(|finding| finding.healable || (is_new && adopt::is_leftover(finding)));
         for finding in &differences {
             copy_from_live(&mut manifest, found, &finding.path);
+        }
+        if !self.is_applied(object) {
+            let dropped = Owners::of(found).field("spec").dropped_by(&object.manifest()["spec"], &Path::of(&["spec"]));
+            for path in dropped.iter().filter(|path| path.keys() != ["spec", "replicas"]) {
+                copy_from_live(&mut manifest, found, path);
+            }
         }
         let size = release.facts.groups.get(&object.scope()).and_then(|group| group.size);
         let lacks_bounds =
@@ -110,7 +118,12 @@ impl Assessment<'_> {
             }
         }
         let is_left = |object: &&Object| target.objects.iter().all(|other| other.id() != object.id());
-        before.objects.extend(old.objects.iter().filter(is_left).cloned());
+        // A pool that goes takes all the machines that it has by now.
+        let as_it_is = |object: &Object| match live.find(object) {
+            Some(found) if object.role().configures_machines() => self.as_live(object, old, found),
+            _ => object.clone(),
+        };
+        before.objects.extend(old.objects.iter().filter(is_left).map(as_it_is));
         before.kept.retain(|object| is_left(&object));
         backend::effects_of_updates(&before, &after)
     }

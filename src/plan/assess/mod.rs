@@ -5,6 +5,7 @@ pub mod cause;
 pub mod change;
 pub mod checks;
 pub mod compare;
+pub mod edits;
 pub mod live_impact;
 pub mod pending;
 pub mod providers;
@@ -18,10 +19,12 @@ use serde::Deserialize;
 
 use crate::backend::{self, Member, Rendered};
 use crate::model::record::ClusterRecord;
-use crate::model::rollout::{Approval, Rollout, Upgrade, Wave};
+use crate::model::rollout::{Approval, Gates, Rollout, Upgrade, Wave};
 use crate::model::spec::{Drift, Spec};
-use crate::model::{Attributes, Cause, Effect, Live, Object, ObjectId, ObjectRole, Release};
+use crate::model::{Attributes, Effect, Live, Object, ObjectId, ObjectRole, Release};
+use crate::plan::admission::gates;
 use crate::plan::{Blocker, Change, Finding, Planner};
+use cause::Causes;
 use compare::Differences;
 
 pub struct Assessment<'a> {
@@ -41,12 +44,17 @@ pub struct Assessment<'a> {
     /// This pass acts on it. Others are assessed only for the slots and waves that they hold.
     pub is_selected: bool,
     pub attributes: &'a Attributes,
+    /// The place of its wave in the order.
+    pub rank: usize,
     pub wave: &'a Wave,
+    /// The gates that its change has to pass, as its record will have them.
+    pub gates: Option<Gates>,
+    /// What a person has approved, unless that is spent or has expired.
+    pub approval: Option<&'a Approval>,
     /// Why part of it cannot be compared.
     pub unseen: Option<String>,
-    pub causes: Vec<Cause>,
-    /// The keys of the edits behind `change`.
-    pub edits: BTreeSet<String>,
+    /// Of `change`.
+    pub causes: Causes,
     /// Objects of the last release whose writing or deletion affects machines.
     pub pending: Vec<(ObjectId, Vec<Effect>)>,
     /// Its latest rollout, as it stands before this pass starts anything.
@@ -70,7 +78,13 @@ impl<'a> Planner<'a> {
 
     fn with_rollout_observed<'r>(&self, cluster: Assessment<'r>, live: &Live) -> Assessment<'r> {
         let was_upgrading = cluster.upgrade().is_some();
-        let cluster = Assessment { rollout: self.observed_rollout(&cluster, live), ..cluster };
+        let mut cluster = Assessment { rollout: self.observed_rollout(&cluster, live), ..cluster };
+        // Former gates end with the change that they came with.
+        if let (Some(rendered), None, None) = (cluster.rendered(), &cluster.change, cluster.in_flight())
+            && cluster.gates.as_ref().is_some_and(|gates| gates.are_former)
+        {
+            cluster.gates = Some(gates::of(rendered, self.fleet.settings.config.rollout.wave_of(cluster.attributes).1));
+        }
         // The end of an upgrade may end a refusal of the next.
         if was_upgrading && cluster.upgrade().is_none() {
             return Assessment { blocker: self.find_blocker(&cluster, live), ..cluster };
@@ -101,10 +115,21 @@ impl<'a> Planner<'a> {
         });
         let change = rendered.map(|rendered| Change::between(released.as_ref(), rendered));
         let change = change.filter(|change| Some(&change.release) != released.as_ref());
-        let (causes, edits) = match (record.and_then(|record| record.released.as_ref()), rendered) {
-            (Some(old), Some(rendered)) if change.is_some() => cause::since_release(old, rendered),
-            _ => Default::default(),
+        let causes = match (record.and_then(|record| record.released.as_ref()), rendered, &change) {
+            (Some(old), Some(rendered), Some(change)) => cause::since_release(old, rendered, &change.effects),
+            _ => Causes::default(),
         };
+        let policy = &self.fleet.settings.config.rollout;
+        let is_gated = change.as_ref().is_some_and(|change| !change.effects.is_empty());
+        let gates = match (rendered, record) {
+            (Some(rendered), Some(record)) => {
+                Some(gates::in_force(record, rendered, policy.wave_of(attributes).1, is_gated))
+            }
+            (Some(rendered), None) => Some(gates::of(rendered, policy.wave_of(attributes).1)),
+            (None, _) => record.and_then(|record| record.gates.clone()),
+        };
+        let (rank, wave) = gates::wave_under(gates.as_ref(), policy, attributes);
+        let approval = record.and_then(ClusterRecord::approval).filter(|approval| !approval.has_expired(self.now));
         Assessment {
             name,
             member,
@@ -112,9 +137,11 @@ impl<'a> Planner<'a> {
             released,
             change,
             causes,
-            edits,
+            gates,
+            rank,
+            wave,
+            approval,
             attributes,
-            wave: self.fleet.settings.config.rollout.wave_of(attributes).1,
             rollout: record
                 .and_then(|record| record.rollout.clone())
                 .map(|rollout| self.recorded_rollout(name, rollout)),
@@ -201,7 +228,7 @@ impl<'a> Assessment<'a> {
     }
 
     pub fn approval_of(&self, digest: &str) -> Option<&'a Approval> {
-        self.record?.approval().filter(|approval| approval.plan == digest)
+        self.approval.filter(|approval| approval.plan == digest)
     }
 
     /// Git asks for an older Kubernetes than was released. Though that is refused, it means "stop".

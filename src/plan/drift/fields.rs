@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use crate::model::{LiveObject, MANAGER};
+use crate::yaml::Path;
 
 /// The managers that own something at or below one place in an object, each with its part of the set.
 #[derive(Clone)]
@@ -99,6 +100,16 @@ impl<'a> Owners<'a> {
 
     pub fn include_varve(&self) -> bool {
         self.iter().any(|owner| owner.is_varve())
+    }
+
+    /// The fields below `path` that varve has set and that `manifest` no longer has. Applying it removes them.
+    pub fn dropped_by(&self, manifest: &Json, path: &Path) -> Vec<Path> {
+        let members = self.iter().filter(Owner::is_varve).flat_map(|owner| owner.members());
+        let dropped = |name: &str| match manifest.get(name) {
+            Some(child) => self.field(name).dropped_by(child, &path.key(name)),
+            None => vec![path.key(name)],
+        };
+        members.filter_map(|(key, _)| key.strip_prefix("f:")).flat_map(dropped).collect()
     }
 
     /// Whoever other than varve wrote here last.

@@ -114,6 +114,7 @@ impl Observer<'_, '_> {
             target.step(Event::Stopped(outcome));
             target.message = message;
             target.plan = None;
+            target.holds.clear();
             return Next::Nothing;
         }
         let Some(cluster) = self.cluster else { return Next::Nothing };

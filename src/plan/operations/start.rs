@@ -10,12 +10,12 @@ use super::observe::ProposedStep;
 use super::target::note_outcome;
 use crate::backend::{self, StepOutcome};
 use crate::model::lifecycle::Lifecycle;
-use crate::model::operation::{Action, worst_impact};
-use crate::model::rollout::RolloutState;
+use crate::model::maintenance::Maintenance;
+use crate::model::operation::{Action, is_restore, worst_impact};
+use crate::model::rollout::{RolloutState, WaveStatus};
 use crate::model::run::{OperationRecord, Phase, Target};
 use crate::model::{Impact, Live, digest};
-use crate::plan::rollout::gates::{Candidate, Scheduler, check_time};
-use crate::plan::rollout::wait::WaveStatus;
+use crate::plan::rollout::gates::{Candidate, Scheduler};
 use crate::plan::{Assessment, Blocker, ClusterPlan, Planner, Wait};
 
 /// Clusters that an operation is on are changed by the same edit.
@@ -105,7 +105,8 @@ impl<'a> Planner<'a> {
                     }
                     Lifecycle::Closed(_) => None,
                 };
-                if cluster.holds_up_later_waves(self.now)
+                // One that has begun holds up later waves, whatever is done to its cluster.
+                if (lifecycle.holds_slot() || cluster.is_expected_to_move(self.now))
                     && let Some(status) = status
                 {
                     scheduler.note_status(cluster.reference(), &as_edit(id), status);
@@ -176,7 +177,12 @@ impl<'a> Start<'_, 'a> {
         let name = self.cluster.assessment.name;
         // Approvals name this digest, so the tuple must stay as it is.
         let plan = digest(&(self.id, &self.operation.digest, name, &target.root, target.turn), 16);
-        let own = self.operation.requests.approvals.get(name).filter(|approval| approval.plan == plan);
+        let own = self
+            .operation
+            .requests
+            .approvals
+            .get(name)
+            .filter(|approval| approval.plan == plan && !approval.has_expired(self.planner.now));
         let inherited = match &self.cluster.decision.rollout {
             Some(rollout) if self.operation.is_upgrade() => rollout.approval.as_ref(),
             _ => None,
@@ -184,6 +190,7 @@ impl<'a> Start<'_, 'a> {
         let earlier = if target.lifecycle().holds_slot() { target.approval.take() } else { None };
         target.approval = own.or(inherited).cloned().or(earlier);
         target.plan = Some(plan);
+        target.holds.clear();
     }
 
     fn check_cluster(&self) -> Result<(), Stop> {
@@ -233,24 +240,34 @@ impl<'a> Start<'_, 'a> {
         }
     }
 
-    fn check_gates(&self, target: &Target, scheduler: &mut Scheduler<'a>) -> Result<(), Stop> {
+    fn check_gates(&self, target: &mut Target, scheduler: &mut Scheduler<'a>) -> Result<(), Stop> {
         let (cluster, operation) = (&self.cluster.assessment, self.operation);
         let spec = cluster.spec().ok_or(Stop::Other("its spec is not known".into()))?;
-        let approval = target.approval.as_ref();
-        if target.lifecycle().holds_slot() || operation.is_upgrade() {
-            let impact = target.current().map_or(Impact::None, |index| operation.steps[index].impact());
-            return Ok(check_time(&spec.maintenance, impact, approval, self.planner.now)?);
-        }
         let impact = worst_impact(&operation.steps);
         let needs_approval = operation.has(Action::is_destructive) || (cluster.wave.approval && impact > Impact::None);
+        let always = Maintenance::default();
         let candidate = Candidate {
-            maintenance: &spec.maintenance,
+            maintenance: if is_restore(&operation.steps) { &always } else { &spec.maintenance },
             impact,
             edits: &as_edit(self.id),
-            approval,
+            approval: target.approval.as_ref(),
             unapproved: needs_approval.then(|| Wait::Approval(self.id.into())),
+            // An operation is the usual way to mend a cluster.
+            is_degraded: false,
             needs_slot: impact > Impact::None && !operation.has(Action::is_last_resort),
         };
-        Ok(scheduler.admit(cluster.reference(), &candidate)?)
+        let (candidate, admitted) = if target.lifecycle().holds_slot() || operation.is_upgrade() {
+            let impact = target.current().map_or(Impact::None, |index| operation.steps[index].impact());
+            let next_step = Candidate { impact, needs_slot: false, ..candidate };
+            let admitted = scheduler.admit_next_stage(&next_step);
+            (next_step, admitted)
+        } else {
+            let admitted = scheduler.admit(cluster.reference(), &candidate);
+            (candidate, admitted)
+        };
+        if admitted.is_err() {
+            target.holds = scheduler.holds(cluster.reference(), &candidate);
+        }
+        Ok(admitted?)
     }
 }

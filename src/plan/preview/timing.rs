@@ -87,7 +87,7 @@ impl<'a> Preview<'a> {
                 upgrade_risks: &upgrade.warnings,
             };
             let wave = config.rollout.wave_of(&member.entry.attributes).1;
-            let terms = proposal.terms(wave, &stand_in_for_live(old, cluster.impact().0));
+            let terms = proposal.terms(wave.approval, &stand_in_for_live(old, cluster.impact().0));
             cluster.timing = Timing::of(member, head, terms.impact, now);
             if let Some(timing) = &mut cluster.timing {
                 timing.needs_approval = terms.needs_approval;

@@ -6,13 +6,13 @@ use std::collections::BTreeSet;
 
 use super::Decision;
 use super::early::ahead_of_the_gates;
-use super::gates::{Candidate, Scheduler, check_time};
+use super::gates::{Candidate, Scheduler};
 use super::upgrade::NextUpgrade;
 use crate::backend::{self, Rendered, Seen};
 use crate::diagnostic::Diagnostic;
-use crate::model::rollout::{Approval, Plan, Rollout, RolloutState, Upgrade};
+use crate::model::rollout::{Approval, Plan, Rollout, Upgrade};
 use crate::model::{Effect, Impact, Live, Object, ObjectId, Release, digest};
-use crate::plan::admission::{Proposal, Terms};
+use crate::plan::admission::{Proposal, Terms, gates};
 use crate::plan::{Assessment, Change, Planner, Wait};
 
 static NO_EDITS: BTreeSet<String> = BTreeSet::new();
@@ -38,9 +38,8 @@ fn operation_of(upgrade: Option<&Upgrade>) -> Option<&str> {
 }
 
 impl<'a> Decider<'_, 'a> {
-    pub fn decide(&self, scheduler: &mut Scheduler<'a>) -> Decision {
+    pub fn decide(&self, mut decision: Decision, scheduler: &mut Scheduler<'a>) -> Decision {
         let cluster = self.cluster;
-        let mut decision = Decision::unchanged(cluster);
         if let Some(why) = &cluster.unready_provider {
             return self.wait_for_provider(why, decision);
         }
@@ -50,10 +49,11 @@ impl<'a> Decider<'_, 'a> {
         let mut has_new_slot = false;
         if let (Some(change), None) = (&cluster.change, &cluster.blocker) {
             decision.releasing = Some(change.clone());
-            match self.admit_change(change, rendered, scheduler) {
+            match self.admit_change(change, rendered, decision.rollout.as_ref(), scheduler) {
                 Verdict::Harmless(upgrade) => {
                     if let Some(rollout) = decision.rollout.as_mut().filter(|rollout| rollout.is_in_flight()) {
                         rollout.upgrade = upgrade;
+                        rollout.growing.extend(cluster.growing_pools(change, rendered));
                     }
                 }
                 Verdict::Starts(rollout) => {
@@ -86,11 +86,18 @@ impl<'a> Decider<'_, 'a> {
         }
     }
 
-    fn admit_change(&self, change: &Change, rendered: &Rendered, scheduler: &mut Scheduler<'a>) -> Verdict {
+    fn admit_change(
+        &self,
+        change: &Change,
+        rendered: &Rendered,
+        last: Option<&Rollout>,
+        scheduler: &mut Scheduler<'a>,
+    ) -> Verdict {
         let cluster = self.cluster;
         // A new cluster has no machines to disturb.
         let Some(old) = cluster.record.and_then(|record| record.release()) else { return Verdict::Harmless(None) };
-        let NextUpgrade { upgrade, warnings } = self.planner.next_upgrade(cluster, rendered, self.live);
+        let NextUpgrade { upgrade, warnings } =
+            self.planner.next_upgrade(cluster, rendered, &change.effects, self.live);
         let has_other_steps = operation_of(upgrade.as_ref()) != operation_of(cluster.upgrade());
         let new_steps = match &upgrade {
             Some(upgrade) if has_other_steps => &upgrade.steps[..],
@@ -98,7 +105,7 @@ impl<'a> Decider<'_, 'a> {
         };
         let proposal =
             Proposal { rendered, effects: &change.effects, upgrade_steps: new_steps, upgrade_risks: &warnings };
-        let Terms { impact, needs_approval, risks } = proposal.terms(cluster.wave, self.live);
+        let Terms { impact, needs_approval, risks } = proposal.terms(self.wave_asks_for_approval(), self.live);
         if (impact > Impact::None || has_other_steps)
             && let Some(id) = self.running_operation
         {
@@ -114,89 +121,132 @@ impl<'a> Decider<'_, 'a> {
             summary: format!("change {} objects", change.objects.len()),
             needs_approval,
             effects: change.effects.clone(),
-            causes: cluster.causes.clone(),
+            causes: cluster.causes.lines.clone(),
+            more_causes: cluster.causes.left_out,
+            max_parallel: cluster.wave.max_parallel(),
             warnings: risks.iter().chain(&change.warnings).map(Diagnostic::to_string).collect(),
+            ..Plan::default()
         };
         // Taking back a rollout that has not finished is a repair, and earlier waves have nothing to prove about it.
         let is_revert = cluster.in_flight().is_some_and(|rollout| rollout.undo == after);
         let approval = cluster.approval_of(&plan.digest);
         let candidate = Candidate {
-            maintenance: &rendered.cluster.spec.maintenance,
+            maintenance: &gates::maintenance_under(cluster.gates.as_ref(), rendered),
             impact,
-            edits: if is_revert { &NO_EDITS } else { &cluster.edits },
+            edits: if is_revert { &NO_EDITS } else { &cluster.causes.edits },
             approval,
             unapproved: warnings.first().map(|warning| Wait::Executor(warning.to_string())).or(self.unapproved(&plan)),
+            is_degraded: cluster.has_degraded(&after, self.live, self.planner.now),
             needs_slot: true,
         };
         match scheduler.admit(cluster.reference(), &candidate) {
-            Ok(()) => Verdict::Starts(Box::new(Rollout {
-                undo: before,
-                upgrade,
-                ..self.new_rollout(&cluster.edits, approval)
-            })),
-            Err(wait) => Verdict::Waits(wait, Some(plan)),
+            Ok(()) => {
+                let mut rollout = self.new_rollout(&cluster.causes.edits, approval, last);
+                rollout.growing.extend(cluster.growing_pools(change, rendered));
+                Verdict::Starts(Box::new(Rollout { undo: before, upgrade, ..rollout }))
+            }
+            Err(wait) => {
+                Verdict::Waits(wait, Some(Plan { holds: scheduler.holds(cluster.reference(), &candidate), ..plan }))
+            }
         }
+    }
+
+    fn wave_asks_for_approval(&self) -> bool {
+        gates::need_approval(self.cluster.gates.as_ref(), self.cluster.wave)
     }
 
     fn unapproved(&self, plan: &Plan) -> Option<Wait> {
         plan.needs_approval.then(|| Wait::Approval(self.cluster.name.into()))
     }
 
-    fn new_rollout(&self, edits: &BTreeSet<String>, approval: Option<&Approval>) -> Rollout {
+    fn new_rollout(&self, edits: &BTreeSet<String>, approval: Option<&Approval>, last: Option<&Rollout>) -> Rollout {
         let (cluster, now) = (self.cluster, self.planner.now);
-        let mut edits = edits.clone();
-        // Later waves may still be waiting for the edits of the last one.
-        if let Some(last) = cluster.rollout.as_ref().filter(|last| last.state(cluster.wave, now) != RolloutState::Done)
-        {
-            edits.extend(last.edits.clone());
-        }
+        let unfinished = cluster.in_flight();
         Rollout {
             serial: cluster.next_serial(),
             started: now,
-            edits,
             approval: approval.cloned(),
-            unconfirmed: cluster.in_flight().map(|last| last.unconfirmed.clone()).unwrap_or_default(),
-            ..Rollout::default()
+            unconfirmed: unfinished.map(|last| last.unconfirmed.clone()).unwrap_or_default(),
+            growing: unfinished.map(|last| last.growing.clone()).unwrap_or_default(),
+            ..cluster.carry_on(edits, last, now)
         }
     }
 
     /// Healing, and whatever else the last release still asks of machines, needs a slot too, and a window each time.
     fn admit_pending(&self, mut decision: Decision, rendered: &Rendered, scheduler: &mut Scheduler<'a>) -> Decision {
         let cluster = self.cluster;
-        let Some(plan) = self.pending_plan(rendered) else { return decision };
-        let (maintenance, impact) = (&rendered.cluster.spec.maintenance, Effect::total(&plan.effects).0);
+        let Some(mut plan) = self.pending_plan(rendered) else { return decision };
         let approval = cluster.approval_of(&plan.digest);
+        let candidate = Candidate {
+            maintenance: &gates::maintenance_under(cluster.gates.as_ref(), rendered),
+            impact: Effect::total(&plan.effects).0,
+            edits: &NO_EDITS,
+            approval,
+            unapproved: self.unapproved(&plan),
+            // What has drifted may be just what makes it unhealthy.
+            is_degraded: false,
+            needs_slot: true,
+        };
         let own_operation = operation_of(decision.rollout.as_ref().and_then(|rollout| rollout.upgrade.as_ref()));
         let pending = || cluster.pending.iter().map(|(id, _)| id.clone());
 
         let admitted = if let Some(id) = self.running_operation.filter(|id| Some(*id) != own_operation) {
             Err(Wait::Operation(id.into()))
         } else if cluster.is_unfinished
-            && let Some(wait) = &decision.wait
+            && let Some(wait) = decision.wait.clone()
         {
             // Git has moved on, so what has not started of the last release stays unstarted.
-            Err(wait.clone())
+            if let Some(rollout) = &mut decision.rollout {
+                self.park_if_idle(rollout, &wait);
+            }
+            Err(wait)
         } else if cluster.is_unfinished && cluster.is_upgrade_withdrawn() {
             decision.deferred.extend(pending());
             return decision;
         } else if let Some(rollout) = decision.rollout.as_mut().filter(|rollout| rollout.is_in_flight()) {
             rollout.approval = approval.cloned().or(rollout.approval.take());
-            check_time(maintenance, impact, rollout.approval.as_ref(), self.planner.now)
+            self.admit_next_stage(rollout, &candidate, scheduler)
         } else {
-            let unapproved = self.unapproved(&plan);
-            let candidate = Candidate { maintenance, impact, edits: &NO_EDITS, approval, unapproved, needs_slot: true };
             let admitted = scheduler.admit(cluster.reference(), &candidate);
             if admitted.is_ok() {
-                decision.rollout = Some(self.new_rollout(&NO_EDITS, approval));
+                decision.rollout = Some(self.new_rollout(&NO_EDITS, approval, decision.rollout.as_ref()));
             }
             admitted
         };
         if let Err(wait) = admitted {
+            plan.holds = scheduler.holds(cluster.reference(), &candidate);
             decision.deferred.extend(pending());
             decision.wait.get_or_insert(wait);
             decision.plan.get_or_insert(plan);
         }
         decision
+    }
+
+    /// A rollout that has given up its slot needs one again.
+    fn admit_next_stage(
+        &self,
+        rollout: &mut Rollout,
+        candidate: &Candidate<'_>,
+        scheduler: &mut Scheduler<'a>,
+    ) -> Result<(), Wait> {
+        let candidate = &Candidate { approval: rollout.approval.as_ref(), unapproved: None, ..candidate.clone() };
+        let admitted = if rollout.parked {
+            scheduler.admit(self.cluster.reference(), candidate)
+        } else {
+            scheduler.admit_next_stage(candidate)
+        };
+        match &admitted {
+            Ok(()) => rollout.parked = false,
+            Err(wait) => self.park_if_idle(rollout, wait),
+        }
+        admitted
+    }
+
+    /// Waiting for the clock is not working, and should keep no other cluster waiting.
+    fn park_if_idle(&self, rollout: &mut Rollout, wait: &Wait) {
+        if rollout.holds_slot() && matches!(wait, Wait::Window(_) | Wait::Freeze { .. }) {
+            rollout.parked = self.planner.is_between_stages(self.cluster, self.live);
+        }
     }
 
     fn pending_plan(&self, rendered: &Rendered) -> Option<Plan> {
@@ -211,14 +261,15 @@ impl<'a> Decider<'_, 'a> {
         Some(Plan {
             digest: digest(&(cluster.next_serial(), released, &cluster.pending), 16),
             summary: format!("bring {} back to what was released", cluster.pending[0].0),
-            needs_approval: (cluster.wave.approval || !losses.is_empty()) && cluster.in_flight().is_none(),
+            needs_approval: (self.wave_asks_for_approval() || !losses.is_empty()) && cluster.in_flight().is_none(),
             warnings: losses.iter().map(Diagnostic::to_string).collect(),
             effects,
+            max_parallel: cluster.wave.max_parallel(),
             ..Plan::default()
         })
     }
 
-    /// Defers the later stages of an upgrade, and objects that need something which does not exist yet.
+    /// Defers later stages and removals, and objects that need something which does not exist yet.
     fn keep_in_order(&self, mut decision: Decision) -> Decision {
         let (cluster, live) = (self.cluster, self.live);
         let coming = decision.releasing.as_ref().map(|change| &change.release);
@@ -226,8 +277,8 @@ impl<'a> Decider<'_, 'a> {
         if let Some(rollout) = decision.rollout.as_mut().filter(|rollout| rollout.is_in_flight()) {
             rollout.unconfirmed.extend(cluster.to_confirm(release, live));
         }
-        if let Some(upgrade) = decision.rollout.as_ref().and_then(|rollout| rollout.upgrade.as_ref()) {
-            let held = self.planner.held_back(cluster, upgrade, release, live);
+        if let Some(rollout) = decision.in_flight() {
+            let held = self.planner.held_back(cluster, rollout, release, live);
             decision.deferred.extend(held.objects);
             decision.wait = decision.wait.or(held.wait);
         }

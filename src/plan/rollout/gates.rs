@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{Timestamp, ZonedDateTime};
 
-use super::wait::{Wait, WaveStatus};
+use super::wait::Wait;
 use crate::model::maintenance::Maintenance;
-use crate::model::rollout::{Approval, Gate, Policy};
+use crate::model::rollout::{Approval, Gate, Hold, Policy, Wave, WaveStatus};
 use crate::model::{Attributes, Impact};
+use crate::plan::assess::edits::{file_of, is_value};
 
 #[cfg(test)]
 mod tests;
@@ -17,9 +18,13 @@ mod tests;
 pub struct ClusterRef<'a> {
     pub name: &'a str,
     pub attributes: &'a Attributes,
+    /// The place of its wave in the order.
+    pub rank: usize,
+    pub wave: &'a Wave,
 }
 
 /// Work that asks to start.
+#[derive(Clone)]
 pub struct Candidate<'a> {
     pub maintenance: &'a Maintenance,
     pub impact: Impact,
@@ -29,13 +34,10 @@ pub struct Candidate<'a> {
     pub approval: Option<&'a Approval>,
     /// The wait to report if an approval is required and missing.
     pub unapproved: Option<Wait>,
+    /// Its cluster has become unhealthy outside a rollout.
+    pub is_degraded: bool,
+    /// Without, it neither follows earlier waves nor counts the slots.
     pub needs_slot: bool,
-}
-
-impl Candidate<'_> {
-    fn obeys_wave_limits(&self) -> bool {
-        self.needs_slot && !is_waived(Gate::Wave, self.approval)
-    }
 }
 
 /// Knows who holds the fleet's slots, and who is ahead with which edit.
@@ -47,6 +49,8 @@ pub struct Scheduler<'a> {
     /// For each edit and wave, the cluster that is most in the way.
     ahead: HashMap<String, BTreeMap<usize, Obstacle<'a>>>,
     broken: Vec<Broken<'a>>,
+    /// For each wave, a cluster of which nothing is known.
+    unseen: BTreeMap<usize, Obstacle<'a>>,
 }
 
 struct Holder<'a> {
@@ -80,10 +84,11 @@ impl Broken<'_> {
 impl<'a> Scheduler<'a> {
     /// Gives the candidate a slot, or the first reason why not.
     pub fn admit(&mut self, cluster: ClusterRef<'a>, candidate: &Candidate<'_>) -> Result<(), Wait> {
-        check_freeze(candidate.maintenance, candidate.impact, candidate.approval, self.now)?;
+        self.check_freeze(candidate)?;
         self.check_earlier_waves(cluster, candidate)?;
+        self.check_health(candidate)?;
         check_approval(candidate)?;
-        check_window(candidate.maintenance, candidate.impact, candidate.approval, self.now)?;
+        self.check_window(candidate, Maintenance::window_from)?;
         self.check_slots(cluster, candidate)?;
         if candidate.impact > Impact::None {
             self.hold_slot(cluster, false);
@@ -91,14 +96,52 @@ impl<'a> Scheduler<'a> {
         Ok(())
     }
 
+    /// The gates for the next stage of work that has its slot already.
+    pub fn admit_next_stage(&self, candidate: &Candidate<'_>) -> Result<(), Wait> {
+        self.check_freeze(candidate)?;
+        self.check_window(candidate, Maintenance::window_to_go_on)
+    }
+
+    /// Every gate that a waiver could lift and that is closed now. No cluster is named, so that records change seldom.
+    pub fn holds(&self, cluster: ClusterRef<'_>, candidate: &Candidate<'_>) -> Vec<Hold> {
+        let candidate = &Candidate { approval: None, ..candidate.clone() };
+        let checks = [
+            self.check_freeze(candidate),
+            self.check_earlier_waves(cluster, candidate),
+            self.check_health(candidate),
+            self.check_window(candidate, Maintenance::window_from),
+            self.check_slots(cluster, candidate),
+        ];
+        let hold = |wait: Wait| match &wait {
+            Wait::Freeze { .. } => Hold { gate: Gate::Freeze, why: wait.to_string() },
+            Wait::Wave { status: WaveStatus::Soaking(_), .. } => Hold { gate: Gate::Soak, why: wait.to_string() },
+            Wait::Wave { wave, .. } => Hold { gate: Gate::Order, why: format!("waiting for wave {wave}") },
+            Wait::Slot { wave, .. } => Hold { gate: Gate::Slots, why: format!("waiting for a slot in wave {wave}") },
+            Wait::Degraded => Hold { gate: Gate::Health, why: "waiting for the cluster to be healthy".into() },
+            _ => Hold { gate: Gate::Window, why: wait.to_string() },
+        };
+        checks.into_iter().filter_map(Result::err).map(hold).collect()
+    }
+
+    fn is_waived(&self, gate: Gate, candidate: &Candidate<'_>) -> bool {
+        candidate.approval.is_some_and(|approval| approval.waives(gate) && !approval.has_expired(self.now))
+    }
+
+    fn check_freeze(&self, candidate: &Candidate<'_>) -> Result<(), Wait> {
+        match candidate.maintenance.freeze_at(self.now) {
+            Some((name, until)) if candidate.impact > Impact::None && !self.is_waived(Gate::Freeze, candidate) => {
+                Err(Wait::Freeze { name: name.into(), until })
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn check_earlier_waves(&self, cluster: ClusterRef<'_>, candidate: &Candidate<'_>) -> Result<(), Wait> {
-        if !candidate.obeys_wave_limits() {
+        if !candidate.needs_slot || self.is_waived(Gate::Order, candidate) {
             return Ok(());
         }
-        let is_excused = |obstacle: &Obstacle<'_>| {
-            matches!(obstacle.status, WaveStatus::Soaking(_)) && is_waived(Gate::Soak, candidate.approval)
-        };
-        let obstacles = self.obstacles(self.rank(cluster), candidate.edits);
+        let is_excused = |obstacle: &Obstacle<'_>| matches!(obstacle.status, WaveStatus::Soaking(until) if until <= self.now || self.is_waived(Gate::Soak, candidate));
+        let obstacles = self.obstacles(cluster.rank, candidate.edits);
         match obstacles.into_iter().filter(|obstacle| !is_excused(obstacle)).max() {
             Some(Obstacle { status, wave, cluster }) => {
                 Err(Wait::Wave { wave: self.policy.waves[wave].name.clone(), cluster: cluster.into(), status })
@@ -107,25 +150,46 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    /// The clusters of waves before `rank` that are not through with one of these edits.
+    /// The clusters of waves before `rank` that are not through with one of these edits, or may not be.
     fn obstacles(&self, rank: usize, edits: &BTreeSet<String>) -> Vec<Obstacle<'a>> {
         let by_wave = edits.iter().filter_map(|edit| self.ahead.get(edit));
         let mut obstacles: Vec<_> =
             by_wave.flat_map(|waves| waves.range(..rank)).map(|(_, ahead)| ahead.clone()).collect();
-        // An edit's key is FILE#HASH.
-        let files = || edits.iter().filter_map(|edit| Some(edit.rsplit_once('#')?.0)).filter(|file| !file.is_empty());
+        let files = || edits.iter().filter_map(|edit| file_of(edit));
         for broken in &self.broken {
             if broken.wave < rank && files().any(|file| broken.may_read(file)) {
                 obstacles.push(Obstacle { status: WaveStatus::Broken, wave: broken.wave, cluster: broken.cluster });
             }
         }
+        if edits.iter().any(|edit| is_value(edit) || file_of(edit).is_some()) {
+            obstacles.extend(self.unseen.range(..rank).map(|(_, unseen)| unseen.clone()));
+        }
         obstacles
     }
 
+    fn check_health(&self, candidate: &Candidate<'_>) -> Result<(), Wait> {
+        let is_risky = candidate.is_degraded && candidate.impact.is_disruptive();
+        if is_risky && !self.is_waived(Gate::Health, candidate) { Err(Wait::Degraded) } else { Ok(()) }
+    }
+
+    fn check_window(
+        &self,
+        candidate: &Candidate<'_>,
+        next_open: fn(&Maintenance, Timestamp) -> Option<ZonedDateTime>,
+    ) -> Result<(), Wait> {
+        if !candidate.impact.is_disruptive() || self.is_waived(Gate::Window, candidate) {
+            return Ok(());
+        }
+        match next_open(candidate.maintenance, self.now) {
+            Some(opens) if opens.timestamp() <= self.now => Ok(()),
+            opens => Err(Wait::Window(opens)),
+        }
+    }
+
     fn check_slots(&self, cluster: ClusterRef<'_>, candidate: &Candidate<'_>) -> Result<(), Wait> {
-        let (rank, wave) = self.policy.wave_of(cluster.attributes);
-        let Some(holders) = self.holders.get(&rank) else { return Ok(()) };
-        if !candidate.obeys_wave_limits() || holders.contains_key(cluster.name) {
+        let wave = cluster.wave;
+        let Some(holders) = self.holders.get(&cluster.rank) else { return Ok(()) };
+        if !candidate.needs_slot || self.is_waived(Gate::Slots, candidate) || holders.contains_key(cluster.name) {
             return Ok(());
         }
         let per_key = wave.max_per.iter().map(|(key, limit)| (Some(key), *limit));
@@ -149,21 +213,24 @@ impl<'a> Scheduler<'a> {
     }
 
     pub fn new(policy: &'a Policy, now: Timestamp) -> Self {
-        Self { policy, now, holders: BTreeMap::new(), ahead: HashMap::new(), broken: Vec::new() }
-    }
-
-    fn rank(&self, cluster: ClusterRef<'_>) -> usize {
-        self.policy.wave_of(cluster.attributes).0
+        Self {
+            policy,
+            now,
+            holders: BTreeMap::new(),
+            ahead: HashMap::new(),
+            broken: Vec::new(),
+            unseen: BTreeMap::new(),
+        }
     }
 
     pub fn hold_slot(&mut self, cluster: ClusterRef<'a>, has_failed: bool) {
-        let holders = self.holders.entry(self.rank(cluster)).or_default();
+        let holders = self.holders.entry(cluster.rank).or_default();
         let holder = holders.entry(cluster.name).or_insert(Holder { attributes: cluster.attributes, has_failed });
         holder.has_failed |= has_failed;
     }
 
     pub fn note_status(&mut self, cluster: ClusterRef<'a>, edits: &BTreeSet<String>, status: WaveStatus) {
-        let obstacle = Obstacle { status, wave: self.rank(cluster), cluster: cluster.name };
+        let obstacle = Obstacle { status, wave: cluster.rank, cluster: cluster.name };
         for edit in edits {
             let waves = self.ahead.entry(edit.clone()).or_default();
             let worst = waves.entry(obstacle.wave).or_insert_with(|| obstacle.clone());
@@ -174,32 +241,12 @@ impl<'a> Scheduler<'a> {
     }
 
     pub fn note_broken(&mut self, cluster: ClusterRef<'a>, known_files: &'a [Arc<str>]) {
-        self.broken.push(Broken { wave: self.rank(cluster), cluster: cluster.name, known_files });
+        self.broken.push(Broken { wave: cluster.rank, cluster: cluster.name, known_files });
     }
-}
 
-/// The gates for the next stage of work that has its slot already.
-pub fn check_time(
-    maintenance: &Maintenance,
-    impact: Impact,
-    approval: Option<&Approval>,
-    now: Timestamp,
-) -> Result<(), Wait> {
-    check_freeze(maintenance, impact, approval, now)?;
-    check_window(maintenance, impact, approval, now)
-}
-
-fn check_freeze(
-    maintenance: &Maintenance,
-    impact: Impact,
-    approval: Option<&Approval>,
-    now: Timestamp,
-) -> Result<(), Wait> {
-    match maintenance.freeze_at(now) {
-        Some((name, until)) if impact > Impact::None && !is_waived(Gate::Freeze, approval) => {
-            Err(Wait::Freeze { name: name.into(), until })
-        }
-        _ => Ok(()),
+    pub fn note_unseen(&mut self, cluster: ClusterRef<'a>) {
+        let obstacle = Obstacle { status: WaveStatus::Unseen, wave: cluster.rank, cluster: cluster.name };
+        self.unseen.entry(cluster.rank).or_insert(obstacle);
     }
 }
 
@@ -208,23 +255,4 @@ fn check_approval(candidate: &Candidate<'_>) -> Result<(), Wait> {
         Some(wait) if candidate.approval.is_none() => Err(wait.clone()),
         _ => Ok(()),
     }
-}
-
-fn check_window(
-    maintenance: &Maintenance,
-    impact: Impact,
-    approval: Option<&Approval>,
-    now: Timestamp,
-) -> Result<(), Wait> {
-    if !impact.is_disruptive() || is_waived(Gate::Window, approval) {
-        return Ok(());
-    }
-    match maintenance.window_from(now) {
-        Some(opens) if opens.timestamp() <= now => Ok(()),
-        opens => Err(Wait::Window(opens)),
-    }
-}
-
-fn is_waived(gate: Gate, approval: Option<&Approval>) -> bool {
-    approval.is_some_and(|approval| approval.waive.contains(&gate))
 }

@@ -1,9 +1,11 @@
 //! Which changes and operations start in this pass, and why the others wait.
 
+pub mod canary;
 mod decide;
 mod early;
 pub mod gates;
 pub mod progress;
+mod stages;
 pub mod upgrade;
 pub mod wait;
 
@@ -13,11 +15,11 @@ use jiff::Timestamp;
 
 use super::assess::providers;
 use super::{Adoption, Assessment, Blocker, Change, OperationsPlan, Planner, Wait};
-use crate::model::rollout::{Plan, Rollout, RolloutState, WaveProgress};
-use crate::model::{Effect, Impact, Live, ObjectId, management};
+use crate::model::rollout::{Holdup, Plan, Rollout, RolloutState, WaveProgress};
+use crate::model::{Live, ObjectId, management};
+use canary::{Canary, Evidence, PeerCluster};
 use decide::Decider;
 use gates::{ClusterRef, Scheduler};
-use wait::WaveStatus;
 
 pub struct FleetPlan<'a> {
     /// Sorted by name.
@@ -47,6 +49,8 @@ pub struct Decision {
     pub deferred: BTreeSet<ObjectId>,
     /// A person has asked for it, and it still fits.
     pub adoption: Option<Adoption>,
+    pub holdups: Vec<Holdup>,
+    pub tried_in_wave: BTreeSet<String>,
 }
 
 impl Decision {
@@ -59,7 +63,13 @@ impl Decision {
         Self { rollout: cluster.rollout.clone(), plan, ..Self::default() }
     }
 
-    /// The rollout, while it holds a slot.
+    /// Before any gate is asked.
+    fn start_from(cluster: &Assessment<'_>, Canary { holdups, tried_in_wave, abandoned }: Canary) -> Self {
+        let rollout = cluster.rollout.clone().map(|rollout| Rollout { abandoned, ..rollout });
+        Self { rollout, holdups, tried_in_wave, ..Self::unchanged(cluster) }
+    }
+
+    /// The rollout, until it has finished.
     pub fn in_flight(&self) -> Option<&Rollout> {
         self.rollout.as_ref().filter(|rollout| rollout.is_in_flight())
     }
@@ -79,17 +89,21 @@ impl<'a> Planner<'a> {
         let (operations, proposals) = self.observe_operations(operations, &assessments, live);
 
         let mut scheduler = Scheduler::new(&self.fleet.settings.config.rollout, self.now);
-        for cluster in &assessments {
-            self.register(cluster, &mut scheduler);
+        let evidence = Evidence::among(&assessments, self.peers, self.now);
+        let canaries: Vec<Canary> = assessments.iter().map(|cluster| evidence.about(cluster)).collect();
+        for (cluster, canary) in assessments.iter().zip(&canaries) {
+            self.register(cluster, &canary.holdups, &mut scheduler);
         }
+        self.register_peers(&mut scheduler);
         self.register_operations(&operations, &assessments, &mut scheduler);
 
         let running = operations.running();
         let mut clusters = Vec::new();
-        for assessment in providers::note_unready(assessments, live) {
+        for (assessment, canary) in providers::note_unready(assessments, live).into_iter().zip(canaries) {
             let running_operation = running.get(assessment.name).copied();
             let decider = Decider { planner: self, cluster: &assessment, running_operation, contested, live };
-            clusters.push(ClusterPlan { decision: decider.decide(&mut scheduler), assessment });
+            let decision = decider.decide(Decision::start_from(&assessment, canary), &mut scheduler);
+            clusters.push(ClusterPlan { decision, assessment });
         }
         let (operations, mut times) = self.start_operations(operations, proposals, &clusters, &mut scheduler, live);
         let operations = operations.changed_since(self.stored);
@@ -100,28 +114,31 @@ impl<'a> Planner<'a> {
     }
 
     /// Tells the scheduler which slot the cluster holds, and which edits later waves must wait for it with.
-    fn register(&self, cluster: &Assessment<'a>, scheduler: &mut Scheduler<'a>) {
+    fn register(&self, cluster: &Assessment<'a>, holdups: &[Holdup], scheduler: &mut Scheduler<'a>) {
         let reference = cluster.reference();
-        if let Some(rollout) = cluster.in_flight() {
+        if let Some(rollout) = cluster.rollout.as_ref().filter(|rollout| rollout.holds_slot()) {
             scheduler.hold_slot(reference, rollout.failure.is_some());
         }
-        if !cluster.holds_up_later_waves(self.now) {
-            return;
+        for Holdup { status, edits } in holdups {
+            scheduler.note_status(reference, edits, status.clone());
         }
-        if let Some(rollout) = &cluster.rollout
-            && let Some(status) = WaveStatus::of(rollout.state(cluster.wave, self.now))
-        {
-            scheduler.note_status(reference, &rollout.edits, status);
+        if cluster.rendered().is_none() && cluster.is_expected_to_move(self.now) {
+            scheduler.note_broken(reference, cluster.member.map_or(&[], |member| &member.entry.reads));
         }
-        let is_gated = cluster.change.as_ref().is_some_and(|change| Effect::total(&change.effects).0 > Impact::None);
-        match (&cluster.blocker, cluster.member) {
-            (Some(_), Some(member)) if member.rendered.is_none() => {
-                scheduler.note_broken(reference, &member.entry.reads)
+    }
+
+    fn register_peers(&self, scheduler: &mut Scheduler<'a>) {
+        for PeerCluster { name, attributes, holdups } in self.peers {
+            let (rank, wave) = self.fleet.settings.config.rollout.wave_of(attributes);
+            let reference = ClusterRef { name, attributes, rank, wave };
+            match holdups {
+                Some(holdups) => {
+                    for Holdup { status, edits } in holdups {
+                        scheduler.note_status(reference, edits, status.clone());
+                    }
+                }
+                None => scheduler.note_unseen(reference),
             }
-            (Some(_), None) => scheduler.note_broken(reference, &[]),
-            (Some(_), Some(_)) => scheduler.note_status(reference, &cluster.edits, WaveStatus::Broken),
-            (None, _) if is_gated => scheduler.note_status(reference, &cluster.edits, WaveStatus::Waiting),
-            (None, _) => {}
         }
     }
 
@@ -131,13 +148,14 @@ impl<'a> Planner<'a> {
             if assessment.name == management::NAME {
                 continue;
             }
-            let (rank, wave) = self.fleet.settings.config.rollout.wave_of(assessment.attributes);
+            let (rank, wave) = (assessment.rank, assessment.wave);
             let progress =
                 waves.entry(rank).or_insert_with(|| WaveProgress { name: wave.name.clone(), ..Default::default() });
             let state = decision.rollout.as_ref().map(|rollout| rollout.state(wave, self.now));
             progress.clusters += 1;
             match (decision.in_flight(), state) {
                 (Some(_), Some(RolloutState::Failed)) => progress.failed += 1,
+                (Some(rollout), _) if rollout.parked => progress.waiting += 1,
                 (Some(_), _) => progress.rolling += 1,
                 (None, _) if decision.wait.is_some() => progress.waiting += 1,
                 (None, Some(RolloutState::Soaking { .. })) => progress.soaking += 1,
@@ -150,23 +168,6 @@ impl<'a> Planner<'a> {
 
 impl<'a> Assessment<'a> {
     pub fn reference(&self) -> ClusterRef<'a> {
-        ClusterRef { name: self.name, attributes: self.attributes }
-    }
-
-    /// One that nobody expects to move would hold them up for good.
-    pub fn holds_up_later_waves(&self, now: Timestamp) -> bool {
-        let is_frozen =
-            self.rendered().is_some_and(|rendered| rendered.cluster.spec.maintenance.freeze_at(now).is_some());
-        let is_apart = matches!(
-            self.blocker,
-            Some(
-                Blocker::Paused
-                    | Blocker::PausedByBackend
-                    | Blocker::Orphaned
-                    | Blocker::Destroyed(_)
-                    | Blocker::Destroying(_)
-            )
-        );
-        self.released.is_some() && !is_apart && (!is_frozen || self.in_flight().is_some())
+        ClusterRef { name: self.name, attributes: self.attributes, rank: self.rank, wave: self.wave }
     }
 }

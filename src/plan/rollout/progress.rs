@@ -5,9 +5,10 @@ use jiff::{SignedDuration, Timestamp};
 use crate::backend::Health;
 use crate::model::Live;
 use crate::model::record::{ClusterRecord, condition};
-use crate::model::rollout::Rollout;
+use crate::model::rollout::{Rollout, RolloutState};
+use crate::plan::assess::edits::is_value;
 use crate::plan::write::status::APPLY_FAILED;
-use crate::plan::{Assessment, Blocker, Planner, SYNCED};
+use crate::plan::{Assessment, Blocker, HEALTHY, Planner, SYNCED};
 
 /// As long as the built-in health check gives a new machine.
 const LONGEST_RESIZE: SignedDuration = SignedDuration::from_mins(20);
@@ -29,7 +30,7 @@ fn advance(mut rollout: Rollout, observation: Observation, now: Timestamp) -> Ro
         Observation::Healthy => {
             rollout.finished.get_or_insert(now);
             rollout.healthy_since.get_or_insert(now);
-            Rollout { upgrade: None, failure: None, ..rollout }
+            Rollout { upgrade: None, failure: None, growing: Default::default(), parked: false, ..rollout }
         }
         Observation::Resizing { since } if is_harmless_resize(since, &rollout, now) => rollout,
         Observation::Resizing { .. } | Observation::Unfinished => {
@@ -55,6 +56,21 @@ impl Assessment<'_> {
         has_finished.then(|| ClusterRecord { rollout: self.rollout.clone(), ..record.clone() })
     }
 
+    /// Whether it was healthy and has become unhealthy by no rollout's doing. `next` is the digest of what git asks for.
+    /// Health never holds back the fix of a rollout that went wrong during its soak, nor a revert of the last one.
+    pub fn has_degraded(&self, next: &str, live: &Live, now: Timestamp) -> bool {
+        let Some(record) = self.record.filter(|record| record.was_healthy) else { return false };
+        if !matches!(self.health(live), Some(Health::Progressing(_) | Health::Failed(_))) {
+            return false;
+        }
+        let unhealthy = condition(&record.conditions, HEALTHY).filter(|healthy| healthy.status != "True");
+        let since = unhealthy.map_or(now, |unhealthy| unhealthy.last_transition_time);
+        let is_its_doing = |rollout: &Rollout| {
+            rollout.undo == next || rollout.finished.is_none_or(|end| since < self.wave.soak.after(end))
+        };
+        !self.rollout.as_ref().is_some_and(is_its_doing)
+    }
+
     /// For when that record could not be stored.
     pub fn keeping_its_slot(self) -> Self {
         let rollout = self.rollout.map(|rollout| Rollout { finished: None, healthy_since: None, ..rollout });
@@ -65,7 +81,12 @@ impl Assessment<'_> {
 impl Planner<'_> {
     /// The cluster's rollout as it stands now. Its slot is freed once all is written and healthy.
     pub fn observed_rollout(&self, cluster: &Assessment<'_>, live: &Live) -> Option<Rollout> {
-        let rollout = Rollout { unconfirmed: cluster.still_unconfirmed(live), ..cluster.rollout.clone()? };
+        let mut rollout = Rollout { unconfirmed: cluster.still_unconfirmed(live), ..cluster.rollout.clone()? };
+        if matches!(cluster.blocker, Some(Blocker::Destroyed(_)))
+            && rollout.state(cluster.wave, self.now) != RolloutState::Done
+        {
+            rollout.abandoned.extend(rollout.edits.extract_if(.., |edit| is_value(edit)));
+        }
         Some(advance(rollout, self.observe(cluster, live), self.now))
     }
 
@@ -98,7 +119,7 @@ impl Planner<'_> {
 mod tests {
     use super::Observation::{Failed, Healthy, Resizing, Unfinished};
     use super::*;
-    use crate::model::rollout::{RolloutState, Wave};
+    use crate::model::rollout::Wave;
 
     fn minute(number: i64) -> Timestamp {
         Timestamp::from_second(number * 60).unwrap()

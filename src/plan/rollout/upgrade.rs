@@ -1,15 +1,15 @@
-//! A change of versions: the stages and steps that it takes, and which writes must wait their turn.
+//! The stages and steps of a change of versions, or of any other that restarts machines.
 
 use std::collections::BTreeSet;
 
-use crate::backend::{self, Health, Rendered, UpgradePlan};
+use crate::backend::{self, Rendered, UpgradePlan};
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::operation::{Action, Step};
 use crate::model::rollout::{Rollout, Upgrade};
 use crate::model::run::{Phase, StepRun, Target};
-use crate::model::{Facts, Live, Object, ObjectId, Release, Scope, digest};
-use crate::plan::{Assessment, Planner, Wait};
+use crate::model::{Effect, Facts, Impact, Live, Release, Scope, digest};
+use crate::plan::{Assessment, Planner};
 
 /// The upgrade that a change leaves in force.
 #[derive(Default)]
@@ -24,13 +24,6 @@ pub struct UnfinishedSteps {
     pub are_stuck: bool,
 }
 
-/// What the order of an upgrade holds back.
-#[derive(Default)]
-pub struct HeldBack {
-    pub objects: Vec<ObjectId>,
-    pub wait: Option<Wait>,
-}
-
 /// Where all machines run one Talos, naming a node for the first time must not hide an upgrade.
 fn same_talos(old: &Facts, new: &Facts) -> bool {
     let unnamed = if new.backend.has_one_talos_version() { old.groups.values().next() } else { None };
@@ -38,19 +31,37 @@ fn same_talos(old: &Facts, new: &Facts) -> bool {
 }
 
 /// How to get from `running` to what is rendered, if git has changed a version since `released`.
-pub fn plan_upgrade(running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Option<UpgradePlan> {
-    let (new, spec) = (&rendered.release.facts, &rendered.cluster.spec);
+fn plan_versions(running: &Facts, released: &Facts, rendered: &Rendered, config: &Config) -> Option<UpgradePlan> {
+    let new = &rendered.release.facts;
     if released.kubernetes == new.kubernetes && same_talos(released, new) {
         return None;
     }
-    let backend = backend::of(new.backend);
-    let mut plan = backend.plan_upgrade(running, released, rendered, config);
-    let has_work = !plan.steps.is_empty() || !plan.stages.is_empty();
-    let backup = Step { action: Action::EtcdBackup, with: Default::default() };
-    if has_work && spec.backups.is_some() && backend.accept(&backup, spec).is_ok() {
-        plan.steps.insert(0, backup);
+    let mut plan = backend::of(new.backend).plan_upgrade(running, released, rendered, config);
+    if !plan.steps.is_empty() || !plan.stages.is_empty() {
+        plan.steps.splice(..0, backup(rendered));
     }
     Some(plan)
+}
+
+/// For a cluster that has finished all earlier changes.
+pub fn plan_upgrade(released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
+    plan_versions(released, released, rendered, config).unwrap_or_default()
+}
+
+fn backup(rendered: &Rendered) -> Option<Step> {
+    let (step, spec) = (Step { action: Action::EtcdBackup, with: Default::default() }, &rendered.cluster.spec);
+    (spec.backups.is_some() && backend::of(spec.backend).accept(&step, spec).is_ok()).then_some(step)
+}
+
+fn restarts_machines(effect: &Effect) -> bool {
+    matches!(effect.impact, Impact::Replace | Impact::Reboot)
+}
+
+/// Whatever replaces or reboots machines goes one group at a time, where the back end has an object for each.
+fn stages_for(effects: &[Effect], rendered: &Rendered) -> Vec<Scope> {
+    let mut stages = backend::of(rendered.cluster.spec.backend).stages(rendered);
+    stages.retain(|scope| effects.iter().any(|effect| effect.scope == *scope && restarts_machines(effect)));
+    stages
 }
 
 /// Each once, the control plane first. A new pool's kubelets must not get ahead of the control plane either.
@@ -91,10 +102,28 @@ fn abandoned(cluster: &Assessment<'_>, released: &Facts) -> Vec<Facts> {
     abandoned
 }
 
+fn operation_id(cluster: &Assessment<'_>, steps: &[Step]) -> String {
+    let released_at = cluster.record.and_then(|record| Some(record.released.as_ref()?.time));
+    let key = digest(&(cluster.next_serial(), steps, released_at), 8);
+    if steps.is_empty() { String::new() } else { format!("upgrade.{}.{key}", cluster.name) }
+}
+
 impl<'a> Planner<'a> {
-    pub fn next_upgrade(&self, cluster: &Assessment<'_>, rendered: &Rendered, live: &Live) -> NextUpgrade {
-        let current = || NextUpgrade { upgrade: cluster.upgrade().cloned(), warnings: Vec::new() };
-        let mut next = self.new_upgrade(cluster, rendered, live).unwrap_or_else(current);
+    pub fn next_upgrade(
+        &self,
+        cluster: &Assessment<'_>,
+        rendered: &Rendered,
+        effects: &[Effect],
+        live: &Live,
+    ) -> NextUpgrade {
+        let same_versions = || NextUpgrade {
+            upgrade: cluster.upgrade().cloned().or_else(|| self.staged_change(cluster, rendered, effects)),
+            warnings: Vec::new(),
+        };
+        let mut next = self.new_upgrade(cluster, rendered, live).unwrap_or_else(same_versions);
+        if let Some(upgrade) = &mut next.upgrade {
+            upgrade.stages.extend(stages_for(effects, rendered));
+        }
         if let Some((upgrade, released)) = next.upgrade.as_mut().zip(cluster.released.as_ref()) {
             order_stages(upgrade, &released.facts, &rendered.release.facts);
         }
@@ -102,17 +131,26 @@ impl<'a> Planner<'a> {
         next
     }
 
+    /// For a change that restarts machines and moves no version. The fix of an unfinished rollout gets no backup of its
+    /// own, which the cluster may be too ill to give.
+    fn staged_change(&self, cluster: &Assessment<'_>, rendered: &Rendered, effects: &[Effect]) -> Option<Upgrade> {
+        if !effects.iter().any(restarts_machines) {
+            return None;
+        }
+        let steps = if cluster.in_flight().is_some() { Vec::new() } else { Vec::from_iter(backup(rendered)) };
+        let (from, operation) = (cluster.released.as_ref()?.facts.clone(), operation_id(cluster, &steps));
+        Some(Upgrade { from, abandoned: Vec::new(), stages: Vec::new(), steps, operation })
+    }
+
     fn new_upgrade(&self, cluster: &Assessment<'_>, rendered: &Rendered, live: &Live) -> Option<NextUpgrade> {
         let released = cluster.released.as_ref()?;
         let from = oldest_facts(cluster, released, &rendered.release.facts, live);
         let (running, warning) = self.with_attempts(cluster, &from, rendered);
         let UpgradePlan { mut stages, steps, mut warnings } =
-            plan_upgrade(&running, &released.facts, rendered, &self.fleet.settings.config)?;
+            plan_versions(&running, &released.facts, rendered, &self.fleet.settings.config)?;
         warnings.extend(warning);
         stages.extend(cluster.upgrade().into_iter().flat_map(|upgrade| upgrade.stages.clone()));
-        let released_at = cluster.record.and_then(|record| Some(record.released.as_ref()?.time));
-        let key = digest(&(cluster.next_serial(), &steps, released_at), 8);
-        let operation = if steps.is_empty() { String::new() } else { format!("upgrade.{}.{key}", cluster.name) };
+        let operation = operation_id(cluster, &steps);
         Some(NextUpgrade {
             upgrade: Some(Upgrade { from, abandoned: abandoned(cluster, &released.facts), stages, steps, operation }),
             warnings,
@@ -120,7 +158,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The run of an upgrade's steps, once its operation is on record.
-    fn upgrade_run(&self, cluster: &str, upgrade: &Upgrade) -> Option<&'a Target> {
+    pub(super) fn upgrade_run(&self, cluster: &str, upgrade: &Upgrade) -> Option<&'a Target> {
         self.stored.operations.get(&upgrade.operation)?.as_ref().ok()?.targets.get(cluster)
     }
 
@@ -194,30 +232,5 @@ impl<'a> Planner<'a> {
             }
         };
         Some(UnfinishedSteps { message, are_stuck })
-    }
-
-    /// The backup comes first, and each stage is written once those before it are healthy.
-    pub fn held_back(&self, cluster: &Assessment<'_>, upgrade: &Upgrade, release: &Release, live: &Live) -> HeldBack {
-        let is_unwritten = |object: &&Object| object.role().moves_machines() && !cluster.is_applied(object);
-        let unwritten = || release.objects.iter().filter(is_unwritten);
-        let steps = self.unfinished_steps(cluster.name, upgrade).map(|steps| steps.message);
-
-        let backs_up = upgrade.steps.first().is_some_and(|step| step.action == Action::EtcdBackup);
-        if backs_up && self.upgrade_run(cluster.name, upgrade).is_none_or(|target| target.current() == Some(0)) {
-            return HeldBack {
-                objects: unwritten().map(|object| object.id().clone()).collect(),
-                wait: steps.map(Wait::Backup),
-            };
-        }
-        for (index, stage) in upgrade.stages.iter().enumerate() {
-            let is_written = unwritten().all(|object| object.scope() != *stage);
-            if is_written && backend::of(release.facts.backend).health(&release.part(stage), live) == Health::Healthy {
-                continue;
-            }
-            let later = unwritten().filter(|object| upgrade.stages[index + 1..].contains(&object.scope()));
-            let objects: Vec<ObjectId> = later.map(|object| object.id().clone()).collect();
-            return HeldBack { wait: (!objects.is_empty()).then(|| Wait::Stage(stage.clone())), objects };
-        }
-        HeldBack { objects: Vec::new(), wait: steps.map(Wait::Upgrade) }
     }
 }

@@ -6,34 +6,12 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 use crate::model::Scope;
-use crate::model::rollout::RolloutState;
+use crate::model::rollout::WaveStatus;
 use crate::model::time::friendly;
-
-/// Where a cluster of an earlier wave is with an edit, from least to most in the way.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum WaveStatus {
-    Soaking(Timestamp),
-    Waiting,
-    Rolling,
-    Broken,
-    Failed,
-}
-
-impl WaveStatus {
-    /// Absent once it is in no one's way.
-    pub fn of(state: RolloutState) -> Option<Self> {
-        match state {
-            RolloutState::Rolling => Some(Self::Rolling),
-            RolloutState::Failed => Some(Self::Failed),
-            RolloutState::Soaking { until } => Some(Self::Soaking(until)),
-            RolloutState::Done => None,
-        }
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
-    /// Another operation is at work on the cluster.
+    /// Another operation is running on the cluster.
     Operation(String),
     /// The cluster's own change comes first.
     Rollout,
@@ -46,6 +24,8 @@ pub enum Wait {
         cluster: String,
         status: WaveStatus,
     },
+    /// It has become unhealthy outside a rollout.
+    Degraded,
     /// With what to name in `varve approve`.
     Approval(String),
     /// Why the back end's executor is not trusted with an upgrade.
@@ -58,6 +38,8 @@ pub enum Wait {
     },
     Backup(String),
     Stage(Scope),
+    /// Machines are removed once this is healthy.
+    Removal(Scope),
     Upgrade(String),
     /// Some of its objects need something that does not exist yet.
     Awaited(String),
@@ -72,13 +54,14 @@ impl Wait {
             Self::Freeze { .. } => "Frozen",
             Self::Wave { status: WaveStatus::Soaking(_), .. } => "WaitingForSoak",
             Self::Wave { .. } => "WaitingForWave",
+            Self::Degraded => "Degraded",
             Self::Approval(_) => "WaitingForApproval",
             Self::Executor(_) => "ExecutorUnfit",
             Self::Window(_) => "WaitingForWindow",
             Self::Slot { .. } => "WaitingForSlot",
             Self::Awaited(_) => "WaitingForDependency",
             Self::Provider(_) => "WaitingForProvider",
-            Self::Backup(_) | Self::Stage(_) | Self::Upgrade(_) => "Upgrading",
+            Self::Backup(_) | Self::Stage(_) | Self::Removal(_) | Self::Upgrade(_) => "Upgrading",
         }
     }
 
@@ -105,11 +88,25 @@ impl fmt::Display for Wait {
             Self::Freeze { name, until } => write!(f, "waiting for freeze `{name}` to end, {}", utc(until)),
             Self::Wave { wave, cluster, status } => match status {
                 WaveStatus::Soaking(until) => write!(f, "waiting for wave {wave} to soak, until {}", utc(until)),
+                WaveStatus::Untried => write!(
+                    f,
+                    "held by wave {wave}, where no cluster can try the change, as {cluster} is paused or frozen; `--waive order` goes on without"
+                ),
+                WaveStatus::Unseen => {
+                    write!(f, "waiting for wave {wave}, where no peer has reported on {cluster} at this commit")
+                }
+                WaveStatus::Abandoned => {
+                    write!(f, "held by wave {wave}, where {cluster} left this value before it was healthy with it")
+                }
                 WaveStatus::Waiting => write!(f, "waiting for wave {wave}, where {cluster} has not started"),
                 WaveStatus::Rolling => write!(f, "waiting for wave {wave}, where {cluster} is not healthy yet"),
                 WaveStatus::Broken => write!(f, "held by wave {wave}, where {cluster} cannot take the change"),
                 WaveStatus::Failed => write!(f, "held by wave {wave}, where {cluster} failed"),
             },
+            Self::Degraded => {
+                f.write_str("waiting for it to be healthy again; if this change is the cure, `--waive health`")
+            }
+            Self::Removal(scope) => write!(f, "machines are removed once {scope} is healthy"),
             Self::Approval(name) => write!(f, "waiting for `varve approve {name}`"),
             Self::Executor(why) | Self::Upgrade(why) => f.write_str(why),
             Self::Window(Some(opens)) => write!(f, "waiting for its window, {}", friendly(opens)),

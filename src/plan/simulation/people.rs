@@ -52,7 +52,12 @@ pub fn attend(world: &mut World) {
 
 fn approval(world: &World, plan: &str) -> Approval {
     let waive = world.judge.are_waves_excused().then_some(Gate::Wave).into_iter().collect();
-    Approval { plan: plan.into(), waive, signature: Signature { time: world.now, ..Signature::default() } }
+    Approval {
+        plan: plan.into(),
+        waive,
+        expires: None,
+        signature: Signature { time: world.now, ..Signature::default() },
+    }
 }
 
 fn approve_clusters(world: &mut World) {

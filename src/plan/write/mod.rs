@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 use crate::backend::{self, Rendered};
 use crate::model::config::FORMAT;
 use crate::model::record::{ClusterRecord, Owned, Released};
+use crate::model::rollout::{Plan, Voided};
 use crate::model::run::Phase;
 use crate::model::secret::Values;
 use crate::model::{Live, ObjectId, ObjectRole, Release, digest, operation};
@@ -73,6 +74,12 @@ impl Planner<'_> {
                 writes.push(write);
             }
         }
+        // If it is unhealthy after this, that is no sign that it has degraded.
+        if writes.iter().any(|write| write.object.role().moves_machines())
+            && (decision.in_flight().is_some() || !cluster.has_degraded("", live, self.now))
+        {
+            record.was_healthy = false;
+        }
         Steps { record, is_release: decision.releasing.is_some(), writes, looked_up }
     }
 
@@ -83,7 +90,10 @@ impl Planner<'_> {
             format: FORMAT,
             wave: cluster.wave.name.clone(),
             rollout: decision.rollout.clone(),
-            plan: decision.plan.clone(),
+            plan: decision.plan.clone().map(|next| Plan { voided: self.voided_approval(plan), ..next }),
+            gates: cluster.gates.clone(),
+            holdups: decision.holdups.clone(),
+            tried_in_wave: decision.tried_in_wave.clone(),
             awaits_approval: decision.wait.as_ref().is_some_and(Wait::is_for_approval)
                 || matches!(cluster.blocker, Some(Blocker::Missing(_))),
             ..cluster.record.cloned().unwrap_or_default()
@@ -96,6 +106,19 @@ impl Planner<'_> {
         recreate_if_approved(cluster, &mut record, live);
         self.note_operations(cluster, &mut record);
         record
+    }
+
+    /// The approval that a later commit has voided, until the plan that waits is approved again.
+    fn voided_approval(&self, ClusterPlan { assessment: cluster, decision }: &ClusterPlan<'_>) -> Option<Voided> {
+        let (record, next) = (cluster.record?, decision.plan.as_ref()?);
+        let last = record.plan.as_ref()?;
+        match record.approval() {
+            Some(approval) if approval.plan == next.digest => None,
+            Some(approval) if approval.plan == last.digest => {
+                Some(Voided { by: approval.signature.by.clone(), commit: self.fleet.revision.id().into() })
+            }
+            _ => last.voided.clone(),
+        }
     }
 
     fn note_release(&self, plan: &ClusterPlan<'_>, rendered: &Rendered, record: &mut ClusterRecord) {
@@ -112,7 +135,7 @@ impl Planner<'_> {
                     spec: rendered.plain_spec(),
                     templates: rendered.templates.clone(),
                     sources: rendered.sources().clone(),
-                    causes: cluster.causes.clone(),
+                    causes: cluster.causes.lines.clone(),
                     effects: change.effects.clone(),
                     prunes_by_role: true,
                 });

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use crate::model::record::Owned;
 use crate::model::secret::Values;
 use crate::model::{Live, LiveObject, Object, ObjectId, ObjectRole, Size, placeholder, replicas};
-use crate::plan::assess::live_impact::owns_version;
+use crate::plan::assess::live_impact::{owns_version, version_path};
 use crate::plan::drift::fields::Owners;
 use crate::plan::{Action, Assessment};
 
@@ -43,8 +43,8 @@ impl Writer<'_, '_> {
         let release = cluster.released.as_ref().or(cluster.rendered().map(|rendered| &rendered.release))?;
         let mut body = cluster.body(object, release, self.live);
         // Sending even the live value would make it varve's, and so no longer drift.
-        if cluster.is_ahead_of_git(object, self.live) && !existing.is_some_and(owns_version) {
-            body["spec"].as_object_mut()?.remove("version");
+        if cluster.is_ahead_of_git(object, self.live) && !existing.is_some_and(|found| owns_version(found, release)) {
+            body["spec"].as_object_mut()?.remove(version_path(release)[1]);
         }
         Some(Write {
             action,

@@ -77,7 +77,8 @@ impl Outcome {
             _ => false,
         };
         let has_soaked = record.and_then(|record| record.rollout.as_ref()).is_none_or(|rollout| {
-            rollout.finished.and(rollout.healthy_since).is_some_and(|since| wave.soak.after(since) <= now)
+            rollout.abandoned.is_empty()
+                && rollout.finished.and(rollout.healthy_since).is_some_and(|since| wave.soak.after(since) <= now)
         });
         is_settled
             && has_soaked

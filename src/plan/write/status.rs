@@ -114,6 +114,8 @@ impl Assessment<'_> {
         if healthy == Some(true) && !self.is_unfinished && description.lacks_generation {
             record.settled = release.digest();
         }
+        record.was_healthy |= healthy == Some(true) && !self.is_unfinished;
+        record.versions = self.versions(live);
         record.machines = description.machines.into_iter().take(MAX_MACHINES).collect();
         record.history = description.history.into_iter().take(MAX_HISTORY).collect();
 

@@ -21,6 +21,7 @@ struct Case {
     approved: Option<&'static [Gate]>,
     /// The sites of the clusters that hold a slot.
     holders: &'static [&'static str],
+    is_degraded: bool,
 }
 
 impl Case {
@@ -31,12 +32,17 @@ impl Case {
         let (early, edits) = (attributes("name", "early"), BTreeSet::from(["base.yaml#a".to_owned()]));
         let sites: Vec<Attributes> = self.holders.iter().map(|site| attributes("site", site)).collect();
 
-        let mut scheduler = Scheduler::new(&fleet.settings.config.rollout, self.now.parse().unwrap());
+        let policy = &fleet.settings.config.rollout;
+        let reference = |name, attributes| {
+            let (rank, wave) = policy.wave_of(attributes);
+            ClusterRef { name, attributes, rank, wave }
+        };
+        let mut scheduler = Scheduler::new(policy, self.now.parse().unwrap());
         if let Some(status) = self.early_wave {
-            scheduler.note_status(ClusterRef { name: "early", attributes: &early }, &edits, status);
+            scheduler.note_status(reference("early", &early), &edits, status);
         }
         for (name, attributes) in self.holders.iter().zip(&sites) {
-            scheduler.hold_slot(ClusterRef { name, attributes }, false);
+            scheduler.hold_slot(reference(name, attributes), false);
         }
         let approval =
             self.approved.map(|gates| Approval { waive: gates.iter().copied().collect(), ..Approval::default() });
@@ -46,9 +52,10 @@ impl Case {
             edits: &edits,
             approval: approval.as_ref(),
             unapproved: Some(Wait::Approval("c".into())),
+            is_degraded: self.is_degraded,
             needs_slot: true,
         };
-        let admitted = scheduler.admit(ClusterRef { name: "c", attributes: &member.entry.attributes }, &candidate);
+        let admitted = scheduler.admit(reference("c", &member.entry.attributes), &candidate);
         admitted.map_or_else(|wait| wait.reason(), |()| "Admitted")
     }
 }
@@ -60,6 +67,7 @@ fn a_candidate_is_told_of_the_first_gate_that_holds_it() {
     assert_eq!(Case { now: FROZEN, early_wave: rolling(), ..full() }.reason(), "Frozen");
     assert_eq!(Case { early_wave: rolling(), ..full() }.reason(), "WaitingForWave");
     assert_eq!(Case { early_wave: soaking, ..full() }.reason(), "WaitingForSoak");
+    assert_eq!(Case { is_degraded: true, ..full() }.reason(), "Degraded");
     assert_eq!(full().reason(), "WaitingForApproval");
     assert_eq!(Case { approved: Some(&[]), ..full() }.reason(), "WaitingForWindow");
     assert_eq!(Case { now: OPEN, approved: Some(&[]), ..full() }.reason(), "WaitingForSlot");
@@ -80,4 +88,16 @@ fn a_waiver_lifts_only_the_gate_that_it_names() {
     assert_eq!(waiving(&[Gate::Soak], OPEN, Some(WaveStatus::Soaking(Timestamp::MAX))), "Admitted");
     assert_eq!(waiving(&[Gate::Soak], OPEN, Some(WaveStatus::Rolling)), "WaitingForWave");
     assert_eq!(waiving(&[Gate::Wave], OPEN, Some(WaveStatus::Failed)), "Admitted");
+}
+
+#[test]
+fn order_slots_and_health_are_waived_apart_and_wave_stands_for_the_first_two() {
+    let waiving = |gates| {
+        let early_wave = Some(WaveStatus::Failed);
+        Case { now: OPEN, early_wave, approved: Some(gates), holders: &["s"], is_degraded: true }.reason()
+    };
+    assert_eq!(waiving(&[Gate::Slots, Gate::Health]), "WaitingForWave");
+    assert_eq!(waiving(&[Gate::Order, Gate::Health]), "WaitingForSlot");
+    assert_eq!(waiving(&[Gate::Wave]), "Degraded");
+    assert_eq!(waiving(&[Gate::Wave, Gate::Health]), "Admitted");
 }
