@@ -90,12 +90,14 @@ pub fn outcome(outcome: &Outcome) -> v1::Cluster {
 
 /// `spec` is what git has, for a cluster that was never released.
 pub fn cluster(name: &str, mut record: ClusterRecord, spec: Option<&Json>, is_soaking: bool) -> v1::Cluster {
+    record.plan = record.approved_plan();
     let spec = record.released.as_ref().map(|released| &*released.spec).or(spec).unwrap_or(&Json::Null);
     let setting = |pointer: &str| spec.pointer(pointer).and_then(Json::as_str).unwrap_or_default().to_owned();
     let (synced, health) = (condition(&record.conditions, SYNCED), condition(&record.conditions, HEALTHY));
     let in_flight = record.rollout.as_ref().filter(|rollout| rollout.finished.is_none());
     let rollout = match in_flight {
         Some(rollout) if rollout.failure.is_some() => "failed",
+        Some(rollout) if rollout.parked => "waiting",
         Some(_) => "rolling",
         None if record.plan.is_some() => "waiting",
         None if is_soaking => "soaking",

@@ -1,4 +1,4 @@
-//! `varve approve`: a person's yes to the very plans that are shown.
+//! `varve approve`: a person's yes to the very plans that are shown, and its withdrawal.
 
 use std::io::IsTerminal;
 
@@ -13,14 +13,8 @@ use crate::model::Selector;
 use crate::model::operation::describe;
 use crate::model::record::{State, Stored};
 use crate::model::rollout::{Approval, Plan, Signature};
-use crate::model::run::OperationRequests;
+use crate::report::plans::{self, Waiting};
 use crate::report::{self, count};
-
-struct Waiting<'a> {
-    cluster: &'a str,
-    operation: Option<&'a str>,
-    plan: Plan,
-}
 
 pub async fn signature(api: &Api, reason: Option<&str>) -> Result<Signature> {
     let reason = crate::diagnostic::excerpt(reason.unwrap_or_default(), 200);
@@ -34,7 +28,10 @@ fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> R
             selector.matches(&record.attributes) && args.wave.as_ref().is_none_or(|wave| *wave == record.wave)
         })
     };
-    let change = |name: &'a String| Some(Waiting { cluster: name, operation: None, plan: record(name)?.plan.clone()? });
+    let wave = |name: &str| record(name).map_or("", |record| &record.wave);
+    let change = |name: &'a String| {
+        Some(Waiting { cluster: name, wave: wave(name), operation: None, plan: record(name)?.approved_plan()? })
+    };
     if args.names.is_empty() {
         // Making a vanished cluster again is never part of a batch.
         let names = stored
@@ -51,8 +48,10 @@ fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> R
             }
             (Some(Ok(operation)), _) => found.extend(operation.targets.iter().filter_map(|(cluster, target)| {
                 let summary = format!("operation {name}: {}", describe(&operation.steps));
-                let plan = Plan { digest: target.plan.clone()?, summary, ..Plan::default() };
-                Some(Waiting { cluster, operation: Some(name), plan })
+                let (digest, holds) = (target.plan.clone()?, target.holds.clone());
+                let approval = operation.waiting_approval(cluster).cloned();
+                let plan = Plan { digest, summary, holds, approval, ..Plan::default() };
+                Some(Waiting { cluster, wave: wave(cluster), operation: Some(name), plan })
             })),
             (_, Some(change)) => found.push(change),
             _ if !stored.records.contains_key(name) => return Err(super::status::no_record(name, &stored.records)),
@@ -91,49 +90,70 @@ pub async fn approve(shared: &Shared, args: &ApproveArgs) -> Result<Answer> {
     );
     let api = shared.api().await?;
     let store = RecordStore::new(&api, &shared.system_namespace, None);
-    let stored = store.all().await?;
-    let waiting = find(&stored, args, &selector)?;
-    if format == Format::Text {
-        show(
-            &waiting.iter().map(|waiting| report::operations::plan(waiting.cluster, &waiting.plan)).collect::<String>(),
-        )?;
-    }
-    let is_other = waiting.iter().any(|waiting| !args.plan.is_empty() && !args.plan.contains(&waiting.plan.digest));
-    let asks = format == Format::Text && !args.yes && args.plan.is_empty() && std::io::stdin().is_terminal();
-    let refusal = if waiting.is_empty() {
-        Some("nothing there waits; a commit shows here once the daemon or `varve apply` has seen it")
-    } else if is_other {
-        Some("what waits is not the plan that --plan names, so nothing was approved")
-    } else if asks && !args.dry_run && !is_confirmed("Approve?")? {
-        Some("nothing was approved")
-    } else {
-        None
+    let (stored, now) = (store.all().await?, crate::reconcile::now());
+    let mut waiting = find(&stored, args, &selector)?;
+    waiting.retain(|waiting| !args.withdraw || waiting.plan.approval.is_some());
+    let terms = Approval {
+        waive: args.waive.iter().copied().collect(),
+        expires: args.expires.map(|period| period.after(now)),
+        ..Approval::default()
     };
-    let approves = refusal.is_none() && !args.dry_run;
-    if approves {
-        let (signature, waive) = (signature(&api, args.reason.as_deref()).await?, args.waive.iter().copied().collect());
-        let blank = Approval { plan: String::new(), waive, expires: None, signature };
-        for Waiting { cluster, operation, plan } in &waiting {
-            let approval = Approval { plan: plan.digest.clone(), ..blank.clone() };
-            match operation {
-                None => store.approve(cluster, &approval).await?,
-                Some(id) => {
-                    let approvals = [(cluster.to_string(), approval)].into();
-                    store.request_of_operation(id, &OperationRequests { approvals, ..Default::default() }).await?;
-                }
-            }
+    if format == Format::Text {
+        show(&plans::grouped(&waiting, now))?;
+    }
+    let refusal = why_not(&waiting, &terms, args, format)?;
+    let is_done = refusal.is_none() && !args.dry_run;
+    if is_done {
+        let signature = signature(&api, args.reason.as_deref()).await?;
+        for Waiting { cluster, operation, plan, .. } in &mut waiting {
+            let approval = Approval { plan: plan.digest.clone(), signature: signature.clone(), ..terms.clone() };
+            plan.approval = (!args.withdraw).then_some(approval);
+            plan.voided = None;
+            store.set_approval(cluster, *operation, plan.approval.as_ref()).await?;
         }
     }
-    let plans = waiting
-        .iter()
-        .map(|waiting| json!({"cluster": waiting.cluster, "operation": waiting.operation, "plan": waiting.plan}));
     match format {
-        Format::Json => print(&report::json(&json!({"approved": approves, "plans": plans.collect::<Vec<_>>()})))?,
-        _ if approves => print(&format!("approved {}\n", count(waiting.len(), "plan")))?,
+        Format::Json => {
+            let plan = |waiting: &Waiting<'_>| json!({"cluster": waiting.cluster, "operation": waiting.operation, "plan": waiting.plan});
+            let plans: Vec<_> = waiting.iter().map(plan).collect();
+            let (approved, withdrawn) = (is_done && !args.withdraw, is_done && args.withdraw);
+            print(&report::json(&json!({"approved": approved, "withdrawn": withdrawn, "plans": plans})))?;
+        }
+        _ if is_done && args.withdraw => print(&format!("withdrew {}\n", count(waiting.len(), "approval")))?,
+        _ if refusal.is_none() && !args.withdraw => {
+            let verb = if is_done { "approved" } else { "would approve" };
+            show(&format!("{verb} {}\n{}", count(waiting.len(), "plan"), plans::outlook(&waiting, &terms)))?;
+        }
         _ => {}
     }
     if let Some(why) = refusal {
         print_stderr(&format!("{why}\n"));
     }
     Ok(Answer::no_if(refusal.is_some()))
+}
+
+/// On a terminal, this asks.
+fn why_not(
+    waiting: &[Waiting<'_>],
+    terms: &Approval,
+    args: &ApproveArgs,
+    format: Format,
+) -> Result<Option<&'static str>> {
+    let is_other = waiting.iter().any(|waiting| !args.plan.is_empty() && !args.plan.contains(&waiting.plan.digest));
+    let asks = format == Format::Text && !args.yes && args.plan.is_empty() && std::io::stdin().is_terminal();
+    Ok(if waiting.is_empty() && args.withdraw {
+        Some("no approval waits there; a rollout that has started is stopped with `paused: true` or a revert")
+    } else if waiting.is_empty() {
+        Some("nothing there waits; a commit shows here once the daemon or `varve apply` has seen it")
+    } else if is_other {
+        Some("what waits is not the plan that --plan names, so nothing was approved")
+    } else if asks
+        && !args.dry_run
+        && !args.withdraw
+        && !is_confirmed(&format!("Approve? Then {}.", plans::starting_now(waiting, terms)))?
+    {
+        Some("nothing was approved")
+    } else {
+        None
+    })
 }

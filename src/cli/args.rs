@@ -174,12 +174,18 @@ pub struct ApproveArgs {
     /// Only the clusters of this wave
     #[arg(long, value_name = "NAME")]
     pub wave: Option<String>,
-    /// Also lift these gates for these plans; `wave` includes its limits on slots
+    /// Also lift these gates for these plans; `wave` is both `order` and `slots`
     #[arg(long, value_delimiter = ',', value_name = "GATE")]
     pub waive: Vec<crate::model::rollout::Gate>,
     /// For the record
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
+    /// Start nothing on this approval once so much time has passed, such as 12h
+    #[arg(long, value_name = "DURATION")]
+    pub expires: Option<crate::model::time::Period>,
+    /// Take back the approvals of plans that have not started
+    #[arg(long, conflicts_with_all = ["waive", "expires", "reason"])]
+    pub withdraw: bool,
     /// Approve only if each plan has one of these digests
     #[arg(long, value_delimiter = ',', value_name = "DIGEST")]
     pub plan: Vec<String>,

@@ -178,7 +178,7 @@ async fn history(shared: &Shared, id: Option<&str>) -> Result<Answer> {
         (Format::Json, None) => print(&report::json(&json!({"operations": all()})))?,
         (Format::Json, Some((id, _))) => print(&report::json(&report::operations::json(id, &operations[id])))?,
         (_, None) => show(&report::operations::list(&operations, reconcile::now()))?,
-        (_, Some((id, record))) => show(&report::operations::detail(id, record))?,
+        (_, Some((id, record))) => show(&report::operations::detail(id, record, jiff::Timestamp::now()))?,
     }
     Ok(Answer::Fine)
 }

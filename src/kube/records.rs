@@ -138,8 +138,22 @@ impl RecordStore {
         self.merge_spec(&operation_kind(), id, json!(requests)).await
     }
 
-    pub async fn approve(&self, name: &str, approval: &Approval) -> Result<(), ApiError> {
-        self.merge_spec(&cluster_kind(), name, json!({"approve": approval})).await
+    /// Of the cluster's own plan, or of an operation on it. `None` withdraws it.
+    pub async fn set_approval(
+        &self,
+        cluster: &str,
+        operation: Option<&str>,
+        approval: Option<&Approval>,
+    ) -> Result<(), ApiError> {
+        let mut patch = json!(approval);
+        if let Some(approval) = approval {
+            // A merge would otherwise keep the last approval's expiry.
+            patch["expires"] = json!(approval.expires);
+        }
+        match operation {
+            None => self.merge_spec(&cluster_kind(), cluster, json!({"approve": patch})).await,
+            Some(id) => self.merge_spec(&operation_kind(), id, json!({"approvals": {cluster: patch}})).await,
+        }
     }
 
     async fn merge_spec(&self, kind: &Kind, name: &str, spec: Json) -> Result<(), ApiError> {

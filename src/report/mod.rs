@@ -7,6 +7,7 @@ pub mod drift;
 pub mod explain;
 pub mod list;
 pub mod operations;
+pub mod plans;
 pub mod preview;
 pub mod problems;
 pub mod status;

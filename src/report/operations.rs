@@ -1,4 +1,4 @@
-//! Operations as their records show them, and plans that wait for a person.
+//! Operations as their records show them.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,10 @@ use anstyle::Style;
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
-use super::status::{age, causes};
-use super::text::{BOLD, DIM, GREEN, RED, YELLOW, cell, clean, header, impact_style, paint, say, short_commit, table};
-use crate::model::Effect;
+use super::plans::{approval, signed, waiting_approval};
+use super::status::age;
+use super::text::{BOLD, DIM, GREEN, RED, YELLOW, cell, clean, header, paint, say, short_commit, table};
 use crate::model::operation::describe;
-use crate::model::rollout::{Approval, Plan, Signature};
 use crate::model::run::{OperationRecord, Operations, Phase};
 
 fn style(phase: Phase) -> Style {
@@ -65,17 +64,7 @@ pub fn list(operations: &Operations, now: Timestamp) -> String {
     )
 }
 
-fn signed(Signature { by, time, reason }: &Signature) -> String {
-    format!("by {by} at {time}{}{reason}", if reason.is_empty() { "" } else { ": " })
-}
-
-pub fn approval(approval: &Approval) -> String {
-    let gates: Vec<String> = approval.waive.iter().map(|gate| format!("{gate:?}").to_lowercase()).collect();
-    let waiver = if gates.is_empty() { String::new() } else { format!(", waiving {},", gates.join(" and ")) };
-    clean(format!("approved{waiver} {}", signed(&approval.signature)))
-}
-
-pub fn detail(id: &str, record: &OperationRecord) -> String {
+pub fn detail(id: &str, record: &OperationRecord, now: Timestamp) -> String {
     let mut out = String::new();
     say!(out, "{}  {}  {}", paint(BOLD, id), paint(style(record.state), record.state), clean(&record.description));
     let time = |time: Option<Timestamp>| time.map(|time| time.to_string()).unwrap_or_default();
@@ -93,6 +82,8 @@ pub fn detail(id: &str, record: &OperationRecord) -> String {
         say!(out, "\n{}  {}  {}", paint(BOLD, name), paint(style(target.state), target.state), clean(&target.message));
         if let Some(given) = &target.approval {
             say!(out, "  {}", approval(given));
+        } else if let Some(given) = record.waiting_approval(name) {
+            say!(out, "  {}", waiting_approval(given, now));
         }
         for decision in &target.decisions {
             say!(out, "  {} {}", decision.verdict.name(), clean(signed(&decision.signature)));
@@ -113,22 +104,4 @@ pub fn json(id: &str, record: &Result<std::sync::Arc<OperationRecord>, String>) 
         record.as_ref().map_or_else(|why| json!({"state": Phase::Unknown, "message": why}), |record| json!(record));
     described["id"] = json!(id);
     described
-}
-
-pub fn plan(name: &str, plan: &Plan) -> String {
-    let mut out = String::new();
-    let impact = if plan.effects.is_empty() { String::new() } else { super::effects::impact(&plan.effects) };
-    let impact = paint(impact_style(Effect::total(&plan.effects).0), impact);
-    say!(
-        out,
-        "{}  {}  {impact}  {}",
-        paint(BOLD, name),
-        clean(&plan.summary),
-        paint(DIM, format!("plan {}", plan.digest))
-    );
-    out += &causes(&plan.causes);
-    for warning in &plan.warnings {
-        say!(out, "  {} {}", paint(YELLOW, "warning:"), clean(warning));
-    }
-    out
 }

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
+use super::plans;
 use super::text::{
     BOLD, Cell, DIM, GREEN, RED, YELLOW, brief, cell, clean, count, header, paint, say, short_commit, state_style,
     table,
 };
-use crate::model::record::{ClusterRecord, FleetRecord, Mark, Records, State, condition};
+use crate::model::record::{ClusterRecord, FleetRecord, GroupVersions, Mark, Records, State, Versions, condition};
 use crate::model::run::Operations;
-use crate::model::{Cause, Effect};
+use crate::model::{Effect, Version};
 use crate::plan::{HEALTHY, KEPT, NOTICE, SYNCED};
 
 pub fn tally(states: impl Iterator<Item = State>) -> String {
@@ -95,17 +96,17 @@ pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now
             Ok(record) => record,
             Err(why) => return [vec![cell(name), state], vec![cell("-"); 5], vec![cell(why)]].concat(),
         };
-        let released = |show: &dyn Fn(&crate::model::record::Released) -> String| {
-            cell(record.released.as_ref().map_or("-".into(), show))
-        };
+        let released = record.released.as_ref();
+        let released =
+            released.map(|released| format!("{}, {}", short_commit(&released.commit), age(released.time, now)));
         vec![
             cell(name),
             state,
             health(record),
             cell(&record.wave),
-            released(&|released| brief(released.spec.pointer("/talos/version").unwrap_or(&json!("-")))),
-            released(&|released| brief(released.spec.pointer("/kubernetes/version").unwrap_or(&json!("-")))),
-            released(&|released| format!("{}, {}", short_commit(&released.commit), age(released.time, now))),
+            version(record, "/talos/version", |all| &all.talos),
+            version(record, "/kubernetes/version", |all| &all.kubernetes),
+            cell(released.unwrap_or("-".into())),
             cell(note(record)),
         ]
     });
@@ -116,15 +117,25 @@ pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now
     format!("{}\n{}\n{current}{}\n", table("", &facts), table("", &rows), tally(records.values().map(state_of)))
 }
 
-pub(super) fn causes(causes: &[Cause]) -> String {
-    let show = |value: &Option<Json>| brief(value.as_ref().unwrap_or(&Json::Null));
-    let causes = causes.iter().map(|cause| {
-        vec![
-            cell(format!("{}:{}", cause.file, cause.line)),
-            cell(format!("{} {} → {}", cause.path, show(&cause.old), show(&cause.new))),
-        ]
-    });
-    table("  ", &causes.collect::<Vec<_>>())
+/// What runs, and after an arrow what git asks for, until all of the cluster runs that.
+fn version(record: &ClusterRecord, setting: &str, of: fn(&Versions) -> &Version) -> Cell {
+    let behind = record.versions.iter().filter(|group| of(&group.running) != of(&group.wanted));
+    match (behind.min_by_key(|group| (of(&group.running).minor, of(&group.running).patch)), &record.released) {
+        (Some(group), _) => (YELLOW, format!("{} → {}", of(&group.running), of(&group.wanted))),
+        (None, Some(released)) => cell(released.spec.pointer(setting).map_or("-".into(), brief)),
+        (None, None) => cell("-"),
+    }
+}
+
+fn versions(record: &ClusterRecord) -> String {
+    let row = |group: &GroupVersions| {
+        let pair = |name: &str, of: fn(&Versions) -> &Version| match (of(&group.running), of(&group.wanted)) {
+            (running, wanted) if running == wanted => cell(format!("{name} {running}")),
+            (running, wanted) => (YELLOW, format!("{name} {running} → {wanted}")),
+        };
+        vec![cell(&group.scope), pair("Talos", |all| &all.talos), pair("Kubernetes", |all| &all.kubernetes)]
+    };
+    table("  ", &record.versions.iter().map(row).collect::<Vec<_>>())
 }
 
 pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
@@ -154,9 +165,13 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
         age(released.time, now),
         super::effects::impact(&released.effects)
     );
-    out += &causes(&released.causes);
+    out += &plans::causes(&released.causes);
     if let Some(rollout) = &record.rollout {
-        let end = rollout.finished.map_or("holds its slot".into(), |time| format!("finished {}", age(time, now)));
+        let end = match rollout.finished {
+            Some(time) => format!("finished {}", age(time, now)),
+            None if rollout.parked => "has given up its slot until it may go on".into(),
+            None => "holds its slot".into(),
+        };
         say!(
             out,
             "\nits last rollout, in wave {}, started {} and {end}",
@@ -164,14 +179,17 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
             age(rollout.started, now)
         );
         if let Some(approval) = &rollout.approval {
-            say!(out, "  {}", super::operations::approval(approval));
+            say!(out, "  {}", plans::approval(approval));
         }
         if let Some(why) = &rollout.failure {
             say!(out, "  {} {}", paint(RED, "failed:"), clean(why));
         }
     }
-    if let Some(plan) = &record.plan {
-        out += &format!("\n{}", super::operations::plan("next", plan));
+    if let Some(plan) = record.approved_plan() {
+        out += &format!("\n{}", plans::one("next", &plan, now));
+    }
+    if !record.versions.is_empty() {
+        out += &format!("\nversions\n{}", versions(record));
     }
     for (title, items) in [("machines", &record.machines), ("history", &record.history)] {
         let rows: Vec<_> =
@@ -206,7 +224,8 @@ pub fn json(fleet: &FleetRecord, records: &Records, operations: &Operations) -> 
             "reason": condition(&record.conditions, SYNCED).map(|synced| &synced.reason),
             "message": note(record),
             "wave": record.wave,
-            "plan": record.plan,
+            "plan": record.approved_plan(),
+            "versions": record.versions,
             "rollout": record.rollout.as_ref().map(|rollout| json!({
                 "started": rollout.started,
                 "finished": rollout.finished,

@@ -94,7 +94,7 @@ export function clusters(data, words) {
 const impact = (plan) => plan ? [badge(plan.impact), plan.machines > 0 && quiet(` ${count(plan.machines, "machine")}`)] : [];
 /** @type {(plan?: Message) => Child[]} */
 const causes = (plan) => (plan?.causes ?? []).map((/** @type {Message} */ it) =>
-  el("div", {}, code(`${it.file}:${it.line}`), ` ${it.path} ${value(it.oldJson)} → ${value(it.newJson)}`));
+  el("div", {}, code(it.line ? `${it.file}:${it.line}` : it.file), ` ${it.path} ${value(it.oldJson)} → ${value(it.newJson)}`));
 
 /** @type {(data: Message, words: string[]) => HTMLElement[]} */
 export function rollouts(data, words) {
