@@ -12,7 +12,7 @@ use crate::diagnostic::Problems;
 use crate::kube::{self, AcquireMode, Lease};
 use crate::model::run::Phase;
 use crate::plan::{Blocker, Outcome};
-use crate::reconcile::{Mode, Progress, Reconciler};
+use crate::reconcile::{Mode, Progress, Reconciler, unseen_wave_warning};
 use crate::report::{self, apply::Operated};
 use crate::source::{Snapshot, Untrusted};
 
@@ -75,6 +75,9 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
         }
     }
     print_stderr(&problems_text(&remarks, &snapshot));
+    for wave in &pass.unseen_waves {
+        print_stderr(&format!("warning: {}\n", unseen_wave_warning(wave)));
+    }
     match format {
         Format::Json => report_json(outcomes, &operations, &problems)?,
         _ => show(&report::apply::text(outcomes, &operations, dry_run))?,

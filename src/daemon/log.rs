@@ -1,11 +1,11 @@
 //! The daemon's log: every write, and each cluster's problem once, so that an idle daemon is silent.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::diagnostic::Diagnostic;
 use crate::model::Effect;
 use crate::model::record::State;
-use crate::reconcile::{OperationOutcome, Pass};
+use crate::reconcile::{OperationOutcome, Pass, unseen_wave_warning};
 
 #[derive(Default)]
 pub struct Log {
@@ -15,9 +15,17 @@ pub struct Log {
     errors: Vec<Diagnostic>,
     /// By operation.
     failures: HashMap<String, String>,
+    unseen_waves: BTreeSet<String>,
 }
 
 impl Log {
+    pub fn unseen_waves(&mut self, pass: &Pass) {
+        for wave in pass.unseen_waves.difference(&self.unseen_waves) {
+            tracing::warn!("{}", unseen_wave_warning(wave));
+        }
+        self.unseen_waves = pass.unseen_waves.clone();
+    }
+
     pub fn operations(&mut self, commit: &str, pass: &Pass) {
         for error in pass.errors.iter().filter(|error| !self.errors.contains(error)) {
             tracing::error!(commit, "{error}");

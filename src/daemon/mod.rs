@@ -104,7 +104,9 @@ impl Daemon {
         let mut background = JoinSet::new();
         background.spawn(reload);
         for (name, endpoint) in &peers {
-            background.spawn(peers::follow(name.clone(), endpoint.clone(), view.clone(), interval));
+            // Before the first pass, which would otherwise take it that there is no peer to wait for.
+            view.send_modify(|view| view.lose_peer(name, "it has not answered yet", crate::reconcile::now()));
+            background.spawn(peers::follow(name.clone(), endpoint.clone(), view.clone(), changed.clone(), interval));
         }
         let state = server::State {
             api: api.clone(),
@@ -126,6 +128,7 @@ impl Daemon {
         let mut passes = Passes {
             reconciler: &reconciler,
             notifier: notify::Notifier::start(receivers, &origin, &metrics)?,
+            view: view.subscribe(),
             publisher: publish::Publisher::new(view),
             origin,
             latest,

@@ -11,7 +11,8 @@ use super::log::Log;
 use super::metrics::Metrics;
 use super::notify::Notifier;
 use super::publish::Publisher;
-use super::{memory, retry_delay};
+use super::{memory, peers, retry_delay};
+use crate::api::View;
 use crate::kube::{ApiError, Lease};
 use crate::model::record::FleetRecord;
 use crate::reconcile::{IncrementalPass, IncrementalReconciler, Progress, Reconciler};
@@ -54,6 +55,8 @@ pub struct Passes<'a> {
     pub interval: Duration,
     pub log: Log,
     pub metrics: Metrics,
+    /// With what the peers have said.
+    pub view: watch::Receiver<View>,
     pub publisher: Publisher,
     pub notifier: Notifier,
 }
@@ -135,12 +138,15 @@ impl Passes<'_> {
         if latest.error.is_none() && term.unproven_since.is_some_and(|since| since.elapsed() < FETCH_GRACE) {
             return Ok(None);
         }
+        // Read before the clusters, so that a peer never takes their older records for those of a newer commit.
+        let leaders_record = if let Role::Standby = term.role { self.reconciler.records.fleet().await? } else { None };
         let mut reconciled = None;
         if let Some(index) = &latest.index {
             if let Some(lease) = role.lease() {
                 self.reconciler.put_in_force(&index.snapshot.revision, lease).await?;
             }
-            let done = reconciled.insert(term.incremental.pass(index, role.lease()).await?);
+            let peers = peers::reports(&self.view.borrow(), index.snapshot.revision.id());
+            let done = reconciled.insert(term.incremental.pass(index, &peers, role.lease()).await?);
             if let Role::Standby = role {
                 // Both replicas give the same answers, and the leader does not look for strangers.
                 done.pass.clusters.retain(|outcome| {
@@ -149,6 +155,7 @@ impl Passes<'_> {
             } else {
                 self.log.outcomes(done.fleet.revision.id(), &done.pass);
                 self.log.operations(done.fleet.revision.id(), &done.pass);
+                self.log.unseen_waves(&done.pass);
             }
             if role.lease().is_some() {
                 self.notifier.clusters(&done.pass);
@@ -169,7 +176,7 @@ impl Passes<'_> {
                 Err(error) if error.is(409) => return Ok(reconciled),
                 record => record.inspect(|record| self.notifier.commit(record, pass))?,
             },
-            Role::Standby => self.reconciler.records.fleet().await?.unwrap_or_default(),
+            Role::Standby => leaders_record.unwrap_or_default(),
             Role::ReadOnly => self.reconciler.summary(std::mem::take(&mut term.fleet), &self.origin, progress),
         };
         self.publisher.fleet(&term.fleet, term.role);

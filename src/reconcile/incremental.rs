@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::idle::{Candidate, IdleClusters};
+use super::peers::{Elsewhere, PeerReports};
 use super::{Mode, Pass, Reconciler, now};
 use crate::backend::{ClusterIndex, Fleet, IndexEntry};
 use crate::kube::{ApiError, Lease};
@@ -96,7 +97,12 @@ impl<'a> IncrementalReconciler<'a> {
     }
 
     /// Without a Lease, it only looks.
-    pub async fn pass(&mut self, index: &ClusterIndex, lease: Option<&Lease>) -> Result<IncrementalPass, ApiError> {
+    pub async fn pass(
+        &mut self,
+        index: &ClusterIndex,
+        peers: &PeerReports,
+        lease: Option<&Lease>,
+    ) -> Result<IncrementalPass, ApiError> {
         let reconciler = self.reconciler;
         // Changes are taken before anything is read, so whatever this pass misses wakes its cluster for the next.
         let changes = [&reconciler.observer, &reconciler.records.observer].map(|observer| observer.take_changes());
@@ -124,7 +130,10 @@ impl<'a> IncrementalReconciler<'a> {
 
         let mut pass = match lease {
             Some(lease) => {
-                reconciler.pass_over(&fleet, stored, &|name| self.idle.contains(name), Mode::Write(lease)).await?
+                let elsewhere = self.elsewhere(index, peers, &fleet, &stored);
+                reconciler
+                    .pass_over(&fleet, stored, &|name| self.idle.contains(name), elsewhere, Mode::Write(lease))
+                    .await?
             }
             None => {
                 let report = reconciler.drift_report_of(&fleet, &stored, &self.idle.left_out()).await?;
@@ -146,6 +155,21 @@ impl<'a> IncrementalReconciler<'a> {
         reconciler.observer.pack();
         reconciler.records.observer.pack();
         Ok(IncrementalPass { fleet, pass, is_settling })
+    }
+
+    fn elsewhere(&self, index: &ClusterIndex, peers: &PeerReports, fleet: &Fleet, stored: &Stored) -> Elsewhere {
+        let is_own = |entry: &&Arc<IndexEntry>| {
+            self.reconciler.selector.matches(&entry.attributes)
+                || stored.records.contains_key(&entry.name)
+                || self.idle.contains(&entry.name)
+        };
+        let own = index.all().iter().filter(is_own).map(|entry| &entry.attributes);
+        let others = index.all().iter().filter(|entry| !is_own(entry));
+        peers.about(
+            &fleet.settings.config.rollout,
+            own,
+            others.map(|entry| (&*entry.name, &entry.attributes)).collect(),
+        )
     }
 
     /// For an identity that may not read the records.

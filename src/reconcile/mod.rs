@@ -7,6 +7,7 @@ mod fleet;
 mod idle;
 mod incremental;
 mod operations;
+mod peers;
 mod prune;
 mod send;
 mod setup;
@@ -33,6 +34,8 @@ use backoff::Backoff;
 pub use fleet::Progress;
 pub use incremental::{IncrementalPass, IncrementalReconciler};
 pub use operations::OperationOutcome;
+use peers::Elsewhere;
+pub use peers::{PeerReports, unseen_wave_warning};
 
 const CONCURRENT_CLUSTERS: usize = 16;
 const MAX_FOLLOW_UPS: usize = 100;
@@ -54,6 +57,8 @@ pub struct Pass {
     /// Why operation files are not acted on.
     pub errors: Vec<Diagnostic>,
     pub waves: Vec<WaveProgress>,
+    /// Earlier waves that it could not see all of.
+    pub unseen_waves: BTreeSet<String>,
     /// When time alone next lets something start.
     pub wake: Option<Timestamp>,
     /// It stored something that the next pass can act on at once.
@@ -227,7 +232,15 @@ impl Reconciler {
 
     /// One cluster's failure is in its outcome. An error means that no cluster could be looked at.
     pub async fn pass(&self, fleet: &Fleet, mode: Mode<'_>) -> Result<Pass, ApiError> {
-        self.pass_over(fleet, self.records.all().await?, &|_| false, mode).await
+        let stored = self.records.all().await?;
+        let (own, others): (Vec<_>, Vec<_>) = fleet
+            .members
+            .iter()
+            .partition(|member| member.is_selected(&self.selector) || stored.records.contains_key(member.name()));
+        let own = own.into_iter().map(|member| &member.entry.attributes);
+        let others = others.into_iter().map(|member| (member.name(), &member.entry.attributes)).collect();
+        let elsewhere = PeerReports::default().about(&fleet.settings.config.rollout, own, others);
+        self.pass_over(fleet, stored, &|_| false, elsewhere, mode).await
     }
 
     /// Records are read first: whatever they say was created is then in the listing too.
@@ -236,10 +249,11 @@ impl Reconciler {
         fleet: &Fleet,
         stored: Stored,
         is_idle: &dyn Fn(&str) -> bool,
+        Elsewhere { clusters: peers, unseen_waves }: Elsewhere,
         mode: Mode<'_>,
     ) -> Result<Pass, ApiError> {
         self.secrets.forget_expired();
-        let planner = Planner::new(fleet, &stored, now());
+        let planner = Planner::new(fleet, &stored, now()).with_peers(&peers);
         let live = &self.observer.observe_wanted(&planner.wanted(&self.selector)).await?;
         let contested = self.backoff.contested();
         let assessments = planner.assess_all(&self.selector, live).into_iter();
@@ -286,7 +300,7 @@ impl Reconciler {
         }
         let saved = pass.operations.iter().filter(|outcome| outcome.is_stored);
         after.operations.extend(saved.map(|outcome| (outcome.id.clone(), Ok(Arc::new(outcome.record.clone())))));
-        Ok(Pass { before: stored.clone(), after, ..pass })
+        Ok(Pass { before: stored.clone(), after, unseen_waves, ..pass })
     }
 
     /// Passes until all that is left is to wait.
