@@ -151,6 +151,12 @@ impl Problems {
         self.0.entry(diagnostic).or_default().insert(cluster.to_owned());
     }
 
+    pub fn remove_for(&mut self, cluster: &str, diagnostic: &Diagnostic) {
+        if self.0.get_mut(diagnostic).is_some_and(|clusters| clusters.remove(cluster) && clusters.is_empty()) {
+            self.0.remove(diagnostic);
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Problem<'_>> {
         self.0.iter().map(|(diagnostic, clusters)| Problem { diagnostic, clusters })
     }

@@ -35,7 +35,7 @@ pub use drift::report::{DriftReport, LeftOut};
 pub use drift::{Finding, differences, was_stated};
 pub use operations::{OperationPlan, OperationsPlan, Resolved, review_operations};
 pub use planner::Planner;
-pub use preview::{ClusterPreview, Comparison, OperationPreview, Preview, Timing, Verdict};
+pub use preview::{Branch, ClusterPreview, Comparison, OperationPreview, PolicyChange, Preview, Timing, Verdict};
 pub use review::{SAVED_CRDS, rendered_kinds, review};
 pub use rollout::canary::PeerCluster;
 pub use rollout::wait::Wait;

@@ -28,7 +28,9 @@ use crate::model::rollout::WaveProgress;
 use crate::model::run::Phase;
 use crate::model::secret::Values;
 use crate::model::{Live, Selector};
-use crate::plan::{Adoption, Assessment, Blocker, ClusterPlan, DriftReport, LeftOut, Outcome, Planner, Preview};
+use crate::plan::{
+    Adoption, Assessment, Blocker, Branch, ClusterPlan, DriftReport, LeftOut, Outcome, Planner, Preview,
+};
 use crate::secret::{self, Sources};
 use backoff::Backoff;
 pub use fleet::Progress;
@@ -175,15 +177,12 @@ impl Reconciler {
     }
 
     /// Only gets and lists, and reads no secret's value.
-    pub async fn correct(&self, preview: &mut Preview<'_>, head: &Fleet, is_current: bool) -> Result<(), ApiError> {
-        if !preview.clusters.is_empty() {
+    pub async fn correct<'a>(&self, preview: &mut Preview<'a>, branch: &Branch<'a>) -> Result<(), ApiError> {
+        if !preview.clusters.is_empty() || !preview.policy.is_empty() || preview.repaired > 0 {
             let stored = self.records.all().await?;
-            let planner = Planner::new(head, &stored, now());
-            preview.against_live(
-                &planner,
-                &self.observer.observe_wanted(&planner.wanted(&self.selector)).await?,
-                is_current,
-            );
+            let planner = Planner::new(branch.head, &stored, now());
+            let live = self.observer.observe_wanted(&planner.wanted(&self.selector)).await?;
+            preview.against_live(branch, &planner, &live, &self.selector);
         }
         Ok(())
     }

@@ -112,9 +112,8 @@ impl State {
         let (base, head) = (comparison.base().revision.id(), comparison.snapshot.revision.id());
         let mut preview =
             comparison.preview(&selector, None, at).ok_or_else(|| Status::not_found("--select matches no cluster"))?;
-        if let Ok(fleet) = &comparison.head {
-            let is_current = followed.as_deref() == Some(base);
-            self.looker(&selector).correct(&mut preview, fleet, is_current).await.map_err(unavailable)?;
+        if let Some(branch) = comparison.branch(followed.as_deref(), at) {
+            self.looker(&selector).correct(&mut preview, &branch).await.map_err(unavailable)?;
         }
         let (output, exit_code) =
             (report::preview::write(&preview, base, head, format), preview.problems.has_errors().into());

@@ -1,12 +1,15 @@
 //! What the daemon most likely released for a cluster before this change, found by replaying recent commits.
 //!
 //! That is the base, unless the base was broken or refused for the cluster, or a pool or the whole cluster
-//! has left the inventory and kept running.
+//! has left the inventory and kept running. What is merged may never have been released, so the base counts as
+//! refused only if it is refused whichever of the commits before it was.
 
 use std::borrow::Cow;
 
 use crate::backend::{Fleet, Member, Rendered};
+use crate::diagnostic::Diagnostic;
 use crate::model::Release;
+use crate::model::config::Config;
 use crate::plan::Change;
 use crate::plan::admission::{Before, refusals};
 use crate::source::Snapshot;
@@ -47,6 +50,40 @@ pub struct Known<'a> {
     pub release: Cow<'a, Release>,
     /// It left the inventory before the base, and may have been destroyed or forgotten since.
     pub is_orphan: bool,
+    /// What it runs instead, if later commits have not got past its gates. Oldest first.
+    pub earlier: Vec<Cow<'a, Release>>,
+    /// A release that was taken back in git. If the cluster had taken it by then, it still has it.
+    pub reverted: Option<Cow<'a, Release>>,
+}
+
+pub fn refusals_from(release: &Release, rendered: &Rendered, config: &Config) -> Vec<Diagnostic> {
+    if *release == rendered.release {
+        return Vec::new();
+    }
+    refusals(&Before { release: Some(release), ..Before::default() }, rendered, config)
+}
+
+impl<'a> Known<'a> {
+    /// Goes on to the next commit's cluster, and says whether the daemon could have.
+    fn follow(&mut self, rendered: &'a Rendered, config: &Config) -> bool {
+        let accepts = |release: &Release| refusals_from(release, rendered, config).is_empty();
+        let after = |release: &Release| Cow::Owned(Change::between(Some(release), rendered).release);
+        self.reverted.take_if(|reverted| accepts(reverted));
+        let next = if accepts(&self.release) {
+            after(&self.release)
+        } else if let Some(earlier) = self.earlier.iter().rfind(|earlier| accepts(earlier)) {
+            self.reverted.get_or_insert_with(|| self.release.clone());
+            after(earlier)
+        } else if self.is_orphan {
+            Cow::Borrowed(&rendered.release)
+        } else {
+            return false;
+        };
+        if next != self.release {
+            self.earlier.push(std::mem::replace(&mut self.release, next));
+        }
+        true
+    }
 }
 
 pub enum Baseline<'a> {
@@ -86,16 +123,8 @@ pub fn baseline<'a>(name: &str, history: &'a [Commit], head: &Fleet) -> Baseline
         };
         match (member.zip(commit.rendered(name)), &mut state) {
             (Some((member, rendered)), Baseline::Known(known)) => {
-                if !std::ptr::eq(known.rendered, rendered) {
-                    let config = &head.settings.config;
-                    let before = Before { release: Some(&known.release), ..Before::default() };
-                    let is_refused =
-                        *known.release != rendered.release && !refusals(&before, rendered, config).is_empty();
-                    known.release = match (is_refused, known.is_orphan) {
-                        (true, false) => continue,
-                        (true, true) => Cow::Borrowed(&rendered.release),
-                        (false, _) => Cow::Owned(Change::between(Some(&known.release), rendered).release),
-                    };
+                if !std::ptr::eq(known.rendered, rendered) && !known.follow(rendered, &head.settings.config) {
+                    continue;
                 }
                 known.depth = depth;
                 known.member = member;
@@ -104,7 +133,15 @@ pub fn baseline<'a>(name: &str, history: &'a [Commit], head: &Fleet) -> Baseline
             }
             (Some((member, rendered)), _) => {
                 let release = Cow::Borrowed(&rendered.release);
-                state = Baseline::Known(Box::new(Known { depth, member, rendered, release, is_orphan: false }));
+                state = Baseline::Known(Box::new(Known {
+                    depth,
+                    member,
+                    rendered,
+                    release,
+                    is_orphan: false,
+                    earlier: Vec::new(),
+                    reverted: None,
+                }));
             }
             (None, Baseline::Known(known)) => known.is_orphan |= is_absent,
             (None, _) if is_absent => state = Baseline::Absent,

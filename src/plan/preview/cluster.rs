@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::baseline::{Baseline, Known};
+use super::baseline::{Baseline, Known, refusals_from};
 use super::edits::Edits;
-use super::{ClusterPreview, Verdict, attribute, unseen};
+use super::{ClusterPreview, Verdict, attribute, timing, unseen};
 use crate::backend::{Fleet, Member, Rendered};
 use crate::diagnostic::{Diagnostic, Severity, Span};
 use crate::model::{Cause, Facts};
@@ -40,6 +40,8 @@ impl<'a> Orphans<'a> {
 pub struct Previewer<'r, 'a> {
     pub base: Option<&'a Fleet>,
     pub head: &'a Fleet,
+    /// With the clusters that a narrow comparison leaves out.
+    pub fleet_size: usize,
     /// From each commit of the history to the head.
     pub edits: &'r [Edits<'r>],
     pub orphans: Orphans<'r>,
@@ -54,18 +56,7 @@ fn blank<'a>(
     old: Option<&Known<'a>>,
     new: Option<&'a Rendered>,
 ) -> ClusterPreview<'a> {
-    ClusterPreview {
-        name,
-        verdict,
-        old: old.map(|old| old.rendered),
-        new,
-        change: None,
-        causes: Vec::new(),
-        blame: Vec::new(),
-        held: Vec::new(),
-        timing: None,
-        refusals: Vec::new(),
-    }
+    ClusterPreview::blank(name, verdict, old.map(|old| old.rendered), new)
 }
 
 fn whole_file(member: &Member) -> Vec<Arc<Cause>> {
@@ -82,6 +73,7 @@ struct Judged<'a> {
     new: &'a Rendered,
     change: Change,
     refusals: Vec<Diagnostic>,
+    guesses: Vec<Diagnostic>,
     warnings: Vec<Diagnostic>,
 }
 
@@ -101,7 +93,14 @@ impl<'a> Previewer<'_, 'a> {
     fn judge(&self, old: Option<&Known<'a>>, member: &'a Member, new: &'a Rendered) -> Judged<'a> {
         let release = old.map(|old| &*old.release);
         let change = Change::between(release, new);
-        let mut judged = Judged { member, new, refusals: Vec::new(), warnings: change.warnings.clone(), change };
+        let mut judged = Judged {
+            member,
+            new,
+            refusals: Vec::new(),
+            guesses: Vec::new(),
+            warnings: change.warnings.clone(),
+            change,
+        };
         if release != Some(&judged.change.release) {
             let specs = if old.is_none() { self.neighbours(new) } else { Vec::new() };
             let neighbours: Vec<_> = specs.iter().map(|(name, spec)| (*name, &**spec)).collect();
@@ -112,11 +111,28 @@ impl<'a> Previewer<'_, 'a> {
         if let Some(old) = old {
             let is_a_guess = |refusal: &mut Diagnostic| unseen::may_have_kept_subnets(old.rendered, new, refusal);
             judged.warnings.extend(judged.refusals.extract_if(.., is_a_guess).map(as_warning));
+            judged.guesses = self.guessed_refusals(old, new, &mut judged.refusals);
         }
         if judged.refusals.is_empty() && release.is_none_or(|old| old.facts.endpoint != new.release.facts.endpoint) {
             judged.warnings.extend(unseen::shared_endpoint(new, self.head));
         }
         judged
+    }
+
+    /// The refusals that depend on which recent commit has been released. They are taken out of `certain`.
+    fn guessed_refusals(&self, old: &Known<'a>, new: &Rendered, certain: &mut Vec<Diagnostic>) -> Vec<Diagnostic> {
+        let config = &self.head.settings.config;
+        let guesses = if certain.is_empty() {
+            old.reverted.iter().flat_map(|reverted| refusals_from(reverted, new, config)).collect()
+        } else if timing::may_wait(old.member, self.base.unwrap_or(self.head), self.fleet_size)
+            && old.earlier.iter().any(|earlier| refusals_from(earlier, new, config).is_empty())
+        {
+            std::mem::take(certain)
+        } else {
+            Vec::new()
+        };
+        let help = "this is refused only where that recent change has started; `preview --server` knows where";
+        guesses.into_iter().map(|refusal| as_warning(refusal).help(help)).collect()
     }
 
     /// The base's clusters with the same endpoint, each with its spec.
@@ -138,7 +154,7 @@ impl<'a> Previewer<'_, 'a> {
     }
 
     fn added(&self, name: &'a str, baseline: &Baseline<'a>, judged: Judged<'a>) -> Previewed<'a> {
-        let Judged { member, new, change, mut refusals, mut warnings } = judged;
+        let Judged { member, new, change, mut refusals, guesses, mut warnings } = judged;
         warnings.extend(probable_rename(new, &self.orphans.earlier).map(as_warning));
         match baseline {
             Baseline::Known(_) => {
@@ -154,11 +170,14 @@ impl<'a> Previewer<'_, 'a> {
             Baseline::Absent => {}
         }
         let blank = blank(name, Verdict::Added, baseline.known(), Some(new));
-        (Some(ClusterPreview { change: Some(change), causes: whole_file(member), refusals, ..blank }), warnings)
+        (
+            Some(ClusterPreview { change: Some(change), causes: whole_file(member), refusals, guesses, ..blank }),
+            warnings,
+        )
     }
 
     fn edited(&self, name: &'a str, old: &Known<'a>, judged: Judged<'a>) -> Previewed<'a> {
-        let Judged { member, new, change, refusals, mut warnings } = judged;
+        let Judged { member, new, change, refusals, guesses, mut warnings } = judged;
         warnings.extend(unseen::unseen_by_git(old.rendered, new, &change));
         let is_changed = !change.objects.is_empty() || !refusals.is_empty();
         let edits = self.edits[old.depth].reaching(&old.member.entry, &member.entry, &self.head.settings.file);
@@ -166,7 +185,7 @@ impl<'a> Previewer<'_, 'a> {
         let preview = if is_changed {
             let (causes, blame) = blamed.into_iter().unzip();
             let blank = blank(name, Verdict::Changed, Some(old), Some(new));
-            Some(ClusterPreview { change: Some(change), causes, blame, held, refusals, ..blank })
+            Some(ClusterPreview { change: Some(change), causes, blame, held, refusals, guesses, ..blank })
         } else if held.is_empty() {
             None
         } else {

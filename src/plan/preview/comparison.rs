@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Preview;
 use super::baseline::{Commit, wants_history};
+use super::{Branch, Preview};
 use crate::backend::{ClusterIndex, Fleet, IndexEntry};
 use crate::diagnostic::Problems;
 use crate::inventory::{Files, operations};
@@ -64,6 +64,12 @@ impl Comparison {
 
     pub fn base(&self) -> &Snapshot {
         &self.history[0].snapshot
+    }
+
+    /// Absent if the head has no usable `varve.yaml`. `followed` is the daemon's commit.
+    pub fn branch(&self, followed: Option<&str>, at: Timestamp) -> Option<Branch<'_>> {
+        let is_current = followed == Some(self.base().revision.id());
+        Some(Branch { base: self.history[0].fleet.as_ref(), head: self.head.as_ref().ok()?, is_current, at })
     }
 
     pub fn base_index(&self) -> Option<ClusterIndex> {

@@ -7,6 +7,7 @@ mod comparison;
 mod edits;
 mod growth;
 mod live;
+mod policy;
 mod timing;
 mod unseen;
 
@@ -20,6 +21,8 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 pub use comparison::Comparison;
+pub use live::Branch;
+pub use policy::PolicyChange;
 pub use timing::{OperationPreview, Timing};
 
 use super::Change;
@@ -55,9 +58,30 @@ pub struct ClusterPreview<'a> {
     pub timing: Option<Timing<'a>>,
     /// Why the daemon would not make this change.
     pub refusals: Vec<Diagnostic>,
+    /// Warnings of refusals that only the records can confirm.
+    guesses: Vec<Diagnostic>,
+    /// What was merged earlier and has not started. It is released along with this change.
+    pub waiting: Vec<Cause>,
 }
 
-impl ClusterPreview<'_> {
+impl<'a> ClusterPreview<'a> {
+    fn blank(name: &'a str, verdict: Verdict, old: Option<&'a Rendered>, new: Option<&'a Rendered>) -> Self {
+        Self {
+            name,
+            verdict,
+            old,
+            new,
+            change: None,
+            causes: Vec::new(),
+            blame: Vec::new(),
+            held: Vec::new(),
+            timing: None,
+            refusals: Vec::new(),
+            guesses: Vec::new(),
+            waiting: Vec::new(),
+        }
+    }
+
     pub fn effects(&self) -> &[Effect] {
         self.change.as_ref().map_or(&[], |change| &change.effects)
     }
@@ -70,14 +94,17 @@ impl ClusterPreview<'_> {
         self.timing.as_ref().is_some_and(|timing| timing.may_wait)
     }
 
-    /// Each cause keeps its part in the effects that were known, and has one in any that is new.
+    /// Each cause keeps its part in the effects that were known. It has one in any that is new, unless a change that
+    /// waits explains that.
     fn set_effects(&mut self, effects: Vec<Effect>) {
         let Some(change) = &mut self.change else { return };
         let is_among = |known: &[Effect], effect: &Effect| {
             known.iter().any(|other| other.scope == effect.scope && other.impact == effect.impact)
         };
         for blamed in &mut self.blame {
-            let is_its = |effect: &&Effect| is_among(blamed, effect) || !is_among(&change.effects, effect);
+            let is_its = |effect: &&Effect| {
+                is_among(blamed, effect) || (self.waiting.is_empty() && !is_among(&change.effects, effect))
+            };
             *blamed = effects.iter().filter(is_its).cloned().collect();
         }
         change.effects = effects;
@@ -103,6 +130,8 @@ pub struct Preview<'a> {
     /// Clusters that the base could not render and the head can.
     pub repaired: usize,
     pub secrets: Vec<SecretChange<'a>>,
+    /// Loosenings first.
+    pub policy: Vec<PolicyChange<'a>>,
     pub operations: Vec<OperationPreview<'a>>,
 }
 
@@ -124,6 +153,7 @@ impl<'a> Preview<'a> {
         let previewer = Previewer {
             base: history[0].fleet.as_ref(),
             head,
+            fleet_size: head.members.len() + snapshot.hidden_files(),
             edits: &edits,
             orphans: Orphans::among(&baselines, head),
         };
@@ -159,7 +189,7 @@ impl<'a> Preview<'a> {
                 .zip(head.get(name).and_then(|member| member.rendered.as_deref()));
             let impact = cluster.as_ref().map_or(Impact::None, |cluster| cluster.impact().0);
             preview.secrets.extend(pair.into_iter().flat_map(|(old, new)| secret_changes(name, old, new, impact)));
-            let refusals = cluster.iter().flat_map(|cluster| cluster.refusals.iter().cloned());
+            let refusals = cluster.iter().flat_map(|cluster| cluster.refusals.iter().chain(&cluster.guesses).cloned());
             for diagnostic in refusals.chain(warnings) {
                 preview.problems.add_for(name, diagnostic);
             }

@@ -1,17 +1,18 @@
 //! When the changes and operations of a preview would start, as far as git can tell.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{Timestamp, ZonedDateTime};
 
 use super::growth::after_early_growth;
-use super::{Commit, Preview};
-use crate::backend::{Fleet, Member, Rendered};
-use crate::diagnostic::{Diagnostic, Problems};
-use crate::model::operation::{Operation, worst_impact};
-use crate::model::rollout::Wave;
-use crate::model::{Impact, Live, Selector};
-use crate::plan::admission::Proposal;
+use super::{ClusterPreview, Commit, PolicyChange, Preview, policy};
+use crate::backend::{Fleet, Member};
+use crate::diagnostic::{Diagnostic, Problems, Span};
+use crate::model::operation::{Operation, is_restore, worst_impact};
+use crate::model::rollout::{Gates, Wave};
+use crate::model::time::friendly;
+use crate::model::{Impact, Live, Release, Selector};
+use crate::plan::admission::{Proposal, gates};
 use crate::plan::rollout::upgrade::plan_upgrade;
 use crate::plan::{Resolved, review_operations};
 
@@ -27,31 +28,69 @@ pub struct Timing<'a> {
 }
 
 impl<'a> Timing<'a> {
-    /// Absent for what starts at once.
-    fn of(member: &Member, head: &'a Fleet, impact: Impact, now: Timestamp) -> Option<Self> {
+    /// Absent for what starts at once. `former` are the gates that it has to pass in place of the head's, if any.
+    fn of(member: &Member, head: &'a Fleet, former: Option<&Gates>, impact: Impact, now: Timestamp) -> Option<Self> {
         if impact == Impact::None {
             return None;
         }
-        let maintenance = &member.rendered.as_ref()?.cluster.spec.maintenance;
-        let (rank, wave) = head.settings.config.rollout.wave_of(&member.entry.attributes);
+        let maintenance = gates::maintenance_under(former, member.rendered.as_ref()?);
+        let (rank, wave) = gates::wave_under(former, &head.settings.config.rollout, &member.entry.attributes);
         let not_before = maintenance.earliest(now, impact.is_disruptive()).filter(|time| time.timestamp() > now);
-        Some(Self { rank, wave, not_before, needs_approval: wave.approval, may_wait: true })
+        Some(Self { rank, wave, not_before, needs_approval: gates::need_approval(former, wave), may_wait: true })
     }
+}
 
-    fn has_gates(&self, cluster: &Rendered, head: &Fleet, fleet_size: usize) -> bool {
-        let maintenance = &cluster.cluster.spec.maintenance;
-        let has_times = !maintenance.windows.is_empty() || !maintenance.freezes.is_empty();
-        let fewest_slots = self.wave.max_per.values().fold(self.wave.max_parallel(), |least, limit| least.min(*limit));
-        let has_rivals = fleet_size > fewest_slots || (fleet_size > 1 && self.rank > 0);
-        self.needs_approval || has_times || has_rivals || !head.operations.is_empty()
+/// Whether any gate could hold a change of this cluster.
+pub fn may_wait(member: &Member, fleet: &Fleet, fleet_size: usize) -> bool {
+    let (rank, wave) = fleet.settings.config.rollout.wave_of(&member.entry.attributes);
+    let has_own_gates = member.rendered.as_ref().map(|rendered| &rendered.cluster.spec).is_some_and(|spec| {
+        spec.paused || !spec.maintenance.windows.is_empty() || !spec.maintenance.freezes.is_empty()
+    });
+    let fewest_slots = wave.max_per.values().fold(wave.max_parallel(), |least, limit| least.min(*limit));
+    let has_rivals = fleet_size > fewest_slots || (fleet_size > 1 && rank > 0);
+    wave.approval || has_own_gates || has_rivals || !fleet.operations.is_empty()
+}
+
+/// The base's gates, if the head changes them along with the cluster.
+fn former_gates(name: &str, base: &Fleet, head: &Fleet) -> Option<Gates> {
+    let gates_in = |fleet: &Fleet| {
+        let member = fleet.get(name)?;
+        Some(gates::of(member.rendered.as_ref()?, fleet.settings.config.rollout.wave_of(&member.entry.attributes).1))
+    };
+    Some(gates::across(gates_in(base)?, gates_in(head)?)).filter(|gates| gates.are_former)
+}
+
+impl<'a> ClusterPreview<'a> {
+    /// Sets when it starts, as a change from `old`. Returns what may go wrong in its upgrade.
+    pub(super) fn time(
+        &mut self,
+        old: &Release,
+        head: &'a Fleet,
+        former: Option<&Gates>,
+        now: Timestamp,
+    ) -> Vec<Diagnostic> {
+        let (Some(member), Some(new)) = (head.get(self.name), self.new) else { return Vec::new() };
+        let upgrade = plan_upgrade(&old.facts, new, &head.settings.config);
+        let proposal = Proposal {
+            rendered: new,
+            effects: self.effects(),
+            upgrade_steps: &upgrade.steps,
+            upgrade_risks: &upgrade.warnings,
+        };
+        let terms = proposal.terms(false, &stand_in_for_live(old, self.impact().0));
+        self.timing = Timing::of(member, head, former, terms.impact, now);
+        if let Some(timing) = &mut self.timing {
+            timing.needs_approval |= terms.needs_approval;
+        }
+        upgrade.warnings
     }
 }
 
 /// Git cannot see what is live, so the old objects stand in. Only a change that removes something needs them.
-fn stand_in_for_live(old: &Rendered, impact: Impact) -> Live {
+fn stand_in_for_live(old: &Release, impact: Impact) -> Live {
     let mut live = Live::default();
     if impact == Impact::Remove {
-        for object in &old.release.objects {
+        for object in &old.objects {
             live.insert(object.manifest().clone().into());
         }
     }
@@ -65,41 +104,88 @@ pub struct OperationPreview<'a> {
     pub timings: Vec<Option<Timing<'a>>>,
 }
 
+impl<'a> OperationPreview<'a> {
+    fn of(resolved: Resolved<'a>, head: &'a Fleet, now: Timestamp) -> Self {
+        let steps = resolved.operation.all_steps();
+        let impact = worst_impact(&steps);
+        let timing = |name: &&str| {
+            let timing = Timing::of(head.get(name)?, head, None, impact, now)?;
+            Some(if is_restore(&steps) { Timing { not_before: None, ..timing } } else { timing })
+        };
+        Self { timings: resolved.clusters.iter().map(timing).collect(), resolved, impact }
+    }
+
+    fn warn_of_early_expiry(&self, problems: &mut Problems) {
+        let Some((operation, tree)) = &self.resolved.file.content else { return };
+        for (name, timing) in self.resolved.clusters.iter().zip(&self.timings) {
+            let start = timing.as_ref().and_then(|timing| timing.not_before.as_ref());
+            if let Some(start) = start.filter(|start| start.timestamp() >= operation.expires.0) {
+                let message = format!("operation `{}` expires before it may start, {}", operation.id, friendly(start));
+                let warning = Diagnostic::warning(tree.nearest(&["expires"]).at(), message);
+                problems.add_for(
+                    name,
+                    warning.help("let it expire later, or waive the window or freeze with `varve approve`"),
+                );
+            }
+        }
+    }
+}
+
 impl<'a> Preview<'a> {
-    /// Adds what depends on the time: each change's wave and window, and the operations that would start.
+    /// Adds what depends on the time: changes of policy, each change's wave and window, and the operations that would start.
     pub fn at(mut self, now: Timestamp, base: &Commit, head: &'a Fleet, selector: &Selector) -> Self {
-        self.time_changes(now, head, head.members.len() + base.snapshot.hidden_files());
+        if let Some(base) = &base.fleet {
+            self.policy = policy::changes(base, head, selector, now);
+        }
+        self.time_changes(now, base, head);
+        self.warn_of_untried_edits(now);
         self.add_operations(now, base, head, selector);
         self
     }
 
-    fn time_changes(&mut self, now: Timestamp, head: &'a Fleet, fleet_size: usize) {
-        let config = &head.settings.config;
+    fn time_changes(&mut self, now: Timestamp, base: &Commit, head: &'a Fleet) {
+        let fleet_size = head.members.len() + base.snapshot.hidden_files();
         for cluster in self.clusters.iter_mut().filter(|cluster| cluster.refusals.is_empty()) {
-            let (Some(member), Some(old), Some(new)) = (head.get(cluster.name), cluster.old, cluster.new) else {
-                continue;
-            };
-            let upgrade = plan_upgrade(&old.release.facts, new, config);
-            let proposal = Proposal {
-                rendered: new,
-                effects: cluster.effects(),
-                upgrade_steps: &upgrade.steps,
-                upgrade_risks: &upgrade.warnings,
-            };
-            let wave = config.rollout.wave_of(&member.entry.attributes).1;
-            let terms = proposal.terms(wave.approval, &stand_in_for_live(old, cluster.impact().0));
-            cluster.timing = Timing::of(member, head, terms.impact, now);
-            if let Some(timing) = &mut cluster.timing {
-                timing.needs_approval = terms.needs_approval;
-                timing.may_wait = timing.has_gates(new, head, fleet_size);
+            let (Some(member), Some(old)) = (head.get(cluster.name), cluster.old) else { continue };
+            let has_new_policy = |change: &&PolicyChange<'_>| change.clusters.binary_search(&cluster.name).is_ok();
+            // Loosenings come first.
+            let policy = self.policy.iter().find(has_new_policy);
+            let former = policy.and(base.fleet.as_ref()).and_then(|base| former_gates(cluster.name, base, head));
+            let mut warnings = cluster.time(&old.release, head, former.as_ref(), now);
+            let Some(timing) = &mut cluster.timing else { continue };
+            timing.may_wait = timing.needs_approval || former.is_some() || may_wait(member, head, fleet_size);
+            if let Some(change) = policy.filter(|change| change.is_loosening && former.is_some()) {
+                let message =
+                    "this loosens the gates of a change that comes with it, so that change passes the old ones";
+                warnings.push(Diagnostic::warning(&change.at, message).help("to loosen them, merge this on its own"));
             }
             if cluster.may_wait()
                 && let Some(change) = &cluster.change
             {
                 cluster.set_effects(after_early_growth(&change.effects, &old.release, &change.release));
             }
-            for warning in upgrade.warnings {
+            for warning in warnings {
                 self.problems.add_for(cluster.name, warning);
+            }
+        }
+    }
+
+    /// Where all the clusters that a line reaches in a wave are paused or frozen, later waves wait for them.
+    fn warn_of_untried_edits(&mut self, now: Timestamp) {
+        let mut can_try = BTreeMap::<_, BTreeMap<(usize, &str), bool>>::new();
+        for cluster in &self.clusters {
+            let (Some(timing), Some(new)) = (&cluster.timing, cluster.new) else { continue };
+            let is_free = !new.cluster.spec.paused && new.cluster.spec.maintenance.freeze_at(now).is_none();
+            for (cause, _) in cluster.causes.iter().zip(&cluster.blame).filter(|(_, effects)| !effects.is_empty()) {
+                let waves = can_try.entry((&cause.file, cause.line)).or_default();
+                *waves.entry((timing.rank, &timing.wave.name)).or_default() |= is_free;
+            }
+        }
+        for ((file, line), waves) in can_try {
+            for ((_, wave), _) in waves.iter().rev().skip(1).filter(|(_, can_try)| !**can_try) {
+                let message = format!("no cluster of wave {wave} can try this now, as each is paused or frozen");
+                let help = "later waves wait until one can, or for `varve approve --waive order`";
+                self.problems.add(Diagnostic::warning(&Span::line(file, line), message).help(help));
             }
         }
     }
@@ -131,9 +217,9 @@ impl<'a> Preview<'a> {
             if resolved.clusters.is_empty() {
                 continue;
             }
-            let impact = worst_impact(&operation.all_steps());
-            let timings = resolved.clusters.iter().map(|name| Timing::of(head.get(name)?, head, impact, now)).collect();
-            self.operations.push(OperationPreview { resolved, impact, timings });
+            let preview = OperationPreview::of(resolved, head, now);
+            preview.warn_of_early_expiry(&mut self.problems);
+            self.operations.push(preview);
         }
         let ids: BTreeSet<_> = head.operations.iter().filter_map(|file| file.id.as_ref()).collect();
         for gone in accepted.iter().filter(|old| !ids.contains(&old.operation.id)) {
