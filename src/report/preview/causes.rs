@@ -1,12 +1,12 @@
 //! Changes grouped by the lines that cause them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{left_out, quiet, timing};
 use crate::diagnostic::excerpt;
 use crate::inventory::provenance::Winner;
-use crate::model::{Cause, Effect, Impact};
+use crate::model::{Cause, Effect, Facts, Impact, Size};
 use crate::plan::{ClusterPreview, Preview, Verdict};
 use crate::report::document::{Block, Inline, Line, Tone, code, names, text};
 use crate::report::effects::affected;
@@ -122,8 +122,8 @@ pub fn secrets(preview: &Preview<'_>, max_groups: usize, max_names: usize) -> Ve
     blocks.into_iter().chain(left_out(groups.len(), max_groups, "more secret")).collect()
 }
 
-fn heading(cause: &Cause) -> Line {
-    let mut line = vec![code(format!("{}:{}", excerpt(&cause.file, 160), cause.line)), text("  ")];
+pub fn heading(cause: &Cause) -> Line {
+    let mut line = vec![code(excerpt(&cause.place(), 160)), text("  ")];
     if !cause.path.is_empty() {
         line.extend([code(excerpt(&cause.path, 160)), text(" ")]);
     }
@@ -132,9 +132,28 @@ fn heading(cause: &Cause) -> Line {
         (Some(old), Some(new)) => line.extend([value(old), text(" → "), value(new)]),
         (None, Some(new)) => line.extend([text("set to "), value(new)]),
         (Some(old), None) => line.extend([value(old), text(" deleted")]),
+        (None, None) if cause.is_deletion() => line.push(text("deleted")),
         (None, None) => {}
     }
     line
+}
+
+/// Such as "8 machines, Talos v1.11.6, Kubernetes v1.33.7". Empty unless some of them are new.
+fn new_clusters<'a>(clusters: impl Iterator<Item = &'a ClusterPreview<'a>>) -> String {
+    let added = clusters.filter(|cluster| cluster.verdict == Verdict::Added);
+    let all: Vec<&Facts> = added.filter_map(|cluster| Some(&cluster.new?.release.facts)).collect();
+    let groups = || all.iter().flat_map(|facts| facts.groups.values());
+    let machines: u32 = groups().filter_map(|group| Some(group.size?.largest())).sum();
+    let bound = if groups().any(|group| matches!(group.size, Some(Size::Autoscaled(_)))) { "up to " } else { "" };
+    let versions = |name: &str, versions: BTreeSet<String>| {
+        (!versions.is_empty()).then(|| format!("{name} {}", Vec::from_iter(versions).join(" and ")))
+    };
+    let parts = [
+        (machines > 0).then(|| format!("{bound}{}", count(machines as usize, "machine"))),
+        versions("Talos", groups().map(|group| group.talos.to_string()).collect()),
+        versions("Kubernetes", all.iter().map(|facts| facts.kubernetes.to_string()).collect()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 fn table(clusters: &[ClusterPreview<'_>], reach: &Reach<'_>, max_names: usize) -> Block {
@@ -156,11 +175,13 @@ fn table(clusters: &[ClusterPreview<'_>], reach: &Reach<'_>, max_names: usize) -
     let mut rows = Vec::new();
     for ((is_accepted, Reverse(impact), _), members) in &changed {
         let accepted = if *is_accepted { &members[..] } else { &[] };
-        let affected = affected(accepted.iter().flat_map(|(_, effects)| *effects));
+        let detail = match affected(accepted.iter().flat_map(|(_, effects)| *effects)) {
+            none if none.is_empty() => new_clusters(accepted.iter().map(|(cluster, _)| *cluster)),
+            affected => affected,
+        };
         let all: Vec<&str> = members.iter().map(|(cluster, _)| cluster.name).collect();
-        let when = timing::when(members.iter().map(|(cluster, _)| &cluster.timing));
-        let separator = if affected.is_empty() || when.is_empty() { "" } else { "; " };
-        rows.push(row(label(members[0].0, *impact), [vec![text(affected + separator)], when].concat(), &all));
+        let detail = timing::after(detail, members.iter().map(|(cluster, _)| &cluster.timing));
+        rows.push(row(label(members[0].0, *impact), detail, &all));
     }
     let mut held: Vec<_> = held.into_iter().collect();
     held.sort_by_key(|(_, members)| Reverse(members.len()));

@@ -18,12 +18,18 @@ use crate::yaml::{self, Path};
 const MAX_LINE_CHARS: usize = 240;
 
 /// The changed lines, under the keys that lead to them. Neighbouring values would differ between
-/// clusters, and so are not shown. A patch held as text is a block of lines like any other.
-pub fn lines(change: &ObjectChange) -> Vec<String> {
+/// clusters, and so are not shown. A patch held as text is a block of lines like any other. A line that only
+/// follows one of the `renamed` templates has not changed.
+pub fn lines(change: &ObjectChange, renamed: &[&ObjectChange]) -> Vec<String> {
     if matches!(change.action, Action::Delete | Action::Keep) {
         return Vec::new();
     }
-    let old = change.before.as_ref().map(|before| shown(before, &change.object, "old")).unwrap_or_default();
+    let mut old = change.before.as_ref().map(|before| shown(before, &change.object, "old")).unwrap_or_default();
+    for template in renamed {
+        if let Some(before) = &template.before {
+            old = old.replace(&before.id().name, &template.object.id().name);
+        }
+    }
     let new = shown(&change.object, change.before.as_ref().unwrap_or(&change.object), "new");
     let diff = TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&old, &new);
     let (mut lines, mut parents) = (Vec::new(), Vec::<(usize, &str, bool)>::new());
@@ -84,16 +90,21 @@ pub struct SharedDiff<'a> {
 /// One object's heading and diff: as they are, with names as placeholders, and with own values too.
 type Forms = [Vec<String>; 3];
 
-pub fn shared<'a>(clusters: &'a [ClusterPreview<'a>]) -> Vec<SharedDiff<'a>> {
-    let each = clusters.par_iter().flat_map_iter(|cluster| {
+pub fn shared<'a>(clusters: Vec<&'a ClusterPreview<'a>>) -> Vec<SharedDiff<'a>> {
+    let each = clusters.into_par_iter().flat_map_iter(|cluster| {
         let (name, own) = ([(cluster.name.to_owned(), "<cluster>".to_owned())], own_values(cluster));
-        cluster.change.iter().flat_map(|change| &change.objects).map(move |change| {
+        let objects = cluster.change.iter().flat_map(|change| &change.objects);
+        let renamed: Vec<&ObjectChange> = objects.clone().filter(|change| change.action == Action::Rotate).collect();
+        objects.filter_map(move |change| {
             let (id, scope) = (change.object.lineage(), change.object.scope());
-            let concrete = [vec![format!("{} {}", id.kind, id.name)], lines(change)].concat();
+            let concrete = [vec![format!("{} {}", id.kind, id.name)], lines(change, &renamed)].concat();
+            if change.action == Action::Update && concrete.len() == 1 && !lines(change, &[]).is_empty() {
+                return None;
+            }
             let general = |values: &[(String, String)]| {
                 concrete.iter().map(|line| generalise(line, values, &scope, &concrete)).collect()
             };
-            (cluster.name, change.action, [concrete.clone(), general(&name), general(&own)])
+            Some((cluster.name, change.action, [concrete.clone(), general(&name), general(&own)]))
         })
     });
     let all: Vec<(&str, Action, Forms)> = each.collect();

@@ -18,6 +18,7 @@ pub fn json(preview: &Preview<'_>, base: &str, head: &str) -> Json {
             "held": secret.is_held,
             "impact": secret.impact,
         })).collect::<Vec<_>>(),
+        "policy": preview.policy.iter().map(super::policy::json).collect::<Vec<_>>(),
         "operations": preview.operations.iter().map(super::timing::operation_json).collect::<Vec<_>>(),
         "errors": preview.problems.errors().collect::<Vec<_>>(),
         "warnings": preview.problems.warnings().collect::<Vec<_>>(),
@@ -35,6 +36,7 @@ fn cluster(cluster: &ClusterPreview<'_>) -> Json {
         "effects": cluster.effects(),
         "rollout": super::timing::json(&cluster.timing),
         "causes": cluster.causes,
+        "waiting": cluster.waiting,
         "held": held.collect::<Vec<_>>(),
         "refused": cluster.refusals,
         "objects": cluster.change.iter().flat_map(|change| &change.objects).map(object).collect::<Vec<_>>(),
@@ -54,6 +56,6 @@ fn object(change: &ObjectChange) -> Json {
             Some(before) if change.action == Action::Rotate => Some(before.id().to_string()),
             _ => None,
         },
-        "diff": super::diff::lines(change).join("\n"),
+        "diff": super::diff::lines(change, &[]).join("\n"),
     })
 }

@@ -2,8 +2,13 @@
 
 mod causes;
 mod diff;
+mod headline;
 mod json;
+mod policy;
 mod timing;
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +19,7 @@ use super::{Format, effects};
 use crate::diagnostic::{Problem, Problems, excerpt};
 use crate::plan::{ClusterPreview, Preview, Verdict};
 use diff::SharedDiff;
+pub use headline::summary;
 
 /// GitHub's limit of 65,536 characters is the smallest; this leaves room for the comment's marker.
 const COMMENT_BYTES: usize = 60_000;
@@ -46,8 +52,12 @@ struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(preview: &'a Preview<'a>, base: &'a str, head: &'a str) -> Self {
-        Self { preview, base, head, diffs: diff::shared(&preview.clusters) }
+    pub fn new(preview: &'a Preview<'a>, base: &'a str, head: &'a str, format: Format) -> Self {
+        // A new cluster's objects are hundreds of lines that nobody wrote.
+        let is_shown = |cluster: &&ClusterPreview<'_>| {
+            cluster.verdict != Verdict::Added || cluster.old.is_some() || format == Format::Html
+        };
+        Self { preview, base, head, diffs: diff::shared(preview.clusters.iter().filter(is_shown).collect()) }
     }
 
     pub fn text(&self) -> String {
@@ -64,8 +74,13 @@ impl<'a> Report<'a> {
         let mut blocks =
             self.blocks(Detail { groups: ALL, names: 8, diffs: ALL, diff_lines: ALL, alike_problems: ALL });
         let rows = self.preview.clusters.iter().map(|cluster| {
-            let causes: Vec<String> =
-                cluster.causes.iter().map(|cause| format!("{}:{}", cause.file, cause.line)).collect();
+            let causes: Vec<String> = cluster
+                .causes
+                .iter()
+                .map(|cause| &**cause)
+                .chain(&cluster.waiting)
+                .map(|cause| cause.place())
+                .collect();
             let causes = names(&causes.iter().map(String::as_str).collect::<Vec<_>>(), 5);
             vec![
                 vec![code(cluster.name)],
@@ -110,7 +125,9 @@ impl<'a> Report<'a> {
         let mut blocks = vec![Block::Title(summary(self.preview)), Block::Note(range)];
         blocks.extend(problems(&self.preview.problems, detail.alike_problems));
         blocks.extend(timing::operations(&self.preview.operations, detail.groups, detail.names));
+        blocks.extend(policy::blocks(&self.preview.policy, detail.groups, detail.names));
         blocks.extend(causes::blocks(&self.preview.clusters, detail.groups, detail.names));
+        blocks.extend(policy::waiting(&self.preview.clusters, detail.groups, detail.names));
         blocks.extend(causes::secrets(self.preview, detail.groups, detail.names));
         let shown: Vec<Block> = self
             .diffs
@@ -130,7 +147,7 @@ impl<'a> Report<'a> {
 pub const FORMATS: [Format; 3] = [Format::Markdown, Format::Json, Format::Html];
 
 pub fn write(preview: &Preview<'_>, base: &str, head: &str, format: Format) -> String {
-    let report = || Report::new(preview, base, head);
+    let report = || Report::new(preview, base, head, format);
     match format {
         Format::Json => super::json(&json::json(preview, base, head)),
         Format::Markdown => report().markdown(),
@@ -147,46 +164,6 @@ fn left_out(all: usize, shown: usize, noun: &str) -> Option<Block> {
             text(" shows everything"),
         ])
     })
-}
-
-pub fn summary(preview: &Preview<'_>) -> String {
-    let accepted = || preview.clusters.iter().filter(|cluster| cluster.refusals.is_empty());
-    let with = |verdict: Verdict| accepted().filter(|cluster| cluster.verdict == verdict).count();
-    let are = |is_one: bool| if is_one { "is" } else { "are" };
-    let refusals: Vec<_> = preview.clusters.iter().flat_map(|cluster| &cluster.refusals).collect();
-    let refusals: std::collections::BTreeSet<_> = refusals.into_iter().collect();
-    let errors = preview.problems.errors().filter(|problem| !refusals.contains(problem.diagnostic)).count();
-
-    let mut parts = Vec::from_iter((errors > 0).then(|| count(errors, "error")));
-    parts.push(match with(Verdict::Changed) {
-        0 => format!("{} cluster changes", if errors > 0 { "no valid" } else { "No" }),
-        1 => "1 cluster changes".into(),
-        changed => format!("{changed} clusters change"),
-    });
-    let secrets: std::collections::BTreeSet<_> =
-        preview.secrets.iter().map(|secret| (secret.name, secret.at)).collect();
-    if !secrets.is_empty() {
-        let verb = if secrets.len() == 1 { "changes" } else { "change" };
-        parts.push(format!("{} {verb}", count(secrets.len(), "secret")));
-    }
-    let operations = preview.operations.len();
-    if operations > 0 {
-        let verb = if operations == 1 { "starts" } else { "start" };
-        parts.push(format!("{} {verb}", count(operations, "operation")));
-    }
-    let refused = preview.clusters.len() - accepted().count();
-    for (number, word) in [
-        (refused, "refused"),
-        (with(Verdict::Added), "added"),
-        (with(Verdict::Orphaned), "orphaned"),
-        (with(Verdict::Held), "held"),
-    ] {
-        if number > 0 {
-            parts.push(format!("{number} {} {word}", are(number == 1)));
-        }
-    }
-    parts.extend(effects::sentences(accepted().flat_map(ClusterPreview::effects)));
-    parts.join(", ")
 }
 
 fn problems(problems: &Problems, alike: usize) -> Option<Block> {

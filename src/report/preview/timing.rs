@@ -17,10 +17,17 @@ pub fn key(timing: &Option<Timing<'_>>) -> Option<(usize, bool)> {
     timing.as_ref().map(|timing| (timing.rank, timing.needs_approval))
 }
 
-/// When the first of some clusters with the same key may start.
+/// When some clusters with the same key may start: the first of them, and the last if that is later.
 pub fn when<'a>(timings: impl Iterator<Item = &'a Option<Timing<'a>>>) -> Line {
-    let Some(first) = timings.flatten().min_by_key(|timing| &timing.not_before) else { return Vec::new() };
-    let start = first.not_before.as_ref().map(|time| format!(", from {}", friendly(time))).unwrap_or_default();
+    let mut timings: Vec<&Timing<'_>> = timings.flatten().collect();
+    timings.sort_by_key(|timing| &timing.not_before);
+    let (Some(first), Some(last)) = (timings.first(), timings.last()) else { return Vec::new() };
+    let mut start = first.not_before.as_ref().map(|time| format!(", from {}", friendly(time))).unwrap_or_default();
+    if let Some(time) = &last.not_before
+        && last.not_before != first.not_before
+    {
+        start += &format!(", some not before {}", friendly(time));
+    }
     let approval = if first.needs_approval { ", after approval" } else { "" };
     vec![
         text("wave "),
@@ -29,7 +36,14 @@ pub fn when<'a>(timings: impl Iterator<Item = &'a Option<Timing<'a>>>) -> Line {
     ]
 }
 
-fn is_destructive(operation: &OperationPreview<'_>) -> bool {
+/// `detail`, and then `when`.
+pub fn after<'a>(detail: String, timings: impl Iterator<Item = &'a Option<Timing<'a>>>) -> Line {
+    let when = when(timings);
+    let separator = if detail.is_empty() || when.is_empty() { "" } else { "; " };
+    [vec![text(detail + separator)], when].concat()
+}
+
+pub fn is_destructive(operation: &OperationPreview<'_>) -> bool {
     operation.resolved.operation.all_steps().iter().map(|step| step.action).any(Action::is_destructive)
 }
 
