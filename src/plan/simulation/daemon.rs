@@ -6,11 +6,13 @@ use std::sync::Arc;
 use serde_json::{Value as Json, json};
 
 use super::controllers::has_ended;
+use super::machines::{CONTROL_PLANE, Shape, Shapes};
 use super::people;
 use super::world::{World, clusters, is_backup};
 use crate::backend::{self, Request, Seen, Work};
 use crate::model::record::{ClusterRecord, State};
 use crate::model::secret::Values;
+use crate::model::spec::BackendKind;
 use crate::model::{Live, Selector, placeholder};
 use crate::plan::{ClusterPlan, Decision, FleetPlan, OperationsPlan, Outcome, Planner, Steps, Write};
 
@@ -49,11 +51,25 @@ fn judged<T>(world: &mut World, cluster: &str, write: impl FnOnce(&mut World) ->
     let before = world.asked(cluster);
     let answer = write(world);
     let after = world.asked(cluster);
+    assert_stages_are_in_order(world, cluster, &before, &after);
     world.judge.machines_are_asked(cluster, &before, &after);
     answer
 }
 
-fn is_rolling(record: &ClusterRecord) -> bool {
+/// No pool's machines are replaced while the control plane's are. Seam and Viti keep that order themselves.
+fn assert_stages_are_in_order(world: &World, cluster: &str, before: &Shapes, after: &Shapes) {
+    let Some((running, asked)) = world.machines[cluster].get(CONTROL_PLANE).zip(after.get(CONTROL_PLANE)) else {
+        return;
+    };
+    let is_replaced = |(group, shape): (&String, &Shape)| {
+        group != CONTROL_PLANE && before.get(group).is_some_and(|old| old.size > 0 && !old.is_like(shape))
+    };
+    if matches!(world.backend, BackendKind::Capi | BackendKind::Kamaji) && after.iter().any(is_replaced) {
+        assert!(running.is_settled(asked), "a pool of {cluster} is ahead of its control plane");
+    }
+}
+
+pub fn is_rolling(record: &ClusterRecord) -> bool {
     record.rollout.as_ref().is_some_and(|rollout| rollout.finished.is_none())
 }
 
@@ -259,16 +275,19 @@ fn assert_is_unused(world: &World, cluster: &str, object: &str) {
     let asked = world.asked(cluster);
     let running = world.machines[cluster].values().map(|group| &group.runs);
     let quoted = json!(object).to_string();
-    let is_template = |shape: &super::machines::Shape| {
-        shape.source["spec"].to_string().contains(&quoted) || shape.source["name"] == object
-    };
+    let is_template =
+        |shape: &Shape| shape.source["spec"].to_string().contains(&quoted) || shape.source["name"] == object;
     assert!(!running.chain(asked.values()).any(is_template), "{object} is deleted while machines are made from it");
 }
 
 /// What a daemon relies on when it leaves idle clusters out of a pass.
 fn assert_same_without_idle_clusters(planner: &Planner<'_>, whole: &FleetPlan<'_>, live: &Live) {
     let stored = &planner.stored.operations;
-    if whole.operations.plans.keys().any(|id| !stored.contains_key(id)) {
+    // Until it is on record, only the idle cluster shows that it has tried a value.
+    let has_new_evidence = |plan: &ClusterPlan<'_>| {
+        plan.assessment.record.is_some_and(|record| record.tried_in_wave != plan.decision.tried_in_wave)
+    };
+    if whole.operations.plans.keys().any(|id| !stored.contains_key(id)) || whole.clusters.iter().any(has_new_evidence) {
         return;
     }
     let current = || stored.values().flatten().filter(|operation| operation.is_current());

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use crate::backend::Fleet;
 use crate::inventory::fixture::snapshot;
 use crate::model::spec::BackendKind;
+use crate::source::Snapshot;
 
 /// `a` can be paused or broken. The later two share a site.
 pub const EARLY: [&str; 2] = ["a", "b"];
@@ -65,7 +66,7 @@ impl Commit {
         if let Some(known) = KNOWN.lock().get(&key) {
             return known.clone();
         }
-        let fleet = Arc::new(self.render(backend));
+        let fleet = Arc::new(Fleet::render(&self.snapshot(backend)).unwrap());
         let mut known = KNOWN.lock();
         if known.len() < MAX_CACHED_COMMITS {
             known.insert(key, fleet.clone());
@@ -73,7 +74,7 @@ impl Commit {
         fleet
     }
 
-    fn render(&self, backend: BackendKind) -> Fleet {
+    pub fn snapshot(&self, backend: BackendKind) -> Snapshot {
         let cluster = |team: &str, own: &str| format!("layers: {{site: s, team: {team}}}\n{own}");
         let canary = format!("paused: {}\n{}", self.is_paused, if self.has_typo { "typo: 1" } else { "" });
         let files = [
@@ -87,8 +88,7 @@ impl Commit {
             ("operations/all.yaml", self.operations(backend)),
         ];
         let files = files.each_ref().map(|(path, text)| (*path, text.as_str()));
-        let without_own_cluster = snapshot(["", "", ""], &files).without(["clusters/c.yaml".into()].into());
-        Fleet::render(&without_own_cluster).unwrap()
+        snapshot(["", "", ""], &files).without(["clusters/c.yaml".into()].into())
     }
 
     fn shared_settings(&self, backend: BackendKind) -> String {

@@ -11,7 +11,7 @@ use crate::model::spec::BackendKind;
 const SOAK: SignedDuration = SignedDuration::from_hours(1);
 
 /// One setting of one group of a cluster's machines, with a value.
-type Value = (String, Setting, usize);
+pub type Value = (String, Setting, usize);
 
 /// What varve has asked of one setting of one group.
 #[derive(Clone, Default)]
@@ -50,6 +50,14 @@ pub struct Judge {
     now: Timestamp,
     are_waves_excused: bool,
     pub disturbances: usize,
+    /// What has been done to machines since a commit was last previewed.
+    pub deeds: Vec<Deed>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Deed {
+    Change { cluster: String, value: Value, is_disruptive: bool, machines: usize },
+    Operation { cluster: String, id: String },
 }
 
 fn values_in(commit: &Commit) -> Vec<Value> {
@@ -68,6 +76,7 @@ impl Judge {
             now: Timestamp::MIN,
             are_waves_excused: false,
             disturbances: 0,
+            deeds: Vec::new(),
         }
     }
 
@@ -131,7 +140,11 @@ impl Judge {
             None => true,
             Some(since) => since.is_some_and(|since| since + SOAK <= self.now),
         };
-        self.commit.pauses(name) || if asked.value == *value { has_soaked } else { is_small_enough }
+        // An upgrade that fails leaves the value before it, with no write to show that.
+        let has_fallen_back =
+            asked.before == Some(*value) && shapes.get(group).and_then(|shape| shape.get(*setting)) == Some(*value);
+        // A pause excuses only a cluster that has not begun.
+        if asked.value == *value { has_soaked } else { is_small_enough || has_fallen_back || self.commit.pauses(name) }
     }
 
     pub fn plan_is_recorded(&mut self, name: &str, digest: &str) {
@@ -166,25 +179,33 @@ impl Judge {
                     None => (setting == Setting::Size).then_some(0),
                 };
                 let Some(new) = value(after).filter(|new| value(before) != Some(*new)) else { continue };
-                let disturbs = value(before).is_some_and(|old| setting != Setting::Size || new < old);
-                self.setting_is_asked(name, (group.clone(), setting, new), disturbs);
+                let size = |shapes: &Shapes| shapes.get(group).map_or(0, |shape| shape.size);
+                let machines = match (value(before), setting) {
+                    (Some(old), Setting::Size) => (new < old).then(|| old - new),
+                    (old, _) => old.map(|_| size(before).min(size(after))),
+                };
+                self.setting_is_asked(name, (group.clone(), setting, new), machines);
             }
         }
     }
 
-    fn setting_is_asked(&mut self, name: &str, asked: Value, disturbs: bool) {
+    /// `machines` is how many it disturbs, if it is of a kind that does.
+    fn setting_is_asked(&mut self, name: &str, asked: Value, machines: Option<usize>) {
         let (group, setting, value) = asked.clone();
         let last = self.cluster(name).asked.get(&(group.clone(), setting)).map(|last| last.value);
         // Otherwise it is healing, or another try.
         let is_from_git = last.is_some_and(|last| if setting == Setting::Size { value < last } else { value != last });
-        if disturbs {
-            let replaces_machines = matches!(self.backend, BackendKind::Capi | BackendKind::Kamaji)
-                && (self.backend == BackendKind::Capi || group != CONTROL_PLANE);
-            self.disturb(name, setting != Setting::Kubernetes || replaces_machines);
+        if let Some(machines) = machines {
+            let is_hosted = self.backend == BackendKind::Kamaji && group == CONTROL_PLANE;
+            let replaces_machines = matches!(self.backend, BackendKind::Capi | BackendKind::Kamaji) && !is_hosted;
+            let machines = if is_hosted { 0 } else { machines };
+            let is_disruptive = setting != Setting::Kubernetes || replaces_machines;
+            self.deeds.push(Deed::Change { cluster: name.into(), value: asked.clone(), is_disruptive, machines });
+            self.disturb(name, is_disruptive);
             self.check_permission(name, &asked, is_from_git);
         }
         if last != Some(value) {
-            let well_since = (disturbs && is_from_git).then_some(None);
+            let well_since = (machines.is_some() && is_from_git).then_some(None);
             self.cluster(name).asked.insert((group, setting), Asked { value, before: last, well_since });
         }
     }
@@ -220,6 +241,7 @@ impl Judge {
         let is_approved = is_upgrade || !PROD.contains(&name) || cluster.approved_operations.contains(operation);
         assert!(is_approved, "nobody has approved {operation} for {name}");
         if disturbs && !is_upgrade {
+            self.deeds.push(Deed::Operation { cluster: name.into(), id: operation.into() });
             self.disturb(name, true);
         }
     }

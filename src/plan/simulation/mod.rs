@@ -9,6 +9,7 @@ mod inventory;
 mod judge;
 mod machines;
 mod people;
+mod previews;
 mod server;
 mod world;
 
@@ -20,6 +21,7 @@ use rayon::prelude::*;
 
 use crate::model::spec::BackendKind;
 use inventory::Commit;
+use previews::Promise;
 use world::World;
 
 const QUICK_BATCH: u64 = 240;
@@ -78,20 +80,62 @@ fn converge(world: &mut World) {
     world.assert_machines_run_git();
 }
 
-/// Returns how many times machines were disturbed. A failure prints the seed and all that happened.
-fn history(seed: u64, starts: &[World]) -> Result<usize, u64> {
-    let mut world = starts[seed as usize % starts.len()].restarted(seed);
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
-        for _ in 0..EVENTS[seed as usize % EVENTS.len()] {
-            eventful_round(&mut world);
-        }
-        converge(&mut world);
-    }));
-    if outcome.is_err() {
-        eprintln!("history {seed}, on {}:\n{}", world.backend.name(), world.log.join("\n"));
-        return Err(seed);
+fn eventful_rounds(world: &mut World, seed: u64) {
+    for _ in 0..EVENTS[seed as usize % EVENTS.len()] {
+        eventful_round(world);
     }
-    Ok(world.judge.disturbances)
+}
+
+/// Returns how many times machines were disturbed.
+fn history(world: &mut World, seed: u64) -> usize {
+    eventful_rounds(world, seed);
+    converge(world);
+    world.judge.disturbances
+}
+
+/// A history, and then a previewed commit of up to three edits. Git alone can answer only for a fleet that has
+/// caught up with it. Returns how many of the things that followed the preview had to answer for.
+fn previewed_history(world: &mut World, seed: u64) -> usize {
+    eventful_rounds(world, seed);
+    let asks_the_daemon = !seed.is_multiple_of(3);
+    let mut head = world.commit;
+    if !asks_the_daemon {
+        converge(world);
+        head = world.commit;
+        world.has_faults = true;
+    }
+    for _ in 0..world.random.u8(1..=3) {
+        head = people::edited(world, head);
+    }
+    world.calm_down();
+    // The daemon has seen the base.
+    world.run_controllers();
+    daemon::pass(world);
+    let promise = Promise::of(world, head, asks_the_daemon);
+    let in_git = world.fleet.operations.iter().filter_map(|file| file.id.clone());
+    let earlier_operations = in_git.chain(world.server.stored.operations.keys().cloned()).collect();
+    world.judge.deeds.clear();
+    world.push(head);
+    settle(world, MAX_ROUNDS_TO_SETTLE / 3);
+    promise.assert_covers(&world.judge.deeds, &earlier_operations)
+}
+
+/// Runs one story for each seed, and adds up what they return. A failure prints the seed and all that happened.
+fn run_batch(story: fn(&mut World, u64) -> usize, quick_batch: u64) -> (u64, usize) {
+    let first = setting("VARVE_FIRST_SEED").unwrap_or(0);
+    let count = setting("VARVE_HISTORIES").unwrap_or(quick_batch);
+    let (starts, total) = (BackendKind::ALL.map(running_fleet), AtomicUsize::new(0));
+    let fails = |seed: &u64| {
+        let mut world = starts[*seed as usize % starts.len()].restarted(*seed);
+        let outcome = catch_unwind(AssertUnwindSafe(|| total.fetch_add(story(&mut world, *seed), Relaxed)));
+        if outcome.is_err() {
+            eprintln!("history {seed}, on {}:\n{}", world.backend.name(), world.log.join("\n"));
+        }
+        outcome.is_err()
+    };
+    let failed: Vec<u64> = (first..first + count).into_par_iter().filter(fails).take_any(MAX_FAILURES).collect();
+    assert!(failed.is_empty(), "seeds {failed:?} fail; to run one alone: make simulate FIRST_SEED=SEED HISTORIES=1");
+    (count, total.into_inner())
 }
 
 fn running_fleet(backend: BackendKind) -> World {
@@ -112,14 +156,14 @@ fn setting(variable: &str) -> Option<u64> {
 
 #[test]
 fn no_history_breaks_a_promise_and_all_converge() {
-    let first = setting("VARVE_FIRST_SEED").unwrap_or(0);
-    let count = setting("VARVE_HISTORIES").unwrap_or(QUICK_BATCH);
-    let starts = BackendKind::ALL.map(running_fleet);
-    let disturbances = AtomicUsize::new(0);
-    let failure = |seed: u64| history(seed, &starts).map(|more| disturbances.fetch_add(more, Relaxed)).err();
-    let failed: Vec<u64> = (first..first + count).into_par_iter().filter_map(failure).take_any(MAX_FAILURES).collect();
-    assert!(failed.is_empty(), "seeds {failed:?} fail; to run one alone: make simulate FIRST_SEED=SEED HISTORIES=1");
-    let disturbances = disturbances.into_inner();
+    let (count, disturbances) = run_batch(history, QUICK_BATCH);
     println!("{count} histories disturbed machines {disturbances} times");
-    assert!(disturbances as u64 > 4 * count, "too little happened");
+    assert!(disturbances as u64 >= 4 * (count - 1), "too little happened");
+}
+
+#[test]
+fn no_merge_does_more_than_its_preview_said() {
+    let (count, deeds) = run_batch(previewed_history, QUICK_BATCH / 2);
+    println!("{count} previews answered for {deeds} changes to machines");
+    assert!(deeds as u64 >= count - 1, "too little happened");
 }

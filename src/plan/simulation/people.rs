@@ -4,12 +4,18 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::inventory::Commit;
 use super::world::{World, clusters};
 use crate::model::rollout::{Approval, Gate, Signature};
 use crate::model::run::{Decision, Phase, Verdict};
 
 pub fn edit(world: &mut World) {
-    let mut commit = super::inventory::Commit { has_typo: false, ..world.commit };
+    let commit = edited(world, world.commit);
+    world.push(commit);
+}
+
+pub fn edited(world: &mut World, commit: Commit) -> Commit {
+    let mut commit = Commit { has_typo: false, ..commit };
     match world.random.u8(..12) {
         0..=2 => commit.talos = if world.happens(3) { world.random.usize(..3) } else { (commit.talos + 1).min(2) },
         3 => commit.kubernetes = world.random.usize(..3),
@@ -21,7 +27,7 @@ pub fn edit(world: &mut World) {
         10 => commit.is_paused ^= true,
         _ => commit.has_typo = true,
     }
-    world.push(commit);
+    commit
 }
 
 pub fn revert(world: &mut World) {

@@ -117,13 +117,15 @@ impl World {
             }
             let control_plane_version =
                 |world: &Self| Some(world.machines[cluster].get(CONTROL_PLANE)?.runs.kubernetes);
-            let before = control_plane_version(self);
+            let (before, sources) = (control_plane_version(self), self.machine_sources(cluster));
             if !self.happens(3) {
                 self.move_machines(cluster);
                 self.run_jobs(cluster);
             }
             // The executor is varve's own, and reports as it acts.
-            let is_prompt = self.backend == BackendKind::Talos;
+            let is_prompt = self.backend == BackendKind::Talos
+                // A Viti machine is made from its Machine object, and so is never ahead of it.
+                || (self.backend == BackendKind::Viti && self.machine_sources(cluster) != sources);
             // A revert is allowed until a new API server is reported. No planner could see one that runs before that.
             let has_new_api_server = control_plane_version(self) != before;
             if is_prompt || has_new_api_server || !self.happens(4) {
@@ -135,13 +137,20 @@ impl World {
         }
     }
 
+    fn machine_sources(&self, cluster: &str) -> Vec<(usize, serde_json::Value)> {
+        self.machines[cluster].values().map(|group| (group.runs.size, group.runs.source.clone())).collect()
+    }
+
     fn move_machines(&mut self, cluster: &'static str) {
         let asked = self.asked(cluster);
+        let record = self.server.stored.records.get(cluster).and_then(|record| record.as_deref().ok());
+        let is_rolling = record.is_some_and(super::daemon::is_rolling);
         let mut groups = self.machines[cluster].clone();
         groups.retain(|name, _| asked.contains_key(name));
         for (name, shape) in asked {
             let group = groups.entry(name).or_insert_with(|| Group { runs: shape.clone(), ..Group::default() });
-            if !self.has_faults {
+            // In the end someone undoes each rollback, though not under a rollout.
+            if !self.has_faults && !is_rolling {
                 group.rolled_back_from = None;
             }
             if !group.has_reached(&shape) {
