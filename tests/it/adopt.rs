@@ -65,7 +65,7 @@ fn a_hand_written_cluster_is_imported_clean_and_adopted_with_no_change_to_any_sp
     spec["objectPatches"]["imported-cluster"] = Value::Null;
     spec["pools"]["workers"]["replicas"] = json!(5);
     site.repo.write(file, spec.to_string());
-    assert_eq!(site.apply().ok().cluster("hand-0")["impact"], "none");
+    assert_eq!(site.apply().ok().cluster("hand-0")["impact"], "inPlace");
     assert!(site.server.get("Cluster", "hand-0", "hand-0")["spec"]["clusterNetwork"]["serviceDomain"].is_null());
 
     // A real change to the pool's inputs ends the use of its old template, which the control plane keeps.

@@ -109,6 +109,8 @@ fn an_old_template_stays_while_a_machine_set_uses_it_and_a_revert_finds_its_way_
 
     site.repo.replace("defaults.yaml", "cores: 2", "cores: 3");
     site.apply().ok();
+    site.finish("rotate-0");
+    site.apply().ok();
     assert!(exists());
     assert_eq!(site.server.list("ProxmoxMachineTemplate", "rotate-0").len(), 3);
     site.server.delete("MachineSet", "rotate-0", "old");
@@ -145,6 +147,8 @@ fn an_autoscaler_keeps_its_replicas_and_a_switch_never_drops_the_size() {
 
     site.server.patch("MachineDeployment", "scale-0", "scale-0-general", json!({"spec": {"replicas": 7}}));
     site.repo.replace("defaults.yaml", "cores: 2", "cores: 3");
+    site.apply().ok();
+    site.finish("scale-0");
     assert_eq!(site.apply().ok().cluster("scale-0")["state"], "inSync");
     assert_eq!(replicas(), 7);
 

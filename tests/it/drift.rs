@@ -296,6 +296,8 @@ fn a_move_that_gives_objects_new_uids_changes_no_spec() {
     );
 
     site.repo.replace("defaults.yaml", "cores: 2", "cores: 3");
+    site.apply().ok();
+    site.finish("move-0");
     site.varve(&["apply"]).ok().says("1 inSync");
     assert_eq!(site.server.list("ProxmoxMachineTemplate", "move-0").len(), 2);
 }

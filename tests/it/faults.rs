@@ -251,7 +251,7 @@ fn throttling_is_waited_out_and_expired_watches_miss_nothing() {
     let before = proxy.requests().len();
     proxy.expire_watches();
     eventually("it lists again", || {
-        proxy.requests()[before..].iter().any(|it| it.contains("/machinedeployments?limit"))
+        proxy.requests()[before..].iter().any(|line| line.contains("/machinedeployments?") && line.contains("limit="))
     });
     trial.server.patch("MachineDeployment", "throttled-0", "throttled-0-general", json!({"spec": {"replicas": 1}}));
     proxy.release();

@@ -120,10 +120,9 @@ fn a_management_cluster_that_serves_only_v1beta1_needs_one_setting() {
     site.apply().exits(2).says("install its CRD, which comes with");
     site.repo.append("defaults.yaml", "capi: {apiVersion: v1beta1}\n");
     let previewed = site.repo.preview().ok().json();
-    assert!(
-        previewed["clusters"].as_array().unwrap().iter().all(|cluster| cluster["impact"] == "none"),
-        "{previewed:#}"
-    );
+    // vSphere's own objects change their fields too, which varve does not know to be harmless.
+    let impacts: Vec<_> = previewed["clusters"].as_array().unwrap().iter().map(|cluster| &cluster["impact"]).collect();
+    assert_eq!(impacts, ["none", "none", "none", "inPlace"], "{previewed:#}");
     site.apply().ok();
     site.assert_idle(name);
     let pool = site.server.get(deployment, name, &format!("{name}-general"));

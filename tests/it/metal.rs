@@ -74,8 +74,11 @@ fn commits_alone_take_six_nodes_through_their_whole_life_though_the_daemon_is_ki
     metal.talosctl("w1", &["version"]).ok().says("v1.13.9");
     assert!(SIX.iter().all(|node| !metal.log(node).concat().contains("QUORUM LOST")));
 
-    // A restore takes every member down on purpose.
+    // A restore takes every member down on purpose, and waits for no window.
+    let defaults = metal.repo.read("defaults.yaml");
+    metal.repo.append("defaults.yaml", "\nmaintenance: {windows: {rare: {start: '0 2 29 2 *', duration: 1m}}}\n");
     operate("restore", &format!("action: etcd-restore\nwith: {{snapshot: {saved}}}"));
+    metal.repo.write("defaults.yaml", defaults);
     assert_eq!(SIX.map(|node| metal.count(node, "recover")), [1, 0, 0, 0, 0, 0]);
     let before = SIX.map(|node| metal.log(node).len());
     operate("remove", "action: remove-node\nwith: {node: c3}");

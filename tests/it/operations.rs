@@ -299,7 +299,7 @@ fn a_stalled_replacement_holds_up_neither_its_fix_nor_a_cancel() {
     site.varve(&["apply"]).ok().says("is not yet healthy");
     let template = || site.pool("mire-0", "general")["spec"]["template"].take();
     let before = template();
-    site.repo.append("clusters/mire-0.yaml", "machine: {cores: 3}\n");
+    site.repo.append("clusters/mire-0.yaml", "workers: {machine: {cores: 3}}\n");
     site.apply().ok();
     assert_ne!(template(), before);
     site.varve(&["op", "cancel", "new"]).ok();
@@ -400,7 +400,7 @@ fn an_operation_waits_for_its_window_and_shares_the_slots() {
     );
     site.varve(&["approve", "up", "--waive", "window", "--reason", "now"]).ok();
     site.varve(&["apply"]).ok().says("waiting for a slot in wave rest, such as that of queue-0");
-    site.make_healthy("queue-0");
+    site.finish("queue-0");
     site.apply().ok();
     assert_eq!(site.server.list("NodeOperation", "seam-tenant-queue-1")[0]["spec"]["targetNodes"], json!(["a", "b"]));
     site.repo.replace("clusters/queue-0.yaml", "cores: 3", "cores: 4");

@@ -56,7 +56,13 @@ fn applying_a_change_writes_exactly_the_previewed_objects() {
         .filter_map(Value::as_str)
         .collect();
 
+    let replaced = ["exact-6", "exact-7", "exact-8"];
+    // As Cluster API's webhook would.
+    site.server.patch("MachineDeployment", "exact-6", "exact-6-batch", json!({"spec": {"replicas": 1}}));
+    replaced.iter().for_each(|name| site.make_healthy(name));
     let before = site.versions();
+    site.apply().ok();
+    replaced.iter().for_each(|name| site.finish(name));
     site.apply().ok();
     let after = site.versions();
     let written: BTreeSet<&str> =
@@ -107,13 +113,13 @@ fn only_a_broken_or_refused_head_fails() {
     repo.write("varve.yaml", "format: 1\n")
         .varve(&PREVIEW)
         .ok()
-        .says("2 clusters change, 8 machines are replaced")
+        .says("8 machines are replaced, 2 clusters change")
         .says("repairs 2 clusters");
     repo.commit();
     repo.append("clusters/c-0.yaml", "namespace: other\n")
         .varve(&PREVIEW)
         .exits(1)
-        .says("1 is refused")
+        .says("1 cluster is refused")
         .says("`namespace` cannot change");
 }
 
@@ -127,7 +133,7 @@ fn a_diff_is_shown_once_and_a_patch_reads_as_yaml() {
         .ok()
         .omits("create ")
         .out;
-    assert_eq!(out.matches("\nedit ").count(), 3, "{out}");
+    assert_eq!(out.matches("\nedit ").count(), 2, "{out}");
     assert!(out.contains("edit TalosConfigTemplate <cluster>-<pool>  31 objects in 27 clusters"), "{out}");
     assert!(out.contains("              servers:\n  +                - backup.<cluster>.example\n"), "{out}");
 }
@@ -149,7 +155,8 @@ fn markdown_fits_a_comment_and_keeps_the_summary_and_every_kind_of_warning() {
         .says("keeps running as an orphan")
         .out;
     assert!(
-        markdown.starts_with("### 399 clusters change, 1 is orphaned") && markdown.len() < 65_536,
+        markdown.lines().next().unwrap().contains("1 cluster is orphaned, 399 clusters change")
+            && markdown.len() < 65_536,
         "{}",
         markdown.len()
     );

@@ -127,31 +127,31 @@ fn the_server_refuses_a_request_that_varve_could_not_read() {
 
 #[test]
 fn an_extra_object_that_is_called_a_cluster_is_healed_and_pruned_like_any_other() {
-    let (site, kind) = (Site::new(Server::bare(), "queue", 1), "queues.example/v1/RabbitCluster");
+    let (site, kind) = (Site::new(Server::bare(), "rabbit", 1), "queues.example/v1/RabbitCluster");
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
     let names = json!({"kind": "RabbitCluster", "plural": "rabbitclusters"});
     let spec = json!({"group": "queues.example", "scope": "Namespaced", "names": names, "versions": [version]});
     site.server.create("CustomResourceDefinition", "", "rabbitclusters.queues.example", json!({"spec": spec}));
     let extra = "objects: {q: {apiVersion: queues.example/v1, kind: RabbitCluster, metadata: {name: q}}}\n";
-    site.repo.append("clusters/queue-0.yaml", extra);
+    site.repo.append("clusters/rabbit-0.yaml", extra);
     eventually("it is applied", || site.apply().code == 0);
 
-    site.server.delete(kind, "queue-0", "q");
-    assert_eq!(site.apply().ok().cluster("queue-0")["state"], "inSync");
-    let exists = || !site.server.get(kind, "queue-0", "q").is_null();
+    site.server.delete(kind, "rabbit-0", "q");
+    assert_eq!(site.apply().ok().cluster("rabbit-0")["state"], "inSync");
+    let exists = || !site.server.get(kind, "rabbit-0", "q").is_null();
     assert!(exists());
 
-    site.repo.replace("clusters/queue-0.yaml", extra, "");
+    site.repo.replace("clusters/rabbit-0.yaml", extra, "");
     site.apply().ok();
     assert!(!exists());
 
     // Format 1 would have kept it, and may have previewed this very removal.
-    site.repo.append("clusters/queue-0.yaml", extra);
+    site.repo.append("clusters/rabbit-0.yaml", extra);
     site.apply().ok();
     let as_format_1 = json!({"status": {"released": {"prunesByRole": null}}});
-    site.server.patch("ManagedCluster", &site.system, "queue-0/status", as_format_1);
-    site.repo.replace("clusters/queue-0.yaml", extra, "");
+    site.server.patch("ManagedCluster", &site.system, "rabbit-0/status", as_format_1);
+    site.repo.replace("clusters/rabbit-0.yaml", extra, "");
     for _ in 0..3 {
         site.apply().ok();
     }

@@ -53,6 +53,7 @@ fn a_resting_cluster_still_keeps_and_disputes_what_it_shares() {
     let before = uid();
 
     site.until_applied(&site.repo.append("clusters/share-1.yaml", &shared("x")).commit());
+    site.make_healthy("share-1");
     daemon.until_all_rest();
     // One that wakes brings the other along, and then both rest again.
     site.make_healthy("share-0");

@@ -21,16 +21,6 @@ fn in_waves(prefix: &str, clusters: usize) -> Site {
     site
 }
 
-fn reasons(site: &Site) -> Vec<String> {
-    let clusters = site.apply().json()["clusters"].take();
-    clusters
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| it["reason"].as_str().unwrap().trim_start_matches("WaitingFor").into())
-        .collect()
-}
-
 fn bigger(site: &Site) {
     site.repo.replace("defaults.yaml", "disk: 40Gi", "disk: 50Gi");
 }
@@ -39,7 +29,7 @@ fn bigger(site: &Site) {
 fn a_change_goes_wave_by_wave_and_an_approval_fits_only_its_plan() {
     let site = in_waves("wave", 6);
     bigger(&site);
-    assert_eq!(reasons(&site), ["InSync", "Wave", "Wave", "Slot", "Wave", "Wave"]);
+    assert_eq!(site.reasons(), ["Upgrading", "Wave", "Wave", "Slot", "Wave", "Wave"]);
     site.varve(&["apply"]).ok().says("0 objects written");
     site.varve(&["status"]).ok().says("2 clusters, 1 rolling, 1 waiting").says("such as that of wave-0");
     site.varve(&["drift", "--select", "name=wave-3"]).ok().says("pending").omits("wave-0");
@@ -47,10 +37,10 @@ fn a_change_goes_wave_by_wave_and_an_approval_fits_only_its_plan() {
         site.varve(&["apply", "-o", "json", "--select", "name=wave-2"]).ok().cluster("wave-2")["reason"],
         "WaitingForWave"
     );
-    site.make_healthy("wave-0");
-    assert_eq!(reasons(&site), ["InSync", "Wave", "Wave", "InSync", "Wave", "Wave"]);
-    site.make_healthy("wave-3");
-    assert_eq!(reasons(&site), ["InSync", "Wave", "Approval", "InSync", "Wave", "Approval"]);
+    site.finish("wave-0");
+    assert_eq!(site.reasons(), ["InSync", "Wave", "Wave", "Upgrading", "Wave", "Wave"]);
+    site.finish("wave-3");
+    assert_eq!(site.reasons(), ["InSync", "Wave", "Approval", "InSync", "Wave", "Approval"]);
 
     site.varve(&["approve", "wave-2", "--plan", "0000"]).exits(1).says("nothing was approved");
     site.varve(&["approve", "--wave", "prod"])
@@ -59,7 +49,7 @@ fn a_change_goes_wave_by_wave_and_an_approval_fits_only_its_plan() {
         .says("replace: 8 machines")
         .says("approved 2 plans");
     site.repo.append("clusters/wave-5.yaml", "machine: {memory: 8Gi}\n");
-    assert_eq!(reasons(&site), ["InSync", "Wave", "InSync", "InSync", "Wave", "Approval"]);
+    assert_eq!(site.reasons(), ["InSync", "Wave", "Upgrading", "InSync", "Wave", "Approval"]);
     assert_eq!(site.record("wave-2")["rollout"]["approval"]["by"], "sandbox-admin");
 }
 
@@ -69,19 +59,14 @@ fn a_failure_holds_later_waves_and_a_revert_repairs_it_and_cancels_the_rest() {
     let untouched = site.pool("stuck-3", "general");
     bigger(&site);
     site.apply().ok();
-    site.server.patch(
-        "TalosControlPlane",
-        "stuck-0",
-        "stuck-0-control-plane/status",
-        json!({"status": {"failureMessage": "no disk"}}),
-    );
+    site.fail("stuck-0", Some("no disk"));
     site.varve(&["apply"]).says("held by stuck-0, which failed").says("held by wave early, where stuck-0 failed");
 
     // An edit that does not change the early wave does not wait for it.
     site.repo
         .replace("defaults.yaml", "disk: 50Gi", "disk: 40Gi")
         .append("clusters/stuck-1.yaml", "machine: {cores: 3}\n");
-    assert_eq!(reasons(&site), ["InSync"; 4]);
+    assert_eq!(site.reasons(), ["InSync", "Upgrading", "InSync", "InSync"]);
     let template =
         |pool: &Value| pool["spec"]["template"]["spec"]["infrastructureRef"]["name"].as_str().unwrap()[8..].to_owned();
     assert_eq!(template(&site.pool("stuck-0", "general")), template(&untouched));
@@ -101,10 +86,10 @@ fn an_edit_is_known_by_the_file_that_was_edited_even_where_another_wins() {
     site.apply().ok();
     for (file, old, new) in [("shared/all.yaml", "[a]", "[a, c]"), ("pins/all.yaml", "{cores: 9}", "{}")] {
         site.repo.replace(file, old, new);
-        assert_eq!(reasons(&site), ["InSync", "Wave"], "{file}");
-        for name in ["same-0", "same-1"] {
-            site.make_healthy(name);
-            assert_eq!(reasons(&site), ["InSync"; 2]);
+        assert_eq!(site.reasons(), ["Upgrading", "Wave"], "{file}");
+        for (name, expected) in [("same-0", ["InSync", "Upgrading"]), ("same-1", ["InSync"; 2])] {
+            site.finish(name);
+            assert_eq!(site.reasons(), expected);
         }
     }
 }
@@ -120,10 +105,10 @@ fn an_approval_does_not_outlive_a_revert() {
     site.apply().ok();
     bigger(&site);
     site.apply().ok();
-    site.make_healthy("lapse-0");
-    assert_eq!(reasons(&site), ["InSync", "Window"]);
+    site.finish("lapse-0");
+    assert_eq!(site.reasons(), ["InSync", "Window"]);
     site.varve(&["approve", "lapse-1", "--waive", "window", "--reason", "again"]).ok();
-    assert_eq!(reasons(&site), ["InSync"; 2]);
+    assert_eq!(site.reasons(), ["InSync", "Upgrading"]);
 }
 
 #[test]
@@ -140,30 +125,32 @@ fn a_refused_revert_still_stops_the_pools_that_have_not_started() {
         json!({"status": {"version": "v1.34.3"}}),
     );
     site.repo.replace("defaults.yaml", "v1.34.3", "v1.33.7");
-    assert_eq!((reasons(&site), version()), (vec!["Refused".into()], json!("v1.33.7")));
+    assert_eq!((site.reasons(), version()), (vec!["Refused".into()], json!("v1.33.7")));
     site.repo.replace("defaults.yaml", "v1.33.7", "v1.34.3");
     site.apply().ok();
     assert_eq!(version(), "v1.34.3");
 }
 
 #[test]
-fn broken_clusters_block_their_edit_and_paused_or_frozen_ones_do_not() {
+fn a_wave_whose_only_cluster_cannot_try_an_edit_holds_it_until_that_is_waived() {
     let site = in_waves("count", 2);
     bigger(&site);
     let own = site.repo.read("clusters/count-0.yaml");
     let with = |text: &str| {
         site.repo.write("clusters/count-0.yaml", own.clone() + text);
-        reasons(&site)
+        site.reasons()
     };
     assert_eq!(with("typo: 1\n"), ["InvalidInventory", "Wave"]);
     assert_eq!(with("namespace: other\n"), ["Refused", "Wave"]);
     assert_eq!(with(CLOSED), ["Window", "Wave"]);
     assert_eq!(
         with("maintenance: {freezes: {long: {from: 2020-01-01T00:00:00Z, until: 2999-01-01T00:00:00Z}}}\n"),
-        ["Frozen", "InSync"]
+        ["Frozen", "Wave"]
     );
-    site.repo.replace("defaults.yaml", "disk: 50Gi", "disk: 60Gi");
-    assert_eq!(with("paused: true\n"), ["Paused", "InSync"]);
+    assert_eq!(with("paused: true\n"), ["Paused", "Wave"]);
+    site.varve(&["status"]).says("no cluster can try the change");
+    site.varve(&["approve", "count-1", "--waive", "order", "--reason", "dev is down"]).ok();
+    assert_eq!(site.reasons(), ["Paused", "Upgrading"]);
 }
 
 #[test]
@@ -190,7 +177,8 @@ fn a_closed_window_holds_back_all_but_growth_until_it_is_waived() {
     }
     site.varve(&["approve", "shut-0", "--waive", "window"]).exits(2).says("needs a --reason");
     site.varve(&["approve", "shut-0", "--waive", "window", "--reason", "disks are full"]).ok();
-    assert_eq!(reasons(&site), ["InSync"]);
+    assert_eq!(site.reasons(), ["Upgrading"]);
+    site.finish("shut-0");
     assert!(spec()["replicas"] == 4 && spec()["template"] != before["template"]);
     site.varve(&["status", "shut-0"]).ok().says("waiving window").says("disks are full");
 }
@@ -220,7 +208,7 @@ fn an_upgrade_takes_the_control_plane_and_then_each_pool() {
         [(["34", "33", "33"], "Upgrading"), (["34", "34", "33"], "Upgrading"), (["34"; 3], "InSync")]
     {
         for _ in 0..2 {
-            assert_eq!((reasons(&site), versions()), (vec![reason.to_owned()], expected.map(String::from).into()));
+            assert_eq!((site.reasons(), versions()), (vec![reason.to_owned()], expected.map(String::from).into()));
         }
         site.repo.replace("defaults.yaml", "v1.34.3", "v1.35.0");
         site.varve(&["apply", "--dry-run"]).exits(1).says("v1.33.7 to v1.35.0 skips a minor version");
@@ -228,7 +216,7 @@ fn an_upgrade_takes_the_control_plane_and_then_each_pool() {
         site.make_healthy("steps-0");
     }
     site.repo.replace("defaults.yaml", "v1.34.3", "v1.35.0");
-    assert_eq!((reasons(&site), &versions()[0][..]), (vec!["Upgrading".to_owned()], "35"));
+    assert_eq!((site.reasons(), &versions()[0][..]), (vec!["Upgrading".to_owned()], "35"));
 }
 
 #[test]
@@ -260,9 +248,9 @@ fn a_missing_cluster_is_made_anew_once_for_each_approval() {
     site.apply().exits(1);
     site.varve(&["approve", "--wave", "early"]).exits(1);
     site.varve(&["approve", "anew-0"]).ok().says("create Cluster/anew-0/anew-0 again");
-    assert_eq!(reasons(&site), ["InSync"]);
+    assert_eq!(site.reasons(), ["InSync"]);
     site.server.delete("Cluster", "anew-0", "anew-0");
-    assert_eq!(reasons(&site), ["Missing"]);
+    assert_eq!(site.reasons(), ["Missing"]);
 }
 
 #[test]

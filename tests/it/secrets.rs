@@ -169,10 +169,11 @@ fn while_a_change_waits_a_cluster_still_grows_and_takes_new_credentials() {
     site.repo
         .replace(file, "revision: 1", "revision: 2")
         .replace(file, "t1", "t2")
-        .append(file, "controlPlane: {replicas: 3}\n");
+        .append(file, "pools: {general: {replicas: 3}}\n");
     assert_eq!(site.apply().ok().cluster("wait-0")["reason"], "WaitingForWindow");
     let spec = site.server.get("TalosControlPlane", "wait-0", "wait-0-control-plane")["spec"].take();
-    assert!(spec["replicas"] == 3 && spec.to_string().contains("password: one"), "{spec}");
+    assert!(spec.to_string().contains("password: one"), "{spec}");
+    assert_eq!(site.pool("wait-0", "general")["spec"]["replicas"], 3);
     assert_eq!(site.secret("wait-0", "proxmox-credentials"), json!({"url": "u", "token": "t2", "secret": "second"}));
 
     site.server.patch("Secret", "wait-0", "proxmox-credentials", json!({"stringData": {"note": "theirs"}}));

@@ -112,7 +112,7 @@ fn growth_ahead_of_the_gates_does_not_shrink_a_pool_that_was_raised_by_hand() {
         "replicas: 2, taints",
     );
     site.apply().ok();
-    assert_eq!(site.reason(name), "WaitingForApproval");
+    assert_eq!(site.record(name)["plan"]["needsApproval"], true);
     assert_eq!(site.server.get("KubernetesCluster", name, name).pointer(&size(0)).unwrap(), 4);
 }
 

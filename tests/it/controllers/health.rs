@@ -86,14 +86,18 @@ fn kubernetes_does_not_go_back_once_a_newer_machine_has_joined_and_sick_etcd_los
     lab.varve(&["op", "cancel", "fresh"]).ok();
     lab.until("it is cancelled", || lab.operation("fresh")["state"] == "cancelled");
 
-    // The provider adds one machine, and then waits for etcd too.
     lab.repo.replace("defaults.yaml", "v1.34.3", "v1.35.0").commit();
+    lab.until("the upgrade waits", || lab.reason(name) == "Degraded");
+    lab.varve(&["approve", name, "--waive", "health", "--reason", "to see what the provider does"]).ok();
+
+    // The provider adds one machine, and then waits for etcd too.
     let is_new = |machine: &Value| machine["spec"]["version"] == "v1.35.0" && holds(machine, "Ready");
     lab.until("a newer machine has joined", || control_plane_machines(&lab, name).iter().any(is_new));
     let control_plane = || lab.server.get("TalosControlPlane", name, "etcd-control-plane");
     assert_eq!(control_plane()["status"]["version"], "v1.34.3");
     lab.repo.replace("defaults.yaml", "v1.35.0", "v1.34.3");
-    lab.repo.preview().exits(1).says("Kubernetes cannot go back");
+    // Git cannot know that the upgrade has started.
+    lab.repo.preview().ok().says("Kubernetes cannot go back");
     lab.repo.commit();
     lab.until("the revert is refused", || {
         assert_eq!(control_plane()["spec"]["version"], "v1.35.0");

@@ -40,6 +40,9 @@ fn create(lab: &Lab) {
     lab.repo.replace("defaults.yaml", "general: {replicas: 2}", "general: {replicas: 1}");
     lab.add(CANARY, "");
     lab.add(LATER, ADDONS);
+    for address in ["subnet: 127.30.", "endpoint: 127.30."] {
+        lab.repo.replace("clusters/life-later.yaml", &format!("{address}0"), &format!("{address}1"));
+    }
     lab.varve(&["validate"]).ok().omits("warning");
     lab.roll_out(&[(CANARY, 0), (LATER, 0)]);
     for name in [CANARY, LATER] {

@@ -30,7 +30,8 @@ impl Server {
                 return (StatusCode::FORBIDDEN, String::new());
             }
             let send = move || {
-                let content_type = headers["content-type"].to_str().unwrap();
+                let content_type =
+                    headers.get("content-type").map_or("application/json", |value| value.to_str().unwrap());
                 self.request(method, &path, content_type, &serde_json::from_slice(&body).unwrap_or_default())
             };
             let (status, answer) = tokio::task::spawn_blocking(send).await.unwrap();

@@ -142,7 +142,7 @@ impl Site {
     pub fn make_healthy(&self, cluster: &str) {
         for kind in ["Cluster", "TalosControlPlane", "MachineDeployment"] {
             for object in self.server.list(kind, cluster) {
-                let size = &object["spec"]["replicas"];
+                let size = object["spec"]["replicas"].as_u64().unwrap_or(1);
                 let available = json!({"type": "Available", "status": "True", "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
                 let mut status = match kind {
                     "Cluster" => json!({"conditions": [available]}),
@@ -156,6 +156,30 @@ impl Site {
                 self.server.patch(kind, cluster, &format!("{name}/status"), json!({"status": status}));
             }
         }
+    }
+
+    /// Takes a Cluster API cluster through the stages that it may take now. The last is not yet on record.
+    pub fn finish(&self, cluster: &str) {
+        super::eventually(&format!("{cluster} is at its last stage"), || {
+            self.make_healthy(cluster);
+            let is_at_last_stage = self.reason(cluster) != "Upgrading";
+            if !is_at_last_stage {
+                self.varve(&["apply", "--select", &format!("name={cluster}")]).ok();
+            }
+            is_at_last_stage
+        });
+    }
+
+    pub fn fail(&self, cluster: &str, message: Option<&str>) {
+        let name = format!("{cluster}-control-plane/status");
+        self.server.patch("TalosControlPlane", cluster, &name, json!({"status": {"failureMessage": message}}));
+    }
+
+    /// Applies, and gives each cluster's reason without its `WaitingFor`.
+    pub fn reasons(&self) -> Vec<String> {
+        let clusters = self.apply().json()["clusters"].take();
+        let reason = |cluster: &Value| cluster["reason"].as_str().unwrap().trim_start_matches("WaitingFor").into();
+        clusters.as_array().unwrap().iter().map(reason).collect()
     }
 
     pub fn fleet(&self) -> Value {
