@@ -17,6 +17,7 @@ mod drift;
 mod editions;
 mod faults;
 mod format1;
+mod gates;
 mod git;
 mod health;
 mod infrastructure;
