@@ -86,6 +86,10 @@ fn template_edit(file: &str, old: &str, new: &str) -> Edit {
 }
 
 fn compare(old: Option<&Node>, new: Option<&Node>, path: &mut Path, is_root: bool, edits: &mut Vec<Edit>) {
+    // Waves render nothing, and are previewed as policy.
+    if is_root && path.keys() == ["rollout"] {
+        return;
+    }
     let sides = || old.into_iter().chain(new);
     let keys: BTreeSet<_> = sides().flat_map(Node::entries).map(|(key, _)| Step::Key(key.clone())).collect();
     let steps: Vec<Step> = match (old.and_then(Node::as_list), new.and_then(Node::as_list)) {

@@ -98,6 +98,13 @@ fn other_changes_of_policy_come_after_the_loosenings() {
 }
 
 #[test]
+fn an_edit_of_the_waves_is_not_blamed_for_an_upgrade_beside_it() {
+    let head = edited(fleet(), "sites/s.yaml", "", "talos: {version: v1.12.6}");
+    let text = between(&fleet(), &edited(head, "varve.yaml", "approval: true", "approval: false"));
+    assert!(text.contains("passes the old ones") && !text.contains("rollout.waves"), "{text}");
+}
+
+#[test]
 fn a_wave_that_matches_nothing_is_reported_and_its_clusters_are_shown_to_leave_it() {
     let text = after("varve.yaml", "{team: p}", "{team: production}");
     assert_says(
