@@ -91,7 +91,10 @@ impl<'r> Evidence<'r> {
                 || self.wanted.contains(value.as_str())
                 || own.as_ref().is_some_and(|own| own.overrides(value))
         };
-        rollout.abandoned.iter().filter(matters).cloned().collect()
+        // It may come back to a value by a change that does not name it.
+        let has_settled = cluster.change.is_none() && rollout.state(cluster.wave, self.now) == RolloutState::Done;
+        let is_proven = |value: &String| has_settled && own.as_ref().is_some_and(|own| own.follows(value));
+        rollout.abandoned.iter().filter(matters).filter(|value| !is_proven(value)).cloned().collect()
     }
 
     fn of_rollout(&self, cluster: &Assessment<'_>) -> Option<Holdup> {
