@@ -88,8 +88,13 @@ fn has_change_to_let_go(assessment: &Assessment<'_>, branch: &Branch<'_>) -> boo
 
 /// A refusal that ends by itself must not hide the machines that are replaced after it.
 fn is_refused_only_for_now(assessment: &Assessment<'_>, branch: &Branch<'_>) -> bool {
-    let is_sound = |(old, new)| refusals_from(old, new, &branch.head.settings.config).is_empty();
-    assessment.upgrade().is_some() && assessment.released.as_ref().zip(assessment.rendered()).is_some_and(is_sound)
+    let (Some(Blocker::Refused(now)), Some(old), Some(new)) =
+        (&assessment.blocker, &assessment.released, assessment.rendered())
+    else {
+        return false;
+    };
+    let lasting = refusals_from(old, new, &branch.head.settings.config);
+    assessment.upgrade().is_some() && now.iter().all(|refusal| lasting.iter().all(|other| other.span != refusal.span))
 }
 
 impl<'a> ClusterPreview<'a> {
