@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
+use elsa::sync::FrozenMap;
 use rayon::prelude::*;
 use serde_json::Value as Json;
 
-use super::finish::finish;
+use super::finish::{Finished, finish};
 use super::job::Job;
 use super::secrets::{self, Secret};
 use crate::diagnostic::{Diagnostic, Problems, Span, has_errors};
@@ -17,8 +18,8 @@ use crate::model::digest;
 use crate::model::spec::Spec;
 use crate::model::{Facts, Group, Release, Scope, Selector, Size};
 use crate::source::{Revision, Snapshot, Unreadable};
-use crate::template::Templates;
-use crate::yaml::Path;
+use crate::template::{Template, Templates};
+use crate::yaml::{Node, Path};
 
 pub struct Fleet {
     pub revision: Revision,
@@ -51,9 +52,45 @@ pub struct Rendered {
     patches: Vec<(Span, bool)>,
     plain_spec: OnceLock<Arc<Json>>,
     sources: OnceLock<BTreeMap<String, String>>,
+    used_templates: Vec<Arc<Template>>,
+    variants: FrozenMap<String, Box<Variant>>,
 }
 
+/// A cluster rendered with some values other than git's, such as the versions of one step of a route.
+pub type Variant = Result<Rendered, Vec<Diagnostic>>;
+
 impl Rendered {
+    /// The cluster as it renders from the tree that `edit` makes of its own. `key` names that edit, which is made once.
+    pub fn variant(&self, key: String, edit: impl FnOnce(&Node) -> Node) -> &Variant {
+        match self.variants.get(&key) {
+            Some(known) => known,
+            None => self.variants.insert(key, Box::new(self.render_from(edit(&self.cluster.tree)))),
+        }
+    }
+
+    fn render_from(&self, tree: Node) -> Variant {
+        let (cluster, templates) = (self.cluster.with_tree(tree)?, Templates::known(&self.used_templates));
+        let mut job = Job::new(&cluster, &templates);
+        let finished = objects_of(&mut job);
+        let Job { mut diagnostics, fixed, .. } = job;
+        diagnostics.retain(Diagnostic::is_error);
+        let (Some(finished), true) = (finished, diagnostics.is_empty()) else { return Err(diagnostics) };
+        let facts = facts(&cluster.spec, &self.secrets, fixed);
+        Ok(Self {
+            cluster,
+            release: Release { facts, objects: finished.objects, kept: Vec::new() },
+            places: finished.places,
+            patches: finished.patches,
+            secrets: self.secrets.clone(),
+            bundle: self.bundle.clone(),
+            templates: self.templates.clone(),
+            used_templates: self.used_templates.clone(),
+            plain_spec: OnceLock::new(),
+            sources: OnceLock::new(),
+            variants: FrozenMap::new(),
+        })
+    }
+
     /// The merged spec, without where its values come from.
     pub fn plain_spec(&self) -> Arc<Json> {
         self.plain_spec.get_or_init(|| Arc::new(self.cluster.tree.to_json())).clone()
@@ -180,11 +217,7 @@ impl Member {
         let backend = super::of(cluster.spec.backend);
         let mut job = Job::new(&cluster, templates);
         job.diagnostics.extend(secrets::ciphertext_in(&cluster.tree));
-        let rendered = job.diagnostics.is_empty().then(|| backend.render(&mut job)).flatten();
-        let finished = rendered.and_then(|()| finish(&mut job, &backend.root_kind()));
-        if let Some(finished) = &finished {
-            job.diagnostics.extend(backend.check(&cluster, &finished.objects));
-        }
+        let finished = if job.diagnostics.is_empty() { objects_of(&mut job) } else { None };
         let context = secrets::Context {
             files: &inventory.files,
             policy: &inventory.settings.config.secrets,
@@ -194,7 +227,7 @@ impl Member {
         let secrets =
             context.secrets(finished.as_ref().map_or(&[], |finished| &finished.objects), &mut job.diagnostics);
         let bundle = context.bundle().map_err(|error| job.diagnostics.push(error)).unwrap_or_default();
-        let Job { diagnostics, reads, typed, fixed, template_digests: templates, .. } = job;
+        let Job { diagnostics, reads, typed, fixed, used_templates, .. } = job;
         entry.reads.extend(reads);
         entry.diagnostics.extend(diagnostics);
         entry.diagnostics.extend(unapplied_in_own_file(&cluster, &entry.file));
@@ -212,7 +245,9 @@ impl Member {
             release,
             secrets,
             bundle,
-            templates,
+            templates: used_templates.iter().map(|template| template.digest.as_str()).collect(),
+            used_templates,
+            variants: FrozenMap::new(),
             places: finished.places,
             patches: finished.patches,
             plain_spec: OnceLock::new(),
@@ -230,6 +265,14 @@ impl Member {
         self.entry.diagnostics.push(error);
         self.rendered = None;
     }
+}
+
+fn objects_of(job: &mut Job<'_>) -> Option<Finished> {
+    let backend = super::of(job.spec().backend);
+    backend.render(job)?;
+    let finished = finish(job, &backend.root_kind())?;
+    job.diagnostics.extend(backend.check(job.cluster, &finished.objects));
+    Some(finished)
 }
 
 fn facts(spec: &Spec, secrets: &BTreeMap<String, Secret>, fixed_inputs: Vec<(String, String)>) -> Facts {

@@ -19,7 +19,7 @@ pub struct Job<'a> {
     pub drafts: Vec<Draft>,
     pub diagnostics: Vec<Diagnostic>,
     pub reads: Vec<Arc<str>>,
-    pub template_digests: String,
+    pub used_templates: Vec<Arc<Template>>,
     /// Parts of the spec that a template's schema has typed.
     pub typed: Vec<(Scope, Node)>,
     /// Inputs that a template says cannot change once released, by path.
@@ -51,7 +51,7 @@ impl<'a> Job<'a> {
             drafts: Vec::new(),
             diagnostics: Vec::new(),
             reads: Vec::new(),
-            template_digests: String::new(),
+            used_templates: Vec::new(),
             typed: Vec::new(),
             fixed: Vec::new(),
             context,
@@ -83,7 +83,7 @@ impl<'a> Job<'a> {
     pub fn template(&mut self, name: &str, asked_at: &Span) -> Option<Arc<Template>> {
         let template = self.templates.get(name, asked_at).map_err(|errors| self.diagnostics.extend(errors)).ok()?;
         self.reads.extend_from_slice(&template.reads);
-        self.template_digests += &template.digest;
+        self.used_templates.push(template.clone());
         Some(template)
     }
 

@@ -16,6 +16,7 @@ use crate::model::CLUSTER_LABEL;
 pub const AGE_ARMOR: &str = "-----BEGIN AGE ENCRYPTED FILE-----";
 pub const SOPS_MARK: &str = "ENC[AES256_GCM,";
 
+#[derive(Clone)]
 pub struct Secret {
     pub placeholder: String,
     pub locator: Locator,

@@ -17,6 +17,7 @@ pub fn check(cluster: &Cluster, own_file: &str) -> Vec<Diagnostic> {
     pools(cluster, own_file, &mut found);
     nodes(cluster, &mut found);
     times(cluster, &mut found);
+    upgrades(cluster, &mut found);
     addons(cluster, &mut found);
     for rule in cluster.tree.dig(&["drift", "ignore"]).into_iter().flat_map(Node::items) {
         if rule.entries().next().is_none() {
@@ -112,6 +113,24 @@ fn times(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
         if length.text().and_then(|text| text.parse::<Period>().ok()).is_some_and(|period| period.0.as_secs() < 60) {
             found.push(Diagnostic::error(length.at(), "this must be at least a minute"));
         }
+    }
+}
+
+fn upgrades(cluster: &Cluster, found: &mut Vec<Diagnostic>) {
+    let upgrades = &cluster.spec.upgrades;
+    for (key, versions) in [("talos", &upgrades.via.talos), ("kubernetes", &upgrades.via.kubernetes)] {
+        let mut by_minor = BTreeMap::new();
+        for (version, written) in versions.iter().zip(cluster.tree.nearest(&["upgrades", "via", key]).items()) {
+            if let Some(other) = by_minor.insert(version.minor, version).filter(|other| *other != version) {
+                let message =
+                    format!("{other} and {version} are both of {}, and a route takes only one", version.minor);
+                found.push(Diagnostic::error(written.at(), message).help("keep one of them"));
+            }
+        }
+    }
+    if upgrades.estimate().0.is_zero() {
+        let at = cluster.tree.nearest(&["upgrades", "estimate"]).at();
+        found.push(Diagnostic::error(at, "an estimate must be longer than zero"));
     }
 }
 

@@ -42,6 +42,16 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// The same cluster with other resolved values, typed and checked again.
+    pub fn with_tree(&self, tree: Node) -> Result<Self, Vec<Diagnostic>> {
+        let at = self.tree.nearest(&["name"]).at();
+        let spec = serde_json::from_value(tree.to_json())
+            .map_err(|error| vec![Diagnostic::error(at, format!("the merged spec is incomplete: {error}"))])?;
+        let cluster = Self { spec, tree, patch_order: self.patch_order.clone() };
+        let found = checks::check(&cluster, &at.file);
+        if has_errors(&found) { Err(found) } else { Ok(cluster) }
+    }
+
     pub fn scope(&self, scope: &Scope) -> &Node {
         self.tree.nearest(&scope.keys())
     }

@@ -15,7 +15,9 @@ pub mod rollout;
 pub mod run;
 pub mod secret;
 pub mod spec;
+pub mod support;
 pub mod time;
+pub mod upgrades;
 
 mod backends;
 mod edition;
@@ -42,7 +44,7 @@ pub use release::{Cause, Facts, Group, Release, Size};
 pub use role::ObjectRole;
 pub use scope::Scope;
 pub use selector::{Attributes, Selector};
-pub use version::{Minor, Version};
+pub use version::{Minor, Version, Versions};
 
 /// Gives a type that has `FromStr` and `Display` its serde and schema forms, as a string of one format.
 macro_rules! text_type {

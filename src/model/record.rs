@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 
 use super::rollout::{Approval, Gates, Holdup, Plan, Rollout, WaveProgress};
 use super::spec::{Drift, DriftAction};
-use super::{Attributes, Cause, Effect, Kind, ObjectId, Release, Scope, Version};
+use super::{Attributes, Cause, Effect, Kind, ObjectId, Release, Scope, Versions};
 
 pub const API_VERSION: &str = "varve.dev/v1alpha1";
 /// The `Fleet`'s condition that all of git has arrived.
@@ -119,12 +119,6 @@ pub struct GroupVersions {
     pub scope: Scope,
     pub running: Versions,
     pub wanted: Versions,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Versions {
-    pub talos: Version,
-    pub kubernetes: Version,
 }
 
 /// One line of what a back end reports.

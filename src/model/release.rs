@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::spec::{Autoscale, BackendKind};
-use super::{Endpoint, Object, ObjectRole, Scope, Version};
+use super::{Endpoint, Object, ObjectRole, Scope, Version, Versions};
 
 /// The settings that a later change is judged against.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,15 @@ pub struct Facts {
     /// For each secret in use, a hash of where it is and of its ciphertext, never of its value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<String, String>,
+}
+
+impl Facts {
+    /// With the oldest Talos, where groups differ. Absent for what has no machines.
+    pub fn versions(&self) -> Option<Versions> {
+        let all = self.groups.values().filter(|group| !group.kept).map(|group| &group.talos);
+        let talos = all.min_by_key(|talos| (talos.minor, talos.patch))?.clone();
+        Some(Versions { talos, kubernetes: self.kubernetes.clone() })
+    }
 }
 
 /// The machines of one scope.

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 
 use super::operation::Step;
 use super::time::Period;
-use super::{Attributes, Cause, Effect, Facts, ObjectId, Scope, Selector};
+use super::{Attributes, Cause, Effect, Facts, ObjectId, Scope, Selector, Versions};
 
 /// `rollout` in varve.yaml.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -193,7 +193,11 @@ pub struct Plan {
     pub digest: String,
     pub summary: String,
     pub needs_approval: bool,
+    /// Over its whole route.
     pub effects: Vec<Effect>,
+    /// The versions of each step, if there are several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub route: Vec<Versions>,
     /// Worst first.
     pub causes: Vec<Cause>,
     /// How many more there are.
@@ -203,7 +207,7 @@ pub struct Plan {
     pub holds: Vec<Hold>,
     /// Its wave's `maxParallel`.
     pub max_parallel: usize,
-    /// Only in reports. A record has it in its `spec`.
+    /// In a record, only one that an earlier step of its route has passed on. Any other is in its `spec`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -246,6 +250,20 @@ pub struct Rollout {
     /// Its cluster is healthy, and its next stage waits for a window. Meanwhile it holds no slot.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub parked: bool,
+    /// The steps that are still to come. Until the last has finished, its edits are not proven.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<Route>,
+}
+
+/// The rest of an upgrade across several minor versions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    pub ahead: Vec<Versions>,
+    /// Covers the objects of those steps.
+    pub digest: String,
+    /// It holds for them too, as long as they have that digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
 }
 
 /// Where a rollout is, as later waves see it. It holds its slot until it first leaves `Rolling` for `Soaking` or `Done`.
@@ -281,7 +299,13 @@ impl Rollout {
     }
 
     pub fn state(&self, wave: &Wave, now: Timestamp) -> RolloutState {
-        if self.failure.is_some() { RolloutState::Failed } else { RolloutState::after(self.healthy_since, wave, now) }
+        if self.failure.is_some() {
+            RolloutState::Failed
+        } else if self.route.is_some() {
+            RolloutState::Rolling
+        } else {
+            RolloutState::after(self.healthy_since, wave, now)
+        }
     }
 }
 

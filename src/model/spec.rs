@@ -73,6 +73,8 @@ pub struct Spec {
     pub providers: super::management::Providers,
     #[serde(default)]
     pub maintenance: super::maintenance::Maintenance,
+    #[serde(default)]
+    pub upgrades: super::upgrades::Upgrades,
     pub backups: Option<Backups>,
     /// Values that are read as `${secrets.NAME}`, and filled in only when written.
     #[serde(default)]
@@ -252,6 +254,12 @@ pub struct Machine {
     #[serde(default)]
     #[schemars(extend("propertyNames" = {"format": "version"}))]
     pub images: BTreeMap<String, Image>,
+}
+
+impl Machine {
+    pub fn versions_with_images(&self) -> Vec<Version> {
+        self.images.keys().filter_map(|version| version.parse().ok()).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -43,6 +43,18 @@ impl Version {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Versions {
+    pub talos: Version,
+    pub kubernetes: Version,
+}
+
+impl fmt::Display for Versions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Talos {} with Kubernetes {}", self.talos, self.kubernetes)
+    }
+}
+
 fn numbers(text: &str) -> Option<Vec<u16>> {
     let number = |part: &str| part.parse().ok().filter(|number: &u16| number.to_string() == part);
     text.strip_prefix('v').unwrap_or(text).split('.').map(number).collect()

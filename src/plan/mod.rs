@@ -20,6 +20,7 @@ mod planner;
 mod preview;
 mod review;
 mod rollout;
+mod route;
 mod usage;
 mod write;
 

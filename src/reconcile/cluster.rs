@@ -133,7 +133,8 @@ impl Reconciler {
         let may_prune = decision.deferred.is_empty() && !is_outdated;
         // An upgrade's steps, an approved recreation, and writes that a revert has made harmless come next.
         let has_follow_up = stored.is_some_and(|old| {
-            is_recreating(old, &record) || (is_release && (!may_prune || old.rollout != record.rollout))
+            is_recreating(old, &record)
+                || (is_release && (!may_prune || old.rollout != record.rollout || cluster.is_short_of_git()))
         });
         let has_executor_work = outcome.writes.iter().any(|(_, id)| id.keeps_placeholders());
         let has_more = has_follow_up || is_outdated || ran_setup_task || has_executor_work;

@@ -64,6 +64,9 @@ fn details(plan: &Plan, now: Timestamp) -> String {
     if plan.more_causes > 0 {
         say!(out, "  and {}, none of them worse", count(plan.more_causes, "more line"));
     }
+    for (index, versions) in plan.route.iter().enumerate() {
+        say!(out, "  step {} of {}: {versions}", index + 1, plan.route.len());
+    }
     for warning in &plan.warnings {
         say!(out, "  {} {}", paint(YELLOW, "warning:"), clean(warning));
     }

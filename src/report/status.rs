@@ -10,9 +10,9 @@ use super::text::{
     BOLD, Cell, DIM, GREEN, RED, YELLOW, brief, cell, clean, count, header, paint, say, short_commit, state_style,
     table,
 };
-use crate::model::record::{ClusterRecord, FleetRecord, GroupVersions, Mark, Records, State, Versions, condition};
+use crate::model::record::{ClusterRecord, FleetRecord, GroupVersions, Mark, Records, State, condition};
 use crate::model::run::Operations;
-use crate::model::{Effect, Version};
+use crate::model::{Effect, Version, Versions};
 use crate::plan::{HEALTHY, KEPT, NOTICE, SYNCED};
 
 pub fn tally(states: impl Iterator<Item = State>) -> String {

@@ -58,17 +58,24 @@ type Loaded = Result<Option<Arc<Template>>, Vec<Diagnostic>>;
 
 /// The templates of one snapshot, each compiled once.
 pub struct Templates<'a> {
-    files: &'a Files<'a>,
+    /// Absent where only templates that were loaded before, and built-in ones, are to be had.
+    files: Option<&'a Files<'a>>,
     loaded: Mutex<HashMap<String, Loaded>>,
 }
 
 impl<'a> Templates<'a> {
     pub fn new(files: &'a Files<'a>) -> Self {
-        Self { files, loaded: Mutex::default() }
+        Self { files: Some(files), loaded: Mutex::default() }
+    }
+
+    /// Reads no file.
+    pub fn known(templates: &[Arc<Template>]) -> Self {
+        let loaded = templates.iter().map(|template| (template.name.clone(), Ok(Some(template.clone()))));
+        Self { files: None, loaded: Mutex::new(loaded.collect()) }
     }
 
     pub fn names(&self) -> BTreeSet<String> {
-        let own = self.files.snapshot.list("templates").0;
+        let own = self.files.map(|files| files.snapshot.list("templates").0).unwrap_or_default();
         let own = own.iter().filter_map(|path| Some(path.strip_prefix("templates/")?.split_once('/')?.0));
         own.map(str::to_owned).chain(built_in_names().map(str::to_owned)).collect()
     }
@@ -85,13 +92,13 @@ impl<'a> Templates<'a> {
     /// Each file in `templates/NAME/` replaces the built-in file of its name.
     fn load(&self, name: &str) -> Loaded {
         let folder = format!("templates/{name}");
-        let (paths, unreadable) = self.files.snapshot.list(&folder);
+        let (paths, unreadable) = self.files.map(|files| files.snapshot.list(&folder)).unwrap_or_default();
         let mut errors: Vec<Diagnostic> = unreadable.iter().map(|entry| entry.diagnostic()).collect();
         let mut sources: BTreeMap<String, String> =
             built_in_files(name).map(|(file, text)| (file.into(), text.into())).collect();
         let mut reads = Vec::new();
         let mut manifest_file = MANIFEST.to_owned();
-        for path in &paths {
+        for (path, files) in paths.iter().zip(self.files.iter().cycle()) {
             let Some(file) = path.strip_prefix(&folder).and_then(|rest| rest.strip_prefix('/')) else { continue };
             if matches!(file, MANIFEST | "template.yml") {
                 manifest_file = file.to_owned();
@@ -99,7 +106,7 @@ impl<'a> Templates<'a> {
                 continue;
             }
             reads.push(path.as_str().into());
-            match self.files.text(path) {
+            match files.text(path) {
                 Ok(text) => drop(sources.insert(file.into(), text)),
                 Err(error) => errors.push(error),
             }

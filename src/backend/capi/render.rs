@@ -136,7 +136,7 @@ fn machine(job: &mut Job<'_>, scope: &Scope, provider: &Template, schematic: &Js
                 job.at(scope, &["talos", "version"]),
                 format!("no {} image for Talos {version}", provider.name),
             );
-            return job.fail(error.help(format!("add it to machine.images in {}", images.file)));
+            return job.fail(error.help(format!("add it to machine.images in {}: {{{version}: IMAGE}}", images.file)));
         }
         Some(Image::Built { schematic: Some(built), .. }) if schematic != built => {
             let at = job.at(scope, &["machine", "images", &version, "schematic"]);

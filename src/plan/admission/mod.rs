@@ -14,6 +14,7 @@ use crate::model::config::Config;
 use crate::model::operation::{Step, worst_impact};
 use crate::model::rollout::Upgrade;
 use crate::model::{Effect, Facts, Impact, Live, Release};
+use crate::plan::route::{self, Stop};
 
 /// The cluster before the change. `validate` knows nothing of it, `preview` knows the base commit's release, and the
 /// daemon also knows what runs.
@@ -31,7 +32,7 @@ pub struct Before<'a> {
     pub neighbours: &'a [(&'a str, &'a Json)],
 }
 
-/// Why the cluster must not become `rendered`.
+/// Why the cluster must not become `rendered` in one step.
 pub fn refusals(before: &Before<'_>, rendered: &Rendered, config: &Config) -> Vec<Diagnostic> {
     let mut found = refusal::unsupported_versions(before.release.map(|old| &old.facts), rendered, config);
     match before.release {
@@ -63,6 +64,35 @@ pub fn refusals(before: &Before<'_>, rendered: &Rendered, config: &Config) -> Ve
     found.sort();
     found.dedup();
     found
+}
+
+/// The same, for a cluster that may take a route to `target`. Each step is judged from the one before.
+pub fn refusals_on_route(before: &Before<'_>, target: &Rendered, config: &Config) -> Vec<Diagnostic> {
+    let Some(old) = before.release else { return refusals(before, target, config) };
+    let start = Stop::of(&old.facts, target).raised_to(&before.running);
+    let steps = match route::steps(&start, target, config) {
+        Ok(steps) => steps,
+        Err(errors) => return without_a_route(old, target, config, errors),
+    };
+    let mut found = refusals(before, steps[0], config);
+    for pair in steps.windows(2) {
+        if found.is_empty() {
+            found = refusals(&Before { release: Some(&pair[0].release), ..Before::default() }, pair[1], config);
+        }
+    }
+    found
+}
+
+/// No route would mend a fixed setting or an unsupported pair, so those come first.
+fn without_a_route(old: &Release, target: &Rendered, config: &Config, mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    let fixed = refusal::fixed_settings(old, target);
+    if !fixed.is_empty() {
+        return fixed;
+    }
+    errors.extend(refusal::unsupported_versions(Some(&old.facts), target, config));
+    errors.sort();
+    errors.dedup();
+    errors
 }
 
 /// A change to a released cluster that is not refused.

@@ -116,7 +116,7 @@ impl Planner<'_> {
         let neighbours = if release.is_none() { self.released_with_endpoint_of(rendered) } else { Vec::new() };
         let before = Before { release, running, upgrade, orphans: &self.orphans, neighbours: &neighbours };
 
-        let mut found = admission::refusals(&before, rendered, &self.fleet.settings.config);
+        let mut found = self.refusals_of_goal(cluster, &before, rendered);
         found.extend(self.removals_in_use(cluster, rendered, live));
         for (object, at) in rendered.release.objects.iter().zip(&rendered.places) {
             let mut owners = self.owners.get(object.id()).into_iter().flatten();
@@ -130,6 +130,24 @@ impl Planner<'_> {
             }
         }
         found
+    }
+
+    /// The next step is judged as the one step that it is. No route starts unless all of it is allowed.
+    fn refusals_of_goal(&self, cluster: &Assessment<'_>, before: &Before<'_>, step: &Rendered) -> Vec<Diagnostic> {
+        let config = &self.fleet.settings.config;
+        let direct = admission::refusals(before, step, config);
+        match cluster.later_steps().last() {
+            Some(last) if direct.is_empty() => admission::refusals_on_route(
+                &Before { release: Some(&step.release), ..Before::default() },
+                last,
+                config,
+            ),
+            None if !direct.is_empty() => {
+                let lacking = admission::refusals_on_route(before, step, config);
+                if lacking.is_empty() { direct } else { lacking }
+            }
+            _ => direct,
+        }
     }
 }
 

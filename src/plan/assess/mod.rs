@@ -6,6 +6,7 @@ pub mod change;
 pub mod checks;
 pub mod compare;
 pub mod edits;
+pub mod goal;
 pub mod live_impact;
 pub mod pending;
 pub mod providers;
@@ -26,6 +27,7 @@ use crate::plan::admission::gates;
 use crate::plan::{Blocker, Change, Finding, Planner};
 use cause::Causes;
 use compare::Differences;
+use goal::Goal;
 
 pub struct Assessment<'a> {
     pub name: &'a str,
@@ -33,7 +35,9 @@ pub struct Assessment<'a> {
     pub record: Option<&'a ClusterRecord>,
     /// The last release, without kept objects that have since been deleted.
     pub released: Option<Release>,
-    /// What git asks for beyond that, whether or not it may happen.
+    /// Absent if it does not render.
+    pub goal: Option<Goal<'a>>,
+    /// What its goal's next step asks for beyond the last release, whether or not it may happen.
     pub change: Option<Change>,
     /// Some of the last release has not reached the server yet.
     pub is_unfinished: bool,
@@ -69,7 +73,18 @@ impl<'a> Planner<'a> {
     where
         'a: 'r,
     {
-        let cluster = self.against_git(name, record, live);
+        let recorded = record.and_then(|record| record.rollout.clone());
+        let recorded = recorded.map(|rollout| self.recorded_rollout(name, rollout));
+        let was_in_flight = recorded.as_ref().is_some_and(Rollout::is_in_flight);
+        let cluster = self.assess_with(self.against_git(name, record, recorded, live), live);
+        // The step that it was waiting for has just finished, so it has a new goal.
+        if was_in_flight && cluster.in_flight().is_none() && cluster.is_short_of_git() {
+            return self.assess_with(self.against_git(name, record, cluster.rollout, live), live);
+        }
+        cluster
+    }
+
+    fn assess_with<'r>(&self, cluster: Assessment<'r>, live: &Live) -> Assessment<'r> {
         let cluster = Assessment { blocker: self.find_blocker(&cluster, live), ..cluster };
         let cluster = cluster.against_live(live, self.now);
         let cluster = self.with_rollout_observed(cluster, live);
@@ -80,7 +95,7 @@ impl<'a> Planner<'a> {
         let was_upgrading = cluster.upgrade().is_some();
         let mut cluster = Assessment { rollout: self.observed_rollout(&cluster, live), ..cluster };
         // Former gates end with the change that they came with.
-        if let (Some(rendered), None, None) = (cluster.rendered(), &cluster.change, cluster.in_flight())
+        if let (Some(rendered), None, None) = (cluster.in_git(), &cluster.change, cluster.in_flight())
             && cluster.gates.as_ref().is_some_and(|gates| gates.are_former)
         {
             cluster.gates = Some(gates::of(rendered, self.fleet.settings.config.rollout.wave_of(cluster.attributes).1));
@@ -93,7 +108,13 @@ impl<'a> Planner<'a> {
     }
 
     /// What git asks for beyond the last release, and because of which lines.
-    fn against_git<'r>(&self, name: &'r str, record: Option<&'r ClusterRecord>, live: &Live) -> Assessment<'r>
+    fn against_git<'r>(
+        &self,
+        name: &'r str,
+        record: Option<&'r ClusterRecord>,
+        rollout: Option<Rollout>,
+        live: &Live,
+    ) -> Assessment<'r>
     where
         'a: 'r,
     {
@@ -113,14 +134,22 @@ impl<'a> Planner<'a> {
             }
             release
         });
-        let change = rendered.map(|rendered| Change::between(released.as_ref(), rendered));
+        let goal = rendered.map(|in_git| match &released {
+            Some(released) => Goal::toward(in_git, released, rollout.as_ref(), live, &self.fleet.settings.config),
+            None => Goal::direct(in_git),
+        });
+        let change = goal.as_ref().map(|goal| Change::between(released.as_ref(), goal.step));
         let change = change.filter(|change| Some(&change.release) != released.as_ref());
+        let is_on_a_route = goal.as_ref().is_some_and(|goal| !goal.later.is_empty());
         let causes = match (record.and_then(|record| record.released.as_ref()), rendered, &change) {
+            (Some(old), Some(in_git), _) if is_on_a_route => {
+                cause::since_release(old, in_git, &Change::between(released.as_ref(), in_git).effects)
+            }
             (Some(old), Some(rendered), Some(change)) => cause::since_release(old, rendered, &change.effects),
             _ => Causes::default(),
         };
         let policy = &self.fleet.settings.config.rollout;
-        let is_gated = change.as_ref().is_some_and(|change| !change.effects.is_empty());
+        let is_gated = is_on_a_route || change.as_ref().is_some_and(|change| !change.effects.is_empty());
         let gates = match (rendered, record) {
             (Some(rendered), Some(record)) => {
                 Some(gates::in_force(record, rendered, policy.wave_of(attributes).1, is_gated))
@@ -142,9 +171,8 @@ impl<'a> Planner<'a> {
             wave,
             approval,
             attributes,
-            rollout: record
-                .and_then(|record| record.rollout.clone())
-                .map(|rollout| self.recorded_rollout(name, rollout)),
+            rollout,
+            goal,
             is_selected: true,
             is_unfinished: false,
             blocker: None,
@@ -173,8 +201,23 @@ fn without_deleted(release: &Release, live: &Live) -> Release {
 }
 
 impl<'a> Assessment<'a> {
+    /// What it is to become next.
     pub fn rendered(&self) -> Option<&'a Rendered> {
+        Some(self.goal.as_ref()?.step)
+    }
+
+    /// What it is to become in the end.
+    pub fn in_git(&self) -> Option<&'a Rendered> {
         self.member?.rendered.as_deref()
+    }
+
+    /// Whether git asks for more than its next step.
+    pub fn is_short_of_git(&self) -> bool {
+        self.rendered().zip(self.in_git()).is_some_and(|(step, in_git)| !std::ptr::eq(step, in_git))
+    }
+
+    pub fn later_steps(&self) -> &[&'a Rendered] {
+        self.goal.as_ref().map_or(&[], |goal| &goal.later)
     }
 
     /// From git, or else as it was last released.

@@ -11,7 +11,7 @@ use crate::diagnostic::Diagnostic;
 use crate::model::Release;
 use crate::model::config::Config;
 use crate::plan::Change;
-use crate::plan::admission::{Before, refusals};
+use crate::plan::admission::{Before, refusals_on_route};
 use crate::source::Snapshot;
 
 pub struct Commit {
@@ -60,7 +60,7 @@ pub fn refusals_from(release: &Release, rendered: &Rendered, config: &Config) ->
     if *release == rendered.release {
         return Vec::new();
     }
-    refusals(&Before { release: Some(release), ..Before::default() }, rendered, config)
+    refusals_on_route(&Before { release: Some(release), ..Before::default() }, rendered, config)
 }
 
 impl<'a> Known<'a> {

@@ -10,7 +10,7 @@ use crate::diagnostic::{Diagnostic, Severity, Span};
 use crate::model::{Cause, Facts};
 use crate::plan::Change;
 use crate::plan::admission::refusal::probable_rename;
-use crate::plan::admission::{Before, refusals};
+use crate::plan::admission::{Before, refusals_on_route};
 
 /// The clusters that recent commits had and the head has not.
 #[derive(Default)]
@@ -106,7 +106,7 @@ impl<'a> Previewer<'_, 'a> {
             let neighbours: Vec<_> = specs.iter().map(|(name, spec)| (*name, &**spec)).collect();
             let before =
                 Before { release, orphans: &self.orphans.leaving, neighbours: &neighbours, ..Before::default() };
-            judged.refusals = refusals(&before, new, &self.head.settings.config);
+            judged.refusals = refusals_on_route(&before, new, &self.head.settings.config);
         }
         if let Some(old) = old {
             let is_a_guess = |refusal: &mut Diagnostic| unseen::may_have_kept_subnets(old.rendered, new, refusal);

@@ -8,7 +8,8 @@ use super::{ClusterPreview, Preview, Verdict};
 use crate::backend::{Fleet, Member};
 use crate::diagnostic::{Diagnostic, Problems, Span};
 use crate::model::{Cause, Live, Selector};
-use crate::plan::{Assessment, Blocker, Planner};
+use crate::plan::route::{self, Leg};
+use crate::plan::{Assessment, Blocker, Change, Planner};
 
 /// The two commits of a preview, as a daemon sees them.
 pub struct Branch<'a> {
@@ -83,13 +84,13 @@ fn has_change_to_let_go(assessment: &Assessment<'_>, branch: &Branch<'_>) -> boo
         Some(Blocker::Refused(_)) => is_refused_only_for_now(assessment, branch),
         blocker => blocker.is_none(),
     };
-    may_start && assessment.released.is_some() && assessment.change.is_some()
+    may_start && assessment.released.is_some() && (assessment.change.is_some() || assessment.is_short_of_git())
 }
 
 /// A refusal that ends by itself must not hide the machines that are replaced after it.
 fn is_refused_only_for_now(assessment: &Assessment<'_>, branch: &Branch<'_>) -> bool {
     let (Some(Blocker::Refused(now)), Some(old), Some(new)) =
-        (&assessment.blocker, &assessment.released, assessment.rendered())
+        (&assessment.blocker, &assessment.released, assessment.in_git())
     else {
         return false;
     };
@@ -138,22 +139,31 @@ impl<'a> ClusterPreview<'a> {
     /// The change from what was released takes the place of the change from the base.
     fn take_change(&mut self, assessment: &Assessment<'_>, branch: &Branch<'a>, at: &Span, problems: &mut Problems) {
         let Some(old) = &assessment.released else { return };
-        let may_wait = self.timing.as_ref().is_none_or(|timing| timing.may_wait);
-        let effects = match &assessment.change {
-            Some(change) if may_wait => after_early_growth(&change.effects, old, &change.release),
-            Some(change) => change.effects.clone(),
-            None => Vec::new(),
-        };
+        let (may_wait, config) =
+            (self.timing.as_ref().is_none_or(|timing| timing.may_wait), &branch.head.settings.config);
+        let Some((new, goal)) = self.new.zip(assessment.goal.as_ref()) else { return };
+        let mut legs = Vec::new();
+        if let Some(change) = &assessment.change {
+            let effects = if may_wait {
+                after_early_growth(&change.effects, old, &change.release)
+            } else {
+                change.effects.clone()
+            };
+            legs.push(Leg::new(&old.facts, goal.step, effects, config));
+        }
+        let reached = assessment.change.as_ref().map_or(old, |change| &change.release);
+        legs.extend(route::legs(reached, &goal.later, config));
+        let whole = Change::between(Some(old), new);
         if self.change.is_none() {
             self.verdict = Verdict::Changed;
-            self.change = assessment.change.clone();
-        } else if effects != self.effects() && self.waiting.is_empty() {
+            self.change = Some(whole.clone());
+        } else if route::total_effects(&[], &legs) != self.effects() && self.waiting.is_empty() {
             let message = "this is its impact on the live cluster, which differs from what git alone shows";
             problems.add_for(self.name, Diagnostic::warning(at, message));
         }
-        self.set_effects(effects);
+        self.set_legs(legs);
         if let Some(change) = &mut self.change {
-            change.objects = assessment.change.as_ref().map(|live| live.objects.clone()).unwrap_or_default();
+            change.objects = whole.objects;
         }
         self.timing = None;
         if self.refusals.is_empty() {

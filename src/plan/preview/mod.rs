@@ -26,9 +26,10 @@ pub use policy::PolicyChange;
 pub use timing::{OperationPreview, Timing};
 
 use super::Change;
+use super::route::{self, Leg};
 use crate::backend::{Fleet, Member, Rendered};
 use crate::diagnostic::{Diagnostic, Problems, Span};
-use crate::model::{Cause, Effect, Impact, Selector};
+use crate::model::{Cause, Effect, Impact, Selector, Versions};
 use crate::source::Snapshot;
 use attribute::Held;
 use baseline::{Baseline, Commit, baseline};
@@ -62,6 +63,8 @@ pub struct ClusterPreview<'a> {
     guesses: Vec<Diagnostic>,
     /// What was merged earlier and has not started. It is released along with this change.
     pub waiting: Vec<Cause>,
+    /// The steps by which it gets there. Several make a route.
+    pub legs: Vec<Leg>,
 }
 
 impl<'a> ClusterPreview<'a> {
@@ -79,6 +82,7 @@ impl<'a> ClusterPreview<'a> {
             refusals: Vec::new(),
             guesses: Vec::new(),
             waiting: Vec::new(),
+            legs: Vec::new(),
         }
     }
 
@@ -90,8 +94,20 @@ impl<'a> ClusterPreview<'a> {
         Effect::total(self.effects())
     }
 
+    /// The versions of each step, if there are several.
+    pub fn route(&self) -> Vec<Versions> {
+        let steps = self.legs.iter().filter_map(|leg| leg.versions.clone());
+        if self.legs.len() > 1 { steps.collect() } else { Vec::new() }
+    }
+
     fn may_wait(&self) -> bool {
         self.timing.as_ref().is_some_and(|timing| timing.may_wait)
+    }
+
+    /// Its effects become those of all its legs.
+    fn set_legs(&mut self, legs: Vec<Leg>) {
+        self.set_effects(route::total_effects(&[], &legs));
+        self.legs = legs;
     }
 
     /// Each cause keeps its part in the effects that were known. It has one in any that is new, unless a change that

@@ -8,12 +8,13 @@ use super::growth::after_early_growth;
 use super::{ClusterPreview, Commit, PolicyChange, Preview, policy};
 use crate::backend::{Fleet, Member};
 use crate::diagnostic::{Diagnostic, Problems, Span};
-use crate::model::operation::{Operation, is_restore, worst_impact};
+use crate::model::config::Config;
+use crate::model::operation::{Operation, Step, is_restore, worst_impact};
 use crate::model::rollout::{Gates, Wave};
 use crate::model::time::friendly;
 use crate::model::{Impact, Live, Release, Selector};
 use crate::plan::admission::{Proposal, gates};
-use crate::plan::rollout::upgrade::plan_upgrade;
+use crate::plan::route::{self, Leg};
 use crate::plan::{Resolved, review_operations};
 
 pub struct Timing<'a> {
@@ -70,19 +71,34 @@ impl<'a> ClusterPreview<'a> {
         now: Timestamp,
     ) -> Vec<Diagnostic> {
         let (Some(member), Some(new)) = (head.get(self.name), self.new) else { return Vec::new() };
-        let upgrade = plan_upgrade(&old.facts, new, &head.settings.config);
-        let proposal = Proposal {
-            rendered: new,
-            effects: self.effects(),
-            upgrade_steps: &upgrade.steps,
-            upgrade_risks: &upgrade.warnings,
-        };
+        let steps: Vec<Step> = self.legs.iter().flat_map(|leg| leg.steps.clone()).collect();
+        let risks: Vec<Diagnostic> = self.legs.iter().flat_map(|leg| leg.warnings.clone()).collect();
+        let proposal =
+            Proposal { rendered: new, effects: self.effects(), upgrade_steps: &steps, upgrade_risks: &risks };
         let terms = proposal.terms(false, &stand_in_for_live(old, self.impact().0));
         self.timing = Timing::of(member, head, former, terms.impact, now);
         if let Some(timing) = &mut self.timing {
             timing.needs_approval |= terms.needs_approval;
         }
-        upgrade.warnings
+        risks
+    }
+
+    fn plan_legs(&mut self, old: &Release, config: &Config) {
+        let (Some(new), Some(change)) = (self.new, &self.change) else { return };
+        self.set_legs(match &route::steps_from(&old.facts, new, config)[..] {
+            [only] => vec![Leg::new(&old.facts, only, change.effects.clone(), config)],
+            steps => route::legs(old, steps, config),
+        });
+    }
+
+    /// Pools grow ahead of a change that waits, and its first leg finds them grown.
+    fn grow_first(&mut self, old: &Release, config: &Config) {
+        let mut legs = std::mem::take(&mut self.legs);
+        if let Some((first, new)) = legs.first_mut().zip(self.new) {
+            let step = route::steps_from(&old.facts, new, config)[0];
+            first.effects = after_early_growth(&first.effects, old, &step.release);
+        }
+        self.set_legs(legs);
     }
 }
 
@@ -151,6 +167,7 @@ impl<'a> Preview<'a> {
             // Loosenings come first.
             let policy = self.policy.iter().find(has_new_policy);
             let former = policy.and(base.fleet.as_ref()).and_then(|base| former_gates(cluster.name, base, head));
+            cluster.plan_legs(&old.release, &head.settings.config);
             let mut warnings = cluster.time(&old.release, head, former.as_ref(), now);
             let Some(timing) = &mut cluster.timing else { continue };
             timing.may_wait = timing.needs_approval || former.is_some() || may_wait(member, head, fleet_size);
@@ -159,10 +176,8 @@ impl<'a> Preview<'a> {
                     "this loosens the gates of a change that comes with it, so that change passes the old ones";
                 warnings.push(Diagnostic::warning(&change.at, message).help("to loosen them, merge this on its own"));
             }
-            if cluster.may_wait()
-                && let Some(change) = &cluster.change
-            {
-                cluster.set_effects(after_early_growth(&change.effects, &old.release, &change.release));
+            if cluster.may_wait() {
+                cluster.grow_first(&old.release, &head.settings.config);
             }
             for warning in warnings {
                 self.problems.add_for(cluster.name, warning);

@@ -85,7 +85,7 @@ impl<'r> Evidence<'r> {
         let Some(rollout) = cluster.rollout.as_ref().filter(|rollout| !rollout.abandoned.is_empty()) else {
             return BTreeSet::new();
         };
-        let own = cluster.rendered().map(Values::of);
+        let own = cluster.in_git().map(Values::of);
         let matters = |value: &&String| {
             self.has_broken_clusters
                 || self.wanted.contains(value.as_str())
@@ -116,7 +116,7 @@ impl<'r> Evidence<'r> {
         let is_gated = cluster.change.as_ref().is_some_and(|change| Effect::total(&change.effects).0 > Impact::None);
         let status = match &cluster.blocker {
             Some(_) => WaveStatus::Broken,
-            None if is_gated => WaveStatus::Waiting,
+            None if is_gated || cluster.is_short_of_git() => WaveStatus::Waiting,
             None => return None,
         };
         Some(Holdup { status, edits: edits.clone() })
@@ -141,14 +141,26 @@ impl Assessment<'_> {
         self.released.is_some() && !is_apart && (!is_frozen || self.in_flight().is_some())
     }
 
+    /// A cluster that git now keeps at a step of its route has not proven the values that it was heading for.
+    pub fn without_given_up_route(&self, mut rollout: Rollout) -> Rollout {
+        let has_arrived = self.change.is_none() && !self.is_short_of_git();
+        if let Some(in_git) = self.in_git().filter(|_| has_arrived && rollout.route.is_some()) {
+            let own = Values::of(in_git);
+            rollout.abandoned.extend(rollout.edits.extract_if(.., |edit| is_value(edit) && !own.follows(edit)));
+            rollout.route = None;
+        }
+        rollout
+    }
+
     /// What a new rollout of `edits` takes over from the last one, which later waves may still be waiting for.
     pub fn carry_on(&self, edits: &BTreeSet<String>, last: Option<&Rollout>, now: Timestamp) -> Rollout {
         let mut next = Rollout { edits: edits.clone(), ..Rollout::default() };
         let Some(last) = last else { return next };
+        next.route = last.route.clone();
         next.abandoned = &last.abandoned - edits;
         if last.state(self.wave, now) != RolloutState::Done {
             // Healing goes back to the last release, whatever git says by now.
-            let own = if edits.is_empty() { None } else { self.rendered().map(Values::of) };
+            let own = if edits.is_empty() { None } else { self.in_git().map(Values::of) };
             for edit in &last.edits {
                 let has_left_it = is_value(edit) && own.as_ref().is_some_and(|own| !own.follows(edit));
                 if has_left_it {

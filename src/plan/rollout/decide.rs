@@ -10,10 +10,11 @@ use super::gates::{Candidate, Scheduler};
 use super::upgrade::NextUpgrade;
 use crate::backend::{self, Rendered, Seen};
 use crate::diagnostic::Diagnostic;
-use crate::model::rollout::{Approval, Plan, Rollout, Upgrade};
-use crate::model::{Effect, Impact, Live, Object, ObjectId, Release, digest};
+use crate::model::rollout::{Approval, Plan, Rollout, Route, Upgrade};
+use crate::model::support::Product;
+use crate::model::{Effect, Facts, Impact, Live, Object, ObjectId, Release, digest};
 use crate::plan::admission::{Proposal, Terms, gates};
-use crate::plan::{Assessment, Change, Planner, Wait};
+use crate::plan::{Assessment, Change, Planner, Wait, route};
 
 static NO_EDITS: BTreeSet<String> = BTreeSet::new();
 
@@ -35,6 +36,16 @@ enum Verdict {
 
 fn operation_of(upgrade: Option<&Upgrade>) -> Option<&str> {
     upgrade.map(|upgrade| upgrade.operation.as_str())
+}
+
+/// `target` is where its route ends.
+fn summary(change: &Change, old: &Facts, target: &Rendered) -> String {
+    let Some((from, to)) = old.versions().zip(target.release.facts.versions()).filter(|(from, to)| from != to) else {
+        return format!("change {} objects", change.objects.len());
+    };
+    let moves = [(Product::Talos, from.talos, to.talos), (Product::Kubernetes, from.kubernetes, to.kubernetes)];
+    let moves = moves.iter().filter(|(_, from, to)| from != to).map(|(product, _, to)| format!("{product} to {to}"));
+    format!("take {}", moves.collect::<Vec<_>>().join(" and "))
 }
 
 impl<'a> Decider<'_, 'a> {
@@ -70,7 +81,11 @@ impl<'a> Decider<'_, 'a> {
         if !has_new_slot {
             decision = self.admit_pending(decision, rendered, scheduler);
         }
-        self.keep_in_order(decision)
+        let mut decision = self.keep_in_order(decision);
+        if let Some(next) = route::versions_of(cluster.later_steps()).first() {
+            decision.wait.get_or_insert_with(|| Wait::Upgrade(format!("{next} follows once this step is healthy")));
+        }
+        decision
     }
 
     /// Nothing of the cluster is released, written or deleted meanwhile.
@@ -103,6 +118,8 @@ impl<'a> Decider<'_, 'a> {
             Some(upgrade) if has_other_steps => &upgrade.steps[..],
             _ => &[],
         };
+        let later = route::legs(&change.release, cluster.later_steps(), &self.planner.fleet.settings.config);
+        let warnings = [warnings, later.iter().flat_map(|leg| leg.warnings.clone()).collect()].concat();
         let proposal =
             Proposal { rendered, effects: &change.effects, upgrade_steps: new_steps, upgrade_risks: &warnings };
         let Terms { impact, needs_approval, risks } = proposal.terms(self.wave_asks_for_approval(), self.live);
@@ -117,10 +134,12 @@ impl<'a> Decider<'_, 'a> {
 
         let (before, after) = (old.digest(), change.release.digest());
         let plan = Plan {
-            digest: digest(&(cluster.next_serial(), &before, &after, &change.effects, new_steps), 16),
-            summary: format!("change {} objects", change.objects.len()),
+            digest: self.with_route(digest(&(cluster.next_serial(), &before, &after, &change.effects, new_steps), 16)),
+            summary: summary(change, &old.facts, cluster.later_steps().last().unwrap_or(&rendered)),
             needs_approval,
-            effects: change.effects.clone(),
+            effects: route::total_effects(&change.effects, &later),
+            route: if later.is_empty() { Vec::new() } else { route::versions_of(&self.steps()) },
+            approval: self.approval_of_route().cloned(),
             causes: cluster.causes.lines.clone(),
             more_causes: cluster.causes.left_out,
             max_parallel: cluster.wave.max_parallel(),
@@ -129,7 +148,7 @@ impl<'a> Decider<'_, 'a> {
         };
         // Taking back a rollout that has not finished is a repair, and earlier waves have nothing to prove about it.
         let is_revert = cluster.in_flight().is_some_and(|rollout| rollout.undo == after);
-        let approval = cluster.approval_of(&plan.digest);
+        let approval = cluster.approval_of(&plan.digest).or(self.approval_of_route());
         let candidate = Candidate {
             maintenance: &gates::maintenance_under(cluster.gates.as_ref(), rendered),
             impact,
@@ -143,12 +162,45 @@ impl<'a> Decider<'_, 'a> {
             Ok(()) => {
                 let mut rollout = self.new_rollout(&cluster.causes.edits, approval, last);
                 rollout.growing.extend(cluster.growing_pools(change, rendered));
-                Verdict::Starts(Box::new(Rollout { undo: before, upgrade, ..rollout }))
+                Verdict::Starts(Box::new(Rollout {
+                    undo: before,
+                    upgrade,
+                    route: self.route_ahead(approval),
+                    ..rollout
+                }))
             }
             Err(wait) => {
                 Verdict::Waits(wait, Some(Plan { holds: scheduler.holds(cluster.reference(), &candidate), ..plan }))
             }
         }
+    }
+
+    fn steps(&self) -> Vec<&'a Rendered> {
+        self.cluster.rendered().into_iter().chain(self.cluster.later_steps().iter().copied()).collect()
+    }
+
+    /// One approval covers the route that was shown, so the digest does.
+    fn with_route(&self, step: String) -> String {
+        match self.cluster.later_steps() {
+            [] => step,
+            later => digest(&(step, route::digest_of(later)), 16),
+        }
+    }
+
+    fn route_ahead(&self, approval: Option<&Approval>) -> Option<Route> {
+        let later = self.cluster.later_steps();
+        let route =
+            Route { ahead: route::versions_of(later), digest: route::digest_of(later), approval: approval.cloned() };
+        (!later.is_empty()).then_some(route)
+    }
+
+    /// The approval of an earlier step, unless the rest of the route has changed, or it has been withdrawn.
+    fn approval_of_route(&self) -> Option<&Approval> {
+        let route = self.cluster.rollout.as_ref()?.route.as_ref()?;
+        let approval = route.approval.as_ref()?;
+        let stands = self.cluster.record?.requests.approve.as_ref() == Some(approval);
+        let is_same_route = route.digest == route::digest_of(&self.steps());
+        (stands && is_same_route && !approval.has_expired(self.planner.now)).then_some(approval)
     }
 
     fn wave_asks_for_approval(&self) -> bool {

@@ -63,12 +63,23 @@ impl Assessment<'_> {
         if !matches!(self.health(live), Some(Health::Progressing(_) | Health::Failed(_))) {
             return false;
         }
+        if self.only_goes_on() {
+            return true;
+        }
         let unhealthy = condition(&record.conditions, HEALTHY).filter(|healthy| healthy.status != "True");
         let since = unhealthy.map_or(now, |unhealthy| unhealthy.last_transition_time);
         let is_its_doing = |rollout: &Rollout| {
             rollout.undo == next || rollout.finished.is_none_or(|end| since < self.wave.soak.after(end))
         };
         !self.rollout.as_ref().is_some_and(is_its_doing)
+    }
+
+    /// Whether its change is the next step of a route, which is no fix of the step before.
+    pub fn only_goes_on(&self) -> bool {
+        let route =
+            self.rollout.as_ref().filter(|rollout| !rollout.is_in_flight()).and_then(|last| last.route.as_ref());
+        let next = self.rendered().and_then(|step| step.release.facts.versions());
+        route.is_some_and(|route| route.ahead.first() == next.as_ref())
     }
 
     /// For when that record could not be stored.
@@ -86,8 +97,9 @@ impl Planner<'_> {
             && rollout.state(cluster.wave, self.now) != RolloutState::Done
         {
             rollout.abandoned.extend(rollout.edits.extract_if(.., |edit| is_value(edit)));
+            rollout.route = None;
         }
-        Some(advance(rollout, self.observe(cluster, live), self.now))
+        Some(advance(cluster.without_given_up_route(rollout), self.observe(cluster, live), self.now))
     }
 
     fn observe(&self, cluster: &Assessment<'_>, live: &Live) -> Observation {

@@ -2,9 +2,9 @@
 
 use crate::backend::{self, Health, Rendered};
 use crate::model::operation::Action;
-use crate::model::record::{GroupVersions, Versions};
+use crate::model::record::GroupVersions;
 use crate::model::rollout::{Rollout, Upgrade};
-use crate::model::{Facts, Impact, Live, Object, ObjectId, ObjectRole, Release, Scope};
+use crate::model::{Facts, Impact, Live, Object, ObjectId, ObjectRole, Release, Scope, Versions};
 use crate::plan::{Assessment, Change, Planner, Wait};
 use crate::yaml::{Node, Path};
 
@@ -113,7 +113,7 @@ impl Assessment<'_> {
     pub fn versions(&self, live: &Live) -> Vec<GroupVersions> {
         let Some(release) = &self.released else { return Vec::new() };
         let reported = backend::of(release.facts.backend).running(release, live);
-        let wanted = self.rendered().map_or(&release.facts, |rendered| &rendered.release.facts);
+        let wanted = self.in_git().map_or(&release.facts, |rendered| &rendered.release.facts);
         let versions_in = |facts: &Facts, scope: &Scope| {
             Some(Versions { talos: facts.groups.get(scope)?.talos.clone(), kubernetes: facts.kubernetes.clone() })
         };

@@ -43,9 +43,19 @@ fn plan_versions(running: &Facts, released: &Facts, rendered: &Rendered, config:
     Some(plan)
 }
 
-/// For a cluster that has finished all earlier changes.
-pub fn plan_upgrade(released: &Facts, rendered: &Rendered, config: &Config) -> UpgradePlan {
-    plan_versions(released, released, rendered, config).unwrap_or_default()
+/// As [`Planner::next_upgrade`], for a cluster that has finished all earlier changes. It names no operation.
+pub fn first_upgrade(released: &Facts, rendered: &Rendered, effects: &[Effect], config: &Config) -> NextUpgrade {
+    let UpgradePlan { stages, steps, warnings } =
+        plan_versions(released, released, rendered, config).unwrap_or_default();
+    let upgrade = Upgrade { from: released.clone(), abandoned: Vec::new(), stages, steps, operation: String::new() };
+    NextUpgrade { upgrade: with_stages(upgrade, released, rendered, effects), warnings }
+}
+
+/// Absent if it has neither stages nor steps.
+fn with_stages(mut upgrade: Upgrade, released: &Facts, rendered: &Rendered, effects: &[Effect]) -> Option<Upgrade> {
+    upgrade.stages.extend(stages_for(effects, rendered));
+    order_stages(&mut upgrade, released, &rendered.release.facts);
+    (!upgrade.stages.is_empty() || !upgrade.steps.is_empty()).then_some(upgrade)
 }
 
 fn backup(rendered: &Rendered) -> Option<Step> {
@@ -120,15 +130,10 @@ impl<'a> Planner<'a> {
             upgrade: cluster.upgrade().cloned().or_else(|| self.staged_change(cluster, rendered, effects)),
             warnings: Vec::new(),
         };
-        let mut next = self.new_upgrade(cluster, rendered, live).unwrap_or_else(same_versions);
-        if let Some(upgrade) = &mut next.upgrade {
-            upgrade.stages.extend(stages_for(effects, rendered));
-        }
-        if let Some((upgrade, released)) = next.upgrade.as_mut().zip(cluster.released.as_ref()) {
-            order_stages(upgrade, &released.facts, &rendered.release.facts);
-        }
-        next.upgrade.take_if(|upgrade| upgrade.stages.is_empty() && upgrade.steps.is_empty());
-        next
+        let NextUpgrade { upgrade, warnings } = self.new_upgrade(cluster, rendered, live).unwrap_or_else(same_versions);
+        let known = upgrade.zip(cluster.released.as_ref());
+        let upgrade = known.and_then(|(upgrade, released)| with_stages(upgrade, &released.facts, rendered, effects));
+        NextUpgrade { upgrade, warnings }
     }
 
     /// For a change that restarts machines and moves no version. The fix of an unfinished rollout gets no backup of its

@@ -50,6 +50,7 @@ impl Outcome {
             wait: decision.wait.clone(),
             stuck: decision.in_flight().and_then(|rollout| rollout.failure.clone()),
             is_behind: cluster.change.is_some()
+                || cluster.is_short_of_git()
                 || cluster.is_unfinished
                 || (decision.wait.is_some() && cluster.findings.is_empty())
                 || cluster.blocker.as_ref().is_some_and(Blocker::needs_a_person),

@@ -43,6 +43,7 @@ impl ClusterPlan<'_> {
             Some(Blocker::Invalid(_) | Blocker::SecretUnavailable { .. }) => State::Unknown,
             Some(Blocker::Terminating(_) | Blocker::SecretChanged { .. }) => State::Pending,
             _ if cluster.change.is_some() || cluster.is_unfinished || self.decision.wait.is_some() => State::Pending,
+            _ if cluster.is_short_of_git() => State::Pending,
             _ if cluster.unseen.is_some() => State::Unknown,
             _ => State::InSync,
         }

@@ -34,6 +34,7 @@ fn cluster(cluster: &ClusterPreview<'_>) -> Json {
         "impact": impact,
         "machines": machines,
         "effects": cluster.effects(),
+        "route": cluster.route(),
         "rollout": super::timing::json(&cluster.timing),
         "causes": cluster.causes,
         "waiting": cluster.waiting,

@@ -5,6 +5,7 @@ mod diff;
 mod headline;
 mod json;
 mod policy;
+mod routes;
 mod timing;
 
 #[cfg(test)]
@@ -127,6 +128,7 @@ impl<'a> Report<'a> {
         blocks.extend(timing::operations(&self.preview.operations, detail.groups, detail.names));
         blocks.extend(policy::blocks(&self.preview.policy, detail.groups, detail.names));
         blocks.extend(causes::blocks(&self.preview.clusters, detail.groups, detail.names));
+        blocks.extend(routes::blocks(&self.preview.clusters, detail.groups, detail.names));
         blocks.extend(policy::waiting(&self.preview.clusters, detail.groups, detail.names));
         blocks.extend(causes::secrets(self.preview, detail.groups, detail.names));
         let shown: Vec<Block> = self

@@ -1,0 +1,36 @@
+//! The `upgrades` section of a spec.
+
+use jiff::SignedDuration;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Version;
+use super::time::Period;
+
+const USUAL_ESTIMATE: Period = Period(SignedDuration::from_mins(10));
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upgrades {
+    /// The versions to step through, when one edit crosses several minor versions.
+    #[serde(default)]
+    pub via: Via,
+    /// How long one machine takes to be replaced or rebooted, for forecasts. Defaults to 10m.
+    estimate: Option<Period>,
+}
+
+/// At most one version for each minor.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Via {
+    #[serde(default)]
+    pub talos: Vec<Version>,
+    #[serde(default)]
+    pub kubernetes: Vec<Version>,
+}
+
+impl Upgrades {
+    pub fn estimate(&self) -> Period {
+        self.estimate.unwrap_or(USUAL_ESTIMATE)
+    }
+}
