@@ -1,5 +1,6 @@
 //! `varve approve`: a person's yes to the very plans that are shown, and its withdrawal.
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 
 use anyhow::{Result, bail, ensure};
@@ -15,6 +16,8 @@ use crate::model::record::{State, Stored};
 use crate::model::rollout::{Approval, Plan, Signature};
 use crate::report::plans::{self, Waiting};
 use crate::report::{self, count};
+
+const MAX_SETTINGS_SHOWN: usize = 10;
 
 pub async fn signature(api: &Api, reason: Option<&str>) -> Result<Signature> {
     let reason = crate::diagnostic::excerpt(reason.unwrap_or_default(), 200);
@@ -71,6 +74,28 @@ fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> R
     Ok(found)
 }
 
+/// Each plan that changes one of these settings, limited to them.
+fn limited<'a>(mut all: Vec<Waiting<'a>>, only: &[String], stored: &Stored) -> Result<Vec<Waiting<'a>>> {
+    let changed: BTreeSet<String> =
+        all.iter().flat_map(|waiting| &waiting.plan.causes).map(|cause| cause.path.clone()).collect();
+    for setting in only {
+        let mut causes = all.iter().flat_map(|waiting| &waiting.plan.causes);
+        if !all.is_empty() && !causes.any(|cause| cause.is_among(std::slice::from_ref(setting))) {
+            let some: Vec<&str> = changed.iter().take(MAX_SETTINGS_SHOWN).map(String::as_str).collect();
+            bail!("no change that waits there is to `{setting}`; the settings that change are: {}", some.join(", "));
+        }
+    }
+    all.retain(|waiting| waiting.plan.causes.iter().any(|cause| cause.is_among(only)));
+    for Waiting { cluster, plan, .. } in &mut all {
+        let rollout = stored.records.get(*cluster).into_iter().flatten().find_map(|record| record.rollout.as_ref());
+        let is_under_way = rollout.is_some_and(|rollout| rollout.upgrade.is_some() && rollout.urgent.is_none());
+        ensure!(!is_under_way, "a rollout is under way on {cluster}, and its remaining stages would come along");
+        ensure!(!plan.whole.is_empty(), "the plan of {cluster} is from an older varve; upgrade the daemon first");
+        *plan = plan.limited_to(only);
+    }
+    Ok(all)
+}
+
 fn is_confirmed(question: &str) -> Result<bool> {
     print_stderr(&format!("{question} [y/N] "));
     let mut answer = String::new();
@@ -84,15 +109,17 @@ pub async fn approve(shared: &Shared, args: &ApproveArgs) -> Result<Answer> {
         !args.names.is_empty() || !selector.is_empty() || args.wave.is_some(),
         "name clusters or an operation, or use --wave or --select"
     );
-    ensure!(
-        args.waive.is_empty() || args.reason.as_ref().is_some_and(|reason| !reason.trim().is_empty()),
-        "--waive needs a --reason"
-    );
+    let has_reason = args.reason.as_ref().is_some_and(|reason| !reason.trim().is_empty());
+    ensure!(args.waive.is_empty() || has_reason, "--waive needs a --reason");
+    ensure!(args.only.is_empty() || has_reason, "--only needs a --reason");
     let api = shared.api().await?;
     let store = RecordStore::new(&api, &shared.system_namespace, None);
     let (stored, now) = (store.all().await?, crate::reconcile::now());
     let mut waiting = find(&stored, args, &selector)?;
     waiting.retain(|waiting| !args.withdraw || waiting.plan.approval.is_some());
+    if !args.only.is_empty() {
+        waiting = limited(waiting, &args.only.iter().map(ToString::to_string).collect::<Vec<_>>(), &stored)?;
+    }
     let terms = Approval {
         waive: args.waive.iter().copied().collect(),
         expires: args.expires.map(|period| period.after(now)),
@@ -106,7 +133,8 @@ pub async fn approve(shared: &Shared, args: &ApproveArgs) -> Result<Answer> {
     if is_done {
         let signature = signature(&api, args.reason.as_deref()).await?;
         for Waiting { cluster, operation, plan, .. } in &mut waiting {
-            let approval = Approval { plan: plan.digest.clone(), signature: signature.clone(), ..terms.clone() };
+            let (digest, only) = (plan.digest.clone(), plan.only.clone());
+            let approval = Approval { plan: digest, only, signature: signature.clone(), ..terms.clone() };
             plan.approval = (!args.withdraw).then_some(approval);
             plan.voided = None;
             store.set_approval(cluster, *operation, plan.approval.as_ref()).await?;
@@ -142,7 +170,7 @@ fn why_not(
     let is_other = waiting.iter().any(|waiting| !args.plan.is_empty() && !args.plan.contains(&waiting.plan.digest));
     let asks = format == Format::Text && !args.yes && args.plan.is_empty() && std::io::stdin().is_terminal();
     Ok(if waiting.is_empty() && args.withdraw {
-        Some("no approval waits there; a rollout that has started is stopped with `paused: true` or a revert")
+        Some("no approval waits there; a rollout that has started is stopped with `varve halt` or a revert")
     } else if waiting.is_empty() {
         Some("nothing there waits; a commit shows here once the daemon or `varve apply` has seen it")
     } else if is_other {

@@ -177,6 +177,9 @@ pub struct ApproveArgs {
     /// Also lift these gates for these plans; `wave` is both `order` and `slots`
     #[arg(long, value_delimiter = ',', value_name = "GATE")]
     pub waive: Vec<crate::model::rollout::Gate>,
+    /// Release only these settings, such as talos.patches.sysctl, ahead of the rest of the change
+    #[arg(long, value_delimiter = ',', value_name = "PATH")]
+    pub only: Vec<crate::yaml::Path>,
     /// For the record
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
@@ -184,7 +187,7 @@ pub struct ApproveArgs {
     #[arg(long, value_name = "DURATION")]
     pub expires: Option<crate::model::time::Period>,
     /// Take back the approvals of plans that have not started
-    #[arg(long, conflicts_with_all = ["waive", "expires", "reason"])]
+    #[arg(long, conflicts_with_all = ["waive", "expires", "reason", "only"])]
     pub withdraw: bool,
     /// Approve only if each plan has one of these digests
     #[arg(long, value_delimiter = ',', value_name = "DIGEST")]

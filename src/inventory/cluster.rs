@@ -47,7 +47,15 @@ impl Cluster {
         let at = self.tree.nearest(&["name"]).at();
         let spec = serde_json::from_value(tree.to_json())
             .map_err(|error| vec![Diagnostic::error(at, format!("the merged spec is incomplete: {error}"))])?;
-        let cluster = Self { spec, tree, patch_order: self.patch_order.clone() };
+        let mut cluster = Self { spec, tree, patch_order: self.patch_order.clone() };
+        for scope in cluster.spec.machine_scopes() {
+            let order = cluster.patch_order.entry(scope.clone()).or_default();
+            let names: Vec<String> = cluster.spec.talos_in(&scope).patches.keys().cloned().collect();
+            // A patch that git has dropped comes back. Where it stood is no longer known, but mostly that is by name.
+            if names.iter().any(|name| !order.contains(name)) {
+                *order = names;
+            }
+        }
         let found = checks::check(&cluster, &at.file);
         if has_errors(&found) { Err(found) } else { Ok(cluster) }
     }

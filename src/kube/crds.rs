@@ -12,7 +12,7 @@ use crate::model::run::OperationRequests;
 use crate::model::{Kind, MANAGER, metal};
 
 /// Raised with every change to the definitions, so that an older varve never writes over newer ones.
-const REVISION: u32 = 3;
+const REVISION: u32 = 4;
 const REVISION_KEY: &str = "varve.dev/revision";
 
 fn definition(

@@ -147,8 +147,9 @@ impl RecordStore {
     ) -> Result<(), ApiError> {
         let mut patch = json!(approval);
         if let Some(approval) = approval {
-            // A merge would otherwise keep the last approval's expiry.
+            // A merge would otherwise keep these from the last approval.
             patch["expires"] = json!(approval.expires);
+            patch["only"] = json!((!approval.only.is_empty()).then_some(&approval.only));
         }
         match operation {
             None => self.merge_spec(&cluster_kind(), cluster, json!({"approve": patch})).await,

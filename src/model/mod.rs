@@ -40,7 +40,7 @@ pub use impact::{Effect, Impact};
 pub use live::{Kind, Listing, Live, LiveObject, MANAGER, Wanted, time_in};
 pub use object::{CLUSTER_LABEL, NODE_LABEL, Object, ObjectId, POOL_LABEL, digest, quick_hash, refers_to, replicas};
 pub use quantity::Quantity;
-pub use release::{Cause, Facts, Group, Release, Size};
+pub use release::{Cause, Facts, Group, Release, Size, is_among};
 pub use role::ObjectRole;
 pub use scope::Scope;
 pub use selector::{Attributes, Selector};

@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 
 use super::spec::{Autoscale, BackendKind};
 use super::{Endpoint, Object, ObjectRole, Scope, Version, Versions};
+use crate::yaml::Path;
 
 /// The settings that a later change is judged against.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -121,6 +122,11 @@ impl Release {
     }
 }
 
+pub fn is_among(setting: &Path, only: &[String]) -> bool {
+    let mut prefixes = only.iter().filter_map(|prefix| prefix.parse::<Path>().ok());
+    prefixes.any(|prefix| Scope::covers(&prefix.keys(), &setting.keys()))
+}
+
 /// The line behind a change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
@@ -137,6 +143,11 @@ pub struct Cause {
 impl Cause {
     pub fn is_deletion(&self) -> bool {
         self.line == 0
+    }
+
+    /// Whether `varve approve --only` with these settings releases it.
+    pub fn is_among(&self, only: &[String]) -> bool {
+        self.path.parse().is_ok_and(|path| is_among(&path, only))
     }
 
     pub fn place(&self) -> String {

@@ -161,6 +161,9 @@ pub struct Approval {
     /// The digest of the one plan that it holds for.
     pub plan: String,
     pub waive: BTreeSet<Gate>,
+    /// The settings to release ahead of the rest of the change. Empty means all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<String>,
     /// After this it starts nothing, and waives nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
@@ -191,6 +194,12 @@ pub struct Voided {
 #[serde(default, rename_all = "camelCase")]
 pub struct Plan {
     pub digest: String,
+    /// A digest of all that git asks for, where some of it may be released ahead of the rest.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub whole: String,
+    /// The settings that it is limited to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<String>,
     pub summary: String,
     pub needs_approval: bool,
     /// Over its whole route.
@@ -212,6 +221,40 @@ pub struct Plan {
     pub approval: Option<Approval>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub voided: Option<Voided>,
+}
+
+impl Plan {
+    /// What the daemon makes of it for these settings alone. Their effects are known only once it has.
+    pub fn limited_to(&self, only: &[String]) -> Self {
+        let (causes, others): (Vec<_>, Vec<_>) = self.causes.iter().cloned().partition(|cause| cause.is_among(only));
+        let stays = |cause: &Cause| format!("`{}` keeps waiting, and any approval of it lapses", cause.path);
+        Self {
+            digest: digest_of_part(&self.whole, only),
+            whole: self.whole.clone(),
+            only: only.to_vec(),
+            summary: format!("release only {}", only.join(", ")),
+            causes,
+            warnings: others.iter().map(stays).collect(),
+            holds: self.holds.clone(),
+            needs_approval: self.needs_approval,
+            max_parallel: self.max_parallel,
+            ..Self::default()
+        }
+    }
+}
+
+/// The digest of the plan for only some settings of a change. A varve that knows no such plans finds none with it.
+pub fn digest_of_part(whole: &str, only: &[String]) -> String {
+    super::digest(&("only", whole, only), 16)
+}
+
+/// Some settings that were released ahead of the rest of a change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Urgent {
+    pub only: Vec<String>,
+    /// The digest of the objects that git asked for then.
+    pub ahead_of: String,
 }
 
 /// The latest change to a cluster that took a slot.
@@ -253,6 +296,8 @@ pub struct Rollout {
     /// The steps that are still to come. Until the last has finished, its edits are not proven.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub route: Option<Route>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub urgent: Option<Urgent>,
 }
 
 /// The rest of an upgrade across several minor versions.

@@ -37,6 +37,18 @@ impl Scope {
         }
     }
 
+    /// Whether `setting` is at or below `prefix`. A prefix without a scope means every scope, and `workers` means each
+    /// pool and node.
+    pub fn covers(prefix: &[&str], setting: &[&str]) -> bool {
+        let ((wanted_scope, wanted), (scope, rest)) = (Self::split(prefix), Self::split(setting));
+        let is_in_scope = match wanted_scope {
+            Self::Cluster => true,
+            Self::Workers => matches!(scope, Self::Workers | Self::Pool(_) | Self::Node(_)),
+            _ => wanted_scope == scope,
+        };
+        setting.starts_with(prefix) || (is_in_scope && rest.starts_with(wanted))
+    }
+
     pub fn is_section(keys: &[&str]) -> bool {
         keys.first().is_some_and(|key| Self::SECTIONS.contains(key))
     }

@@ -26,7 +26,8 @@ pub fn signed(Signature { by, time, reason }: &Signature) -> String {
 pub fn approval(approval: &Approval) -> String {
     let gates: Vec<String> = approval.waive.iter().map(Gate::to_string).collect();
     let waiver = if gates.is_empty() { String::new() } else { format!(", waiving {},", gates.join(" and ")) };
-    clean(format!("approved{waiver} {}", signed(&approval.signature)))
+    let only = if approval.only.is_empty() { String::new() } else { format!(" for only {}", approval.only.join(", ")) };
+    clean(format!("approved{only}{waiver} {}", signed(&approval.signature)))
 }
 
 /// One that has started nothing yet.

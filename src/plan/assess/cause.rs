@@ -133,16 +133,20 @@ fn deletion(setting: Path, old_spec: &Json, rendered: &Rendered, edited_files: &
     if is_unused || !origins(tree, &setting).is_empty() {
         return None;
     }
-    // Each scope had a copy of what it inherited.
-    let inherited = Path::of(rest);
-    let was_inherited =
-        !rest.is_empty() && old_spec.pointer(&inherited.pointer()).is_some() && tree.find(&inherited).is_none();
-    let path = if was_inherited { &inherited } else { &setting };
+    let path = path_of_deletion(&setting, old_spec, tree);
     let beside = &*tree.nearest(&keys).at().file;
     let file = edited_files.get(beside).or(edited_files.first()).copied().unwrap_or(beside);
     let old = old_spec.pointer(&setting.pointer()).cloned().filter(is_short);
     let cause = Cause { file: file.into(), line: 0, path: path.to_string(), old, new: None };
     Some(Difference { cause, value_key: removal_key(&setting), setting })
+}
+
+/// Each scope had a copy of what it inherited.
+pub fn path_of_deletion(setting: &Path, old_spec: &Json, tree: &Node) -> Path {
+    let inherited = Path::of(Scope::split(&setting.keys()).1);
+    let was_inherited =
+        !inherited.0.is_empty() && old_spec.pointer(&inherited.pointer()).is_some() && tree.find(&inherited).is_none();
+    if was_inherited { inherited } else { setting.clone() }
 }
 
 fn changed_values(old_spec: &Json, rendered: &Rendered) -> Vec<Difference> {
@@ -198,6 +202,13 @@ pub fn shortest_path(tree: &Node, path: &Path, node: &Node) -> Path {
 
 fn is_short(value: &Json) -> bool {
     !value.is_null() && value.to_string().len() <= 200
+}
+
+/// The path by which the causes name a value that differs from the released spec.
+pub fn path_of_cause(value: &Origin<'_>, old_spec: &Json, tree: &Node) -> Path {
+    let variable = changed_variable(value, old_spec, tree);
+    let cause = variable.as_ref().unwrap_or(value);
+    shortest_path(tree, &cause.path, cause.node)
 }
 
 fn changed_variable<'a>(value: &Origin<'_>, old_spec: &Json, tree: &'a Node) -> Option<Origin<'a>> {

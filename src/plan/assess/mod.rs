@@ -11,6 +11,7 @@ pub mod live_impact;
 pub mod pending;
 pub mod providers;
 pub mod secrets;
+mod urgent;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -59,6 +60,8 @@ pub struct Assessment<'a> {
     pub unseen: Option<String>,
     /// Of `change`.
     pub causes: Causes,
+    /// The keys of the edits that wait behind an urgent fix.
+    pub overtaken_edits: BTreeSet<String>,
     /// Objects of the last release whose writing or deletion affects machines.
     pub pending: Vec<(ObjectId, Vec<Effect>)>,
     /// Its latest rollout, as it stands before this pass starts anything.
@@ -95,7 +98,8 @@ impl<'a> Planner<'a> {
         let was_upgrading = cluster.upgrade().is_some();
         let mut cluster = Assessment { rollout: self.observed_rollout(&cluster, live), ..cluster };
         // Former gates end with the change that they came with.
-        if let (Some(rendered), None, None) = (cluster.in_git(), &cluster.change, cluster.in_flight())
+        if !cluster.is_short_of_git()
+            && let (Some(rendered), None, None) = (cluster.in_git(), &cluster.change, cluster.in_flight())
             && cluster.gates.as_ref().is_some_and(|gates| gates.are_former)
         {
             cluster.gates = Some(gates::of(rendered, self.fleet.settings.config.rollout.wave_of(cluster.attributes).1));
@@ -134,22 +138,33 @@ impl<'a> Planner<'a> {
             }
             release
         });
-        let goal = rendered.map(|in_git| match &released {
-            Some(released) => Goal::toward(in_git, released, rollout.as_ref(), live, &self.fleet.settings.config),
+        let approval = record.and_then(ClusterRecord::approval).filter(|approval| !approval.has_expired(self.now));
+        let (last, config) = (record.and_then(|record| record.released.as_ref()), &self.fleet.settings.config);
+        let goal = rendered.map(|in_git| match last.zip(released.as_ref()) {
+            Some((last, released)) => Goal::urgent(in_git, (&last.spec, released), rollout.as_ref(), approval)
+                .unwrap_or_else(|| Goal::toward(in_git, released, rollout.as_ref(), live, config)),
             None => Goal::direct(in_git),
         });
         let change = goal.as_ref().map(|goal| Change::between(released.as_ref(), goal.step));
         let change = change.filter(|change| Some(&change.release) != released.as_ref());
-        let is_on_a_route = goal.as_ref().is_some_and(|goal| !goal.later.is_empty());
-        let causes = match (record.and_then(|record| record.released.as_ref()), rendered, &change) {
-            (Some(old), Some(in_git), _) if is_on_a_route => {
-                cause::since_release(old, in_git, &Change::between(released.as_ref(), in_git).effects)
+        let to_git = match (last, goal.as_ref().zip(rendered)) {
+            (Some(last), Some((goal, in_git))) if !std::ptr::eq(goal.step, in_git) => {
+                Some(cause::since_release(last, in_git, &Change::between(released.as_ref(), in_git).effects))
             }
-            (Some(old), Some(rendered), Some(change)) => cause::since_release(old, rendered, &change.effects),
+            _ => None,
+        };
+        let is_short_of_git = to_git.is_some();
+        let of_step = || match (last, &goal, &change) {
+            (Some(last), Some(goal), Some(change)) => cause::since_release(last, goal.step, &change.effects),
             _ => Causes::default(),
         };
+        // A step of a route is caused by the whole edit, and an urgent fix only by its own lines.
+        let (causes, overtaken_edits) = match to_git {
+            Some(whole) if goal.as_ref().is_some_and(|goal| goal.only.is_empty()) => (whole, BTreeSet::new()),
+            whole => (of_step(), whole.map(|whole| whole.edits).unwrap_or_default()),
+        };
         let policy = &self.fleet.settings.config.rollout;
-        let is_gated = is_on_a_route || change.as_ref().is_some_and(|change| !change.effects.is_empty());
+        let is_gated = is_short_of_git || change.as_ref().is_some_and(|change| !change.effects.is_empty());
         let gates = match (rendered, record) {
             (Some(rendered), Some(record)) => {
                 Some(gates::in_force(record, rendered, policy.wave_of(attributes).1, is_gated))
@@ -158,7 +173,6 @@ impl<'a> Planner<'a> {
             (None, _) => record.and_then(|record| record.gates.clone()),
         };
         let (rank, wave) = gates::wave_under(gates.as_ref(), policy, attributes);
-        let approval = record.and_then(ClusterRecord::approval).filter(|approval| !approval.has_expired(self.now));
         Assessment {
             name,
             member,
@@ -166,6 +180,7 @@ impl<'a> Planner<'a> {
             released,
             change,
             causes,
+            overtaken_edits,
             gates,
             rank,
             wave,
@@ -214,6 +229,11 @@ impl<'a> Assessment<'a> {
     /// Whether git asks for more than its next step.
     pub fn is_short_of_git(&self) -> bool {
         self.rendered().zip(self.in_git()).is_some_and(|(step, in_git)| !std::ptr::eq(step, in_git))
+    }
+
+    /// The keys of all the edits that it has yet to begin.
+    pub fn waiting_edits(&self) -> impl Iterator<Item = &String> {
+        self.causes.edits.iter().chain(&self.overtaken_edits)
     }
 
     pub fn later_steps(&self) -> &[&'a Rendered] {

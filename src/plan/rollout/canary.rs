@@ -37,8 +37,8 @@ pub struct Evidence<'r> {
     now: Timestamp,
 }
 
-fn values(edits: &BTreeSet<String>) -> impl Iterator<Item = &String> {
-    edits.iter().filter(|edit| is_value(edit))
+fn values<'a>(edits: impl IntoIterator<Item = &'a String>) -> impl Iterator<Item = &'a String> {
+    edits.into_iter().filter(|edit| is_value(edit))
 }
 
 impl<'r> Evidence<'r> {
@@ -47,7 +47,7 @@ impl<'r> Evidence<'r> {
         for cluster in clusters {
             let begun = cluster.rollout.iter().flat_map(|rollout| values(&rollout.edits));
             evidence.begun.extend(begun.map(|value| (cluster.rank, value.as_str())));
-            evidence.wanted.extend(values(&cluster.causes.edits).map(String::as_str));
+            evidence.wanted.extend(values(cluster.waiting_edits()).map(String::as_str));
             evidence.has_broken_clusters |= matches!(cluster.blocker, Some(Blocker::Invalid(_)));
         }
         let holdups = peers.iter().flat_map(|peer| peer.holdups.iter().flatten());
@@ -77,7 +77,7 @@ impl<'r> Evidence<'r> {
         let is_tried = |value: &&String| {
             self.begun.contains(&(cluster.rank, value.as_str())) || known.is_some_and(|known| known.contains(*value))
         };
-        values(&cluster.causes.edits).filter(is_tried).cloned().collect()
+        values(cluster.waiting_edits()).filter(is_tried).cloned().collect()
     }
 
     /// A value that has been reverted everywhere is forgotten, so that it can be tried again one day.
@@ -107,9 +107,8 @@ impl<'r> Evidence<'r> {
     }
 
     fn of_change(&self, cluster: &Assessment<'_>, tried_in_wave: &BTreeSet<String>) -> Option<Holdup> {
-        let edits = &cluster.causes.edits;
         if !cluster.is_expected_to_move(self.now) {
-            let untried = values(edits).filter(|value| !tried_in_wave.contains(*value));
+            let untried = values(cluster.waiting_edits()).filter(|value| !tried_in_wave.contains(*value));
             let is_gone = matches!(cluster.blocker, Some(Blocker::Destroyed(_) | Blocker::Destroying(_)));
             return (!is_gone).then(|| Holdup { status: WaveStatus::Untried, edits: untried.cloned().collect() });
         }
@@ -119,7 +118,7 @@ impl<'r> Evidence<'r> {
             None if is_gated || cluster.is_short_of_git() => WaveStatus::Waiting,
             None => return None,
         };
-        Some(Holdup { status, edits: edits.clone() })
+        Some(Holdup { status, edits: cluster.waiting_edits().cloned().collect() })
     }
 }
 

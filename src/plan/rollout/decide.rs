@@ -10,10 +10,11 @@ use super::gates::{Candidate, Scheduler};
 use super::upgrade::NextUpgrade;
 use crate::backend::{self, Rendered, Seen};
 use crate::diagnostic::Diagnostic;
-use crate::model::rollout::{Approval, Plan, Rollout, Route, Upgrade};
+use crate::model::rollout::{Approval, Plan, Rollout, Route, Upgrade, Urgent, digest_of_part};
 use crate::model::support::Product;
 use crate::model::{Effect, Facts, Impact, Live, Object, ObjectId, Release, digest};
 use crate::plan::admission::{Proposal, Terms, gates};
+use crate::plan::assess::goal::{Goal, digest_of_whole};
 use crate::plan::{Assessment, Change, Planner, Wait, route};
 
 static NO_EDITS: BTreeSet<String> = BTreeSet::new();
@@ -31,7 +32,7 @@ enum Verdict {
     /// It touches no machine, so it needs no slot. It may still add a pool to the upgrade that is under way.
     Harmless(Option<Upgrade>),
     Starts(Box<Rollout>),
-    Waits(Wait, Option<Plan>),
+    Waits(Wait, Option<Box<Plan>>),
 }
 
 fn operation_of(upgrade: Option<&Upgrade>) -> Option<&str> {
@@ -55,12 +56,13 @@ impl<'a> Decider<'_, 'a> {
             return self.wait_for_provider(why, decision);
         }
         let is_looked_after = cluster.is_selected && cluster.is_looked_after();
-        let (Some(rendered), true) = (cluster.rendered(), is_looked_after) else { return decision };
+        let (Some(goal), true) = (&cluster.goal, is_looked_after) else { return decision };
+        let rendered = goal.step;
 
         let mut has_new_slot = false;
         if let (Some(change), None) = (&cluster.change, &cluster.blocker) {
             decision.releasing = Some(change.clone());
-            match self.admit_change(change, rendered, decision.rollout.as_ref(), scheduler) {
+            match self.admit_change(change, goal, decision.rollout.as_ref(), scheduler) {
                 Verdict::Harmless(upgrade) => {
                     if let Some(rollout) = decision.rollout.as_mut().filter(|rollout| rollout.is_in_flight()) {
                         rollout.upgrade = upgrade;
@@ -74,7 +76,7 @@ impl<'a> Decider<'_, 'a> {
                 Verdict::Waits(wait, plan) => {
                     decision.releasing = ahead_of_the_gates(cluster, rendered, self.contested, self.live);
                     decision.wait = Some(wait);
-                    decision.plan = plan;
+                    decision.plan = plan.map(|plan| *plan);
                 }
             }
         }
@@ -84,6 +86,8 @@ impl<'a> Decider<'_, 'a> {
         let mut decision = self.keep_in_order(decision);
         if let Some(next) = route::versions_of(cluster.later_steps()).first() {
             decision.wait.get_or_insert_with(|| Wait::Upgrade(format!("{next} follows once this step is healthy")));
+        } else if cluster.is_short_of_git() {
+            decision.wait.get_or_insert_with(|| Wait::Upgrade("the rest waits until its urgent fix is healthy".into()));
         }
         decision
     }
@@ -104,11 +108,12 @@ impl<'a> Decider<'_, 'a> {
     fn admit_change(
         &self,
         change: &Change,
-        rendered: &Rendered,
+        goal: &Goal<'_>,
         last: Option<&Rollout>,
         scheduler: &mut Scheduler<'a>,
     ) -> Verdict {
-        let cluster = self.cluster;
+        let (cluster, rendered) = (self.cluster, goal.step);
+        let in_git = cluster.in_git().unwrap_or(rendered);
         // A new cluster has no machines to disturb.
         let Some(old) = cluster.record.and_then(|record| record.release()) else { return Verdict::Harmless(None) };
         let NextUpgrade { upgrade, warnings } =
@@ -128,13 +133,21 @@ impl<'a> Decider<'_, 'a> {
         {
             return Verdict::Waits(Wait::Operation(id.into()), None);
         }
-        if impact == Impact::None {
+        if impact == Impact::None && goal.inseparable.is_none() {
             return Verdict::Harmless(upgrade);
         }
 
         let (before, after) = (old.digest(), change.release.digest());
+        let whole = digest_of_whole(in_git, cluster.rollout.as_ref());
+        let digest = if goal.only.is_empty() {
+            self.with_route(digest(&(cluster.next_serial(), &before, &after, &change.effects, new_steps), 16))
+        } else {
+            digest_of_part(&whole, &goal.only)
+        };
         let plan = Plan {
-            digest: self.with_route(digest(&(cluster.next_serial(), &before, &after, &change.effects, new_steps), 16)),
+            digest,
+            whole,
+            only: goal.only.clone(),
             summary: summary(change, &old.facts, cluster.later_steps().last().unwrap_or(&rendered)),
             needs_approval,
             effects: route::total_effects(&change.effects, &later),
@@ -146,6 +159,9 @@ impl<'a> Decider<'_, 'a> {
             warnings: risks.iter().chain(&change.warnings).map(Diagnostic::to_string).collect(),
             ..Plan::default()
         };
+        if let Some(why) = &goal.inseparable {
+            return Verdict::Waits(Wait::Inseparable(why.clone()), Some(plan.into()));
+        }
         // Taking back a rollout that has not finished is a repair, and earlier waves have nothing to prove about it.
         let is_revert = cluster.in_flight().is_some_and(|rollout| rollout.undo == after);
         let approval = cluster.approval_of(&plan.digest).or(self.approval_of_route());
@@ -162,15 +178,16 @@ impl<'a> Decider<'_, 'a> {
             Ok(()) => {
                 let mut rollout = self.new_rollout(&cluster.causes.edits, approval, last);
                 rollout.growing.extend(cluster.growing_pools(change, rendered));
-                Verdict::Starts(Box::new(Rollout {
-                    undo: before,
-                    upgrade,
-                    route: self.route_ahead(approval),
-                    ..rollout
-                }))
+                if goal.only.is_empty() {
+                    rollout.route = self.route_ahead(approval);
+                } else {
+                    rollout.urgent = Some(Urgent { only: goal.only.clone(), ahead_of: in_git.release.digest() });
+                }
+                Verdict::Starts(Box::new(Rollout { undo: before, upgrade, ..rollout }))
             }
             Err(wait) => {
-                Verdict::Waits(wait, Some(Plan { holds: scheduler.holds(cluster.reference(), &candidate), ..plan }))
+                let holds = scheduler.holds(cluster.reference(), &candidate);
+Verdict::Waits(wait, Some(Plan { holds, ..plan }.into()))
             }
         }
     }

@@ -74,12 +74,13 @@ impl Assessment<'_> {
         !self.rollout.as_ref().is_some_and(is_its_doing)
     }
 
-    /// Whether its change is the next step of a route, which is no fix of the step before.
+    /// Whether its change is the next step of a route, or what an urgent fix overtook. Neither mends the last rollout.
     pub fn only_goes_on(&self) -> bool {
-        let route =
-            self.rollout.as_ref().filter(|rollout| !rollout.is_in_flight()).and_then(|last| last.route.as_ref());
-        let next = self.rendered().and_then(|step| step.release.facts.versions());
-        route.is_some_and(|route| route.ahead.first() == next.as_ref())
+        let (Some(last), Some(goal), Some(in_git)) = (&self.rollout, &self.goal, self.in_git()) else { return false };
+        let next = goal.step.release.facts.versions();
+        let is_next_step = last.route.as_ref().is_some_and(|route| route.ahead.first() == next.as_ref());
+        let was_overtaken = last.urgent.as_ref().is_some_and(|urgent| urgent.ahead_of == in_git.release.digest());
+        !last.is_in_flight() && (is_next_step || (was_overtaken && goal.only.is_empty()))
     }
 
     /// For when that record could not be stored.

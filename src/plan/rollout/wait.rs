@@ -36,6 +36,8 @@ pub enum Wait {
         holder: String,
         has_failed: bool,
     },
+    /// Why the settings that were approved alone cannot be released alone.
+    Inseparable(String),
     Backup(String),
     Stage(Scope),
     /// Machines are removed once this is healthy.
@@ -59,6 +61,7 @@ impl Wait {
             Self::Executor(_) => "ExecutorUnfit",
             Self::Window(_) => "WaitingForWindow",
             Self::Slot { .. } => "WaitingForSlot",
+            Self::Inseparable(_) => "Inseparable",
             Self::Awaited(_) => "WaitingForDependency",
             Self::Provider(_) => "WaitingForProvider",
             Self::Backup(_) | Self::Stage(_) | Self::Removal(_) | Self::Upgrade(_) => "Upgrading",
@@ -115,6 +118,9 @@ impl fmt::Display for Wait {
                 write!(f, "held by {holder}, which failed in a slot of wave {wave}")
             }
             Self::Slot { wave, holder, .. } => write!(f, "waiting for a slot in wave {wave}, such as that of {holder}"),
+            Self::Inseparable(why) => {
+                write!(f, "the settings of `--only` cannot go alone: {why}; `varve approve --withdraw` takes that back")
+            }
             Self::Awaited(what) => write!(f, "waiting for {what}"),
             Self::Provider(why) => write!(f, "waiting for a provider: {why}"),
             Self::Backup(why) => write!(f, "the upgrade waits for its etcd backup: {why}"),

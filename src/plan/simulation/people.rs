@@ -61,8 +61,8 @@ fn approval(world: &World, plan: &str) -> Approval {
     Approval {
         plan: plan.into(),
         waive,
-        expires: None,
         signature: Signature { time: world.now, ..Signature::default() },
+        ..Approval::default()
     }
 }
 
