@@ -33,7 +33,7 @@ extraKinds: []
 # - {group: infrastructure.cluster.x-k8s.io, resources: [openstackclusters, openstackmachinetemplates]}
 
 # Subjects of RoleBindings. Viewers may read the records, the API and the page, and ask for previews.
-# Approvers may also approve, steer operations, request adoptions and ask for a fetch.
+# Approvers may also approve, halt, resume, steer operations, request adoptions and ask for a fetch.
 viewers: []
 approvers: []
 

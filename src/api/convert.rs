@@ -10,6 +10,7 @@ use serde_json::{Value as Json, json};
 use super::v1;
 use crate::inventory::provenance::Origin;
 use crate::model::record::{ClusterRecord, FleetRecord, Mark, READY, condition};
+use crate::model::rollout::Signature;
 use crate::model::run::OperationRecord;
 use crate::model::{Cause, Effect};
 use crate::plan::{ClusterPreview, Finding, HEALTHY, Outcome, SYNCED};
@@ -132,6 +133,7 @@ pub fn cluster(name: &str, mut record: ClusterRecord, spec: Option<&Json>, is_so
             ..Default::default()
         }),
         plan,
+        halt: record.halt.clone().map(|Signature { by, time, reason }| v1::Halt { by, time: time.to_string(), reason }),
         backed_up_at: time(record.backed_up),
         certificates_expire_at: time(record.certificates_expire),
         ..Default::default()

@@ -11,7 +11,7 @@ use super::shared::{Format, Shared};
 use super::{Answer, print, print_stderr, show};
 use crate::kube::{Api, RecordStore};
 use crate::model::Selector;
-use crate::model::operation::describe;
+use crate::model::operation::{describe, is_restore};
 use crate::model::record::{State, Stored};
 use crate::model::rollout::{Approval, Plan, Signature};
 use crate::report::plans::{self, Waiting};
@@ -20,8 +20,7 @@ use crate::report::{self, count};
 const MAX_SETTINGS_SHOWN: usize = 10;
 
 pub async fn signature(api: &Api, reason: Option<&str>) -> Result<Signature> {
-    let reason = crate::diagnostic::excerpt(reason.unwrap_or_default(), 200);
-    Ok(Signature { by: api.user().await?, time: crate::reconcile::now(), reason })
+    Ok(Signature::new(api.user().await?, crate::reconcile::now(), reason.unwrap_or_default()))
 }
 
 fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> Result<Vec<Waiting<'a>>> {
@@ -32,8 +31,12 @@ fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> R
         })
     };
     let wave = |name: &str| record(name).map_or("", |record| &record.wave);
+    let is_halted = |name: &str| {
+        record(name).is_some_and(|record| stored.halts.halt_of(&record.attributes, &record.wave).is_some())
+    };
     let change = |name: &'a String| {
-        Some(Waiting { cluster: name, wave: wave(name), operation: None, plan: record(name)?.approved_plan()? })
+        let plan = record(name)?.approved_plan()?;
+        Some(Waiting { cluster: name, wave: wave(name), operation: None, plan, is_halted: is_halted(name) })
     };
     if args.names.is_empty() {
         // Making a vanished cluster again is never part of a batch.
@@ -54,10 +57,11 @@ fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> R
                 let (digest, holds) = (target.plan.clone()?, target.holds.clone());
                 let approval = operation.waiting_approval(cluster).cloned();
                 let plan = Plan { digest, summary, holds, approval, ..Plan::default() };
-                Some(Waiting { cluster, wave: wave(cluster), operation: Some(name), plan })
+                let is_halted = is_halted(cluster) && !is_restore(&operation.steps);
+                Some(Waiting { cluster, wave: wave(cluster), operation: Some(name), plan, is_halted })
             })),
             (_, Some(change)) => found.push(change),
-            _ if !stored.records.contains_key(name) => return Err(super::status::no_record(name, &stored.records)),
+            _ if !stored.records.contains_key(name) => return Err(crate::reconcile::no_record(name, &stored.records)),
             _ => {
                 let mut operations = stored
                     .operations

@@ -77,6 +77,10 @@ pub enum Command {
     },
     /// Let a change or an operation that waits go ahead, exactly as it is shown
     Approve(ApproveArgs),
+    /// Start no further stage, node or operation step on some clusters, without a commit
+    Halt(super::halt::OrderArgs),
+    /// Let halted clusters go on
+    Resume(super::halt::OrderArgs),
     /// Write, follow and steer day-2 operations
     #[command(subcommand)]
     Op(super::op::OpCommand),

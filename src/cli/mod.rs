@@ -12,6 +12,7 @@ mod doctor;
 mod drift;
 mod explain;
 mod files;
+mod halt;
 mod import;
 mod import_metal;
 mod index_cache;
@@ -113,6 +114,8 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
             block_on(status::status(&shared, &server, cluster.as_deref(), watch))
         }
         Command::Approve(args) => block_on(approve::approve(&shared, &args)),
+        Command::Halt(args) => block_on(halt::order(&shared, args, false)),
+        Command::Resume(args) => block_on(halt::order(&shared, args, true)),
         Command::Op(command) => block_on(op::op(&shared, command)),
         Command::Crds { command: None } => crds::print_own(&shared),
         Command::Crds { command: Some(CrdsCommand::Pull) } => block_on(crds::pull(&shared)),

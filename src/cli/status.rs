@@ -13,11 +13,11 @@ use super::shared::{Format, Shared};
 use super::{Answer, print, show};
 use crate::api::{self, Endpoint, describe, v1};
 use crate::daemon::shutdown;
-use crate::diagnostic::suggestion;
 use crate::kube::RecordStore;
 use crate::model::Selector;
 use crate::model::record::{FleetRecord, Records};
 use crate::model::run::Operations;
+use crate::reconcile::no_record;
 use crate::report;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -25,11 +25,6 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 const REFRESH: Duration = Duration::from_secs(5);
 
 type View = (FleetRecord, Records, Operations);
-
-pub fn no_record(name: &str, records: &Records) -> anyhow::Error {
-    let help = suggestion(name, &records.keys().map(String::as_str).collect::<Vec<_>>());
-    anyhow::anyhow!("there is no record of `{name}`; {}", help.as_deref().unwrap_or("`varve status` shows them all"))
-}
 
 /// Where the records come from.
 enum Feed {

@@ -116,6 +116,7 @@ impl Metrics {
 
         let states = gauge("clusters", "Clusters by state.", &["state"])?;
         let reasons = gauge("clusters_held", "Clusters that are not in sync, by reason.", &["reason"])?;
+        let halted = gauge("clusters_halted", "Clusters that `varve halt` has stopped.", &[])?;
         let backups = gauge("backup_age_seconds", "The age of the last etcd backup that is known of.", &["cluster"])?;
         let expiry = gauge(
             "certificate_expiry_timestamp_seconds",
@@ -127,6 +128,7 @@ impl Metrics {
         }
         for cluster in view.clusters.values().filter(|cluster| cluster.peer.is_empty()) {
             states(&[&cluster.state], 1.0);
+            halted(&[], f64::from(cluster.halt.is_some()));
             if cluster.state != "inSync" {
                 reasons(&[&cluster.reason], 1.0);
             }

@@ -112,6 +112,7 @@ impl Daemon {
             api: api.clone(),
             namespace: namespace.clone(),
             selector: selector.clone(),
+            read_only,
             view: view.subscribe(),
             latest: latest.clone(),
             prompt: prompt.clone(),

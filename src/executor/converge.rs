@@ -4,7 +4,7 @@ use serde::Deserialize;
 use tonic::Code;
 
 use super::machine::Machine;
-use super::node_state::{OnContact, Stage, Step, next_step, on_contact};
+use super::node_state::{OnContact, Stage, Step, is_in_hand, next_step, on_contact};
 use super::nodes::Contact;
 use super::tracked::Tracked;
 use super::{Cluster, Next, Result, Session, StepError};
@@ -153,7 +153,11 @@ impl Cluster<'_> {
     async fn reconcile_node(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<Outcome> {
         let observation = self.observe(machine, node, state).await?;
         let stage = Stage::of(&machine.tracked.status);
-        match next_step(stage, observation, jiff::Timestamp::now(), self.options.settle_time) {
+        let step = next_step(stage, observation, jiff::Timestamp::now(), self.options.settle_time);
+        if step.changes_the_node() && !is_in_hand(&machine.tracked.status, &node.boot_id().await?) {
+            self.may_start_on_a_node().await?;
+        }
+        match step {
             Step::Upgrade => self.upgrade(machine, node, state).await?,
             Step::RebootWithConfig => self.reboot_with_config(machine, node).await?,
             Step::ApplyInPlace => self.apply_in_place(machine, node).await?,

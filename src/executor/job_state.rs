@@ -80,6 +80,12 @@ impl JobStatus {
         !self.notes.is_empty()
     }
 
+    /// Whether it could stop here, and leave nothing half done.
+    pub fn is_between_nodes(&self) -> bool {
+        let mut begun = self.notes.keys().filter_map(|key| key.strip_prefix("uuid."));
+        !self.notes.contains_key("from") && begun.all(|node| self.progress(node) == NodeProgress::Done)
+    }
+
     pub fn done_nodes(&self) -> Vec<&str> {
         self.notes.keys().filter_map(|key| key.strip_prefix("done.")).collect()
     }

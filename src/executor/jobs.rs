@@ -9,6 +9,7 @@ use super::nodes::BOOT;
 use super::tracked::Tracked;
 use super::{Cluster, Next, Result, Session, StepError};
 use crate::machineconfig::Config;
+use crate::model::Impact;
 use crate::model::metal::{self, Host, JobSpec, JobStatus};
 use crate::model::operation::Action;
 use crate::model::run::Phase;
@@ -41,15 +42,36 @@ enum Restarting<'a> {
 }
 
 impl Session<'_> {
+    /// Backups and restores go on, and so does a job that is only to be cancelled. Time spent here is no stall.
+    async fn hold_if_halted(&self, job: &mut Job) -> Result<bool> {
+        let Ok(spec) = JobSpec::deserialize(&job.object["spec"]) else { return Ok(false) };
+        let goes_on = spec.stop || spec.step.impact() == Impact::None || spec.step.action == Action::EtcdRestore;
+        if goes_on || !job.status.is_between_nodes() || !self.is_halted().await? {
+            return Ok(false);
+        }
+        job.status.message = super::HALTED.into();
+        job.status.stalled = None;
+        self.save(job).await?;
+        Ok(true)
+    }
+
     pub(super) async fn run_job(&self) -> Result<Next> {
         let mut jobs: Vec<Job> = self.load(metal::JOB).await?;
         jobs.sort_by_key(created);
         // The planner lifts its finalizer once the job is on record.
-        let is_due = |job: &&mut Job| {
+        let is_due = |job: &Job| {
             matches!(job.status.state, Phase::Pending | Phase::Running)
                 && job.object["metadata"]["finalizers"][0].is_null()
         };
-        let Some(job) = jobs.iter_mut().find(is_due) else { return self.schedule(&jobs).await };
+        let mut due = None;
+        for (index, job) in jobs.iter_mut().enumerate().filter(|(_, job)| is_due(job)) {
+            if !self.hold_if_halted(job).await? {
+                due = Some(index);
+                break;
+            }
+        }
+        let Some(index) = due else { return self.schedule(&jobs).await };
+        let job = &mut jobs[index];
         job.status.state = Phase::Running;
         self.save(job).await?;
         let spec = JobSpec::deserialize(&job.object["spec"]).map_err(anyhow::Error::from);

@@ -68,7 +68,7 @@ impl Cluster<'_> {
         }
         for component in order {
             for machine in machines.iter_mut() {
-                self.may_start_on_a_node()?;
+                self.may_start_on_a_node().await?;
                 let host = machine.host();
                 let changes =
                     machine.tracked.status.components.insert(component.into(), target.clone()).as_ref() != Some(target);

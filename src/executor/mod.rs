@@ -27,14 +27,16 @@ use tonic::Code;
 
 pub use secrets::{bundle_name, read_bundle};
 
-use crate::kube::{Api, ApiError, LeaseGuard};
+use crate::kube::{Api, ApiError, HaltStore, LeaseGuard};
 use crate::machineconfig::bundle::Bundle;
+use crate::model::Attributes;
 use crate::model::metal::Host;
 use crate::model::secret::Values;
 use crate::model::spec::Backups;
 use crate::talos::{Credentials, NodeError};
 
 const CONCURRENT_BACKUPS: usize = 4;
+const HALTED: &str = "the cluster is halted";
 const RETRY: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(500);
 
@@ -42,6 +44,9 @@ const POLL: Duration = Duration::from_millis(500);
 pub struct Assignment {
     pub name: String,
     pub namespace: String,
+    /// With its wave, these say which halts reach it.
+    pub attributes: Attributes,
+    pub wave: String,
     /// Of its last release.
     pub commit: String,
     /// Control planes first.
@@ -159,12 +164,19 @@ impl Session<'_> {
         if self.lease_guard.is_held() { Ok(()) } else { Err(StepError::Wait("the Lease was lost".into())) }
     }
 
-    /// Checked between nodes, by a procedure that does not return after each.
-    fn may_start_on_a_node(&self) -> Result<()> {
-        if self.executor.serves(&self.assignment.name) {
-            self.may_act()
-        } else {
+    async fn is_halted(&self) -> Result<bool> {
+        let halts = self.executor.halts.read().await?;
+        Ok(halts.halt_of(&self.assignment.attributes, &self.assignment.wave).is_some())
+    }
+
+    /// Checked before a change goes to the next node.
+    async fn may_start_on_a_node(&self) -> Result<()> {
+        if !self.executor.serves(&self.assignment.name) {
             Err(StepError::Wait("it is paused".into()))
+        } else if self.is_halted().await? {
+            Err(StepError::Wait(HALTED.into()))
+        } else {
+            self.may_act()
         }
     }
 
@@ -180,6 +192,7 @@ type Assignments = BTreeMap<String, Arc<Assignment>>;
 
 pub struct Executor {
     api: Api,
+    halts: HaltStore,
     options: Options,
     assignments: watch::Sender<Assignments>,
     /// Each backup streams through this process.
@@ -196,9 +209,10 @@ pub enum Turn {
 }
 
 impl Executor {
-    pub fn new(api: &Api, options: Options) -> Self {
+    pub fn new(api: &Api, halts: HaltStore, options: Options) -> Self {
         Self {
             api: api.clone(),
+            halts,
             options,
             assignments: watch::Sender::default(),
             backups: Semaphore::new(CONCURRENT_BACKUPS),

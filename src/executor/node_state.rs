@@ -82,6 +82,17 @@ pub enum Step {
     ReturnToService,
 }
 
+impl Step {
+    pub fn changes_the_node(&self) -> bool {
+        matches!(self, Self::Upgrade | Self::RebootWithConfig | Self::ApplyInPlace)
+    }
+}
+
+/// Whether the node is new, or has been rebooted and is not back in service. A halt lets it be finished.
+pub fn is_in_hand(status: &MachineStatus, boot_id: &str) -> bool {
+    status.observed_generation == 0 || status.restart.as_ref().is_some_and(|restart| restart.boot_id != boot_id)
+}
+
 pub fn next_step(stage: Stage, observation: Observation, now: Timestamp, settle_time: Duration) -> Step {
     match (observation, stage) {
         (Observation::OtherImage, _) => Step::Upgrade,

@@ -7,6 +7,7 @@ use schemars::{JsonSchema, Schema};
 use serde_json::{Value as Json, json};
 
 use super::{Api, ApiError, Patch};
+use crate::model::halt::Halts;
 use crate::model::record::Requests;
 use crate::model::run::OperationRequests;
 use crate::model::{Kind, MANAGER, metal};
@@ -139,7 +140,13 @@ pub fn definitions() -> Vec<Json> {
             "A day-2 operation as it was accepted, and how far it got.",
             &operation,
         )),
-        definition("varve.dev", "Fleet", "vfleet", "How far the inventory in git has been applied.", &fleet),
+        with_requests::<Halts>(definition(
+            "varve.dev",
+            "Fleet",
+            "vfleet",
+            "How far the inventory in git has been applied.",
+            &fleet,
+        )),
         with_requests::<Requests>(definition(
             "varve.dev",
             "ManagedCluster",

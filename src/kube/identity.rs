@@ -23,8 +23,8 @@ pub struct Permission {
 
 #[derive(Clone)]
 pub enum Verdict {
-    Allowed,
-    /// To this user.
+    /// Each has the user's name.
+    Allowed(String),
     Denied(String),
     BadToken,
 }
@@ -67,7 +67,7 @@ impl Api {
     pub async fn judge(&self, token: &str, needed: Permission, namespace: &str) -> Result<Verdict, ApiError> {
         let Some(user) = self.holder_of(token).await? else { return Ok(Verdict::BadToken) };
         if self.may(Some(&user), attributes(needed.verb, "varve.dev", needed.resource, namespace)).await? {
-            Ok(Verdict::Allowed)
+            Ok(Verdict::Allowed(user.username.unwrap_or_default()))
         } else {
             Ok(Verdict::Denied(user.username.unwrap_or_default()))
         }

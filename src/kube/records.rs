@@ -11,15 +11,17 @@ use serde::Serialize;
 use serde_json::{Value as Json, json};
 use tokio::sync::Notify;
 
+use super::halts::halts_in;
 use super::stored::{self, Envelope};
 use super::{Api, ApiError, Lease, Observer, Patch};
+use crate::model::halt::Halts;
 use crate::model::record::{API_VERSION, ClusterRecord, FleetRecord, Records, Requests, Stored};
 use crate::model::rollout::Approval;
 use crate::model::run::{OperationRecord, OperationRequests, Operations};
 use crate::model::{Kind, Listing, LiveObject, ObjectId};
 
 pub const SYSTEM_NAMESPACE: &str = "varve-system";
-const FLEET: &str = "fleet";
+pub(super) const FLEET: &str = "fleet";
 
 /// On the `Fleet`. Changing its value makes the leader fetch.
 const FETCH_REQUEST: &str = "varve.dev/fetch";
@@ -41,7 +43,7 @@ fn cluster_kind() -> Kind {
     Kind::new(API_VERSION, "ManagedCluster")
 }
 
-fn fleet_kind() -> Kind {
+pub(super) fn fleet_kind() -> Kind {
     Kind::new(API_VERSION, "Fleet")
 }
 
@@ -126,7 +128,12 @@ impl RecordStore {
 
     pub async fn all(&self) -> Result<Stored, ApiError> {
         let ledger = self.fleet().await?.unwrap_or_default().ledger;
-        Ok(Stored { records: self.clusters().await?, operations: self.operations().await?, ledger })
+        let halts = self.halts().await?;
+        Ok(Stored { records: self.clusters().await?, operations: self.operations().await?, halts, ledger })
+    }
+
+    pub async fn halts(&self) -> Result<Halts, ApiError> {
+        halts_in(self.list(&fleet_kind()).await?.get(&self.id(&fleet_kind(), FLEET)))
     }
 
     pub async fn save_operation(&self, id: &str, record: &OperationRecord) -> Result<(), ApiError> {

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::model::LiveObject;
 use crate::model::config::FORMAT;
+use crate::model::halt::Halts;
 use crate::model::record::{ClusterRecord, FleetRecord};
 use crate::model::run::OperationRecord;
 
@@ -76,6 +77,10 @@ pub fn operation(object: &LiveObject) -> Envelope<OperationRecord> {
         }
         Some(requests(spec).map(|requests| OperationRecord { requests, ..record }))
     })
+}
+
+pub fn halts(fleet: &LiveObject) -> Result<Halts, String> {
+    requests(&fleet["spec"])
 }
 
 pub fn fleet(object: &LiveObject) -> Result<FleetRecord, String> {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::rollout::{Approval, Gates, Holdup, Plan, Rollout, WaveProgress};
+use super::rollout::{Approval, Gates, Holdup, Plan, Rollout, Signature, WaveProgress};
 use super::spec::{Drift, DriftAction};
 use super::{Attributes, Cause, Effect, Kind, ObjectId, Release, Scope, Versions};
 
@@ -71,6 +71,9 @@ pub struct ClusterRecord {
     pub rollout: Option<Rollout>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gates: Option<Gates>,
+    /// Who has halted it, as of the last pass. The order itself is in the `Fleet`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Signature>,
     /// What later waves must wait for it with, for those on other management clusters.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holdups: Vec<Holdup>,
@@ -304,6 +307,9 @@ pub fn condition<'a>(all: &'a [Condition], name: &str) -> Option<&'a Condition> 
 pub struct FleetRecord {
     pub format: u32,
     pub source: String,
+    /// An older varve ignores halts, and drops this field.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub obeys_halts: bool,
     /// The newest commit that was read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fetched: Option<Mark>,
@@ -352,5 +358,6 @@ pub struct Mark {
 pub struct Stored {
     pub records: Records,
     pub operations: super::run::Operations,
+    pub halts: super::halt::Halts,
     pub ledger: Ledger,
 }

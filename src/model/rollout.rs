@@ -155,6 +155,12 @@ pub struct Signature {
     pub reason: String,
 }
 
+impl Signature {
+    pub fn new(by: String, time: Timestamp, reason: &str) -> Self {
+        Self { by, time, reason: crate::diagnostic::excerpt(reason, 200) }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Approval {

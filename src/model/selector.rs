@@ -1,6 +1,6 @@
 //! Choosing clusters by name, layer or label.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,11 +25,15 @@ enum Choices {
 }
 
 impl Choices {
-    fn contains(&self, value: &String) -> bool {
+    fn values(&self) -> &[String] {
         match self {
-            Self::One(only) => only == value,
-            Self::Any(all) => all.contains(value),
+            Self::One(only) => std::slice::from_ref(only),
+            Self::Any(all) => all,
         }
+    }
+
+    fn contains(&self, value: &String) -> bool {
+        self.values().contains(value)
     }
 }
 
@@ -66,11 +70,8 @@ impl Selector {
     pub fn narrowed(&self, other: &Self) -> Self {
         let mut terms = self.terms.clone();
         for (key, choices) in &other.terms {
-            let values = match choices {
-                Choices::One(only) => std::slice::from_ref(only),
-                Choices::Any(all) => all,
-            };
-            let both = values.iter().filter(|value| self.terms.get(key).is_none_or(|own| own.contains(value)));
+            let both =
+                choices.values().iter().filter(|value| self.terms.get(key).is_none_or(|own| own.contains(value)));
             terms.insert(key.clone(), Choices::Any(both.cloned().collect()));
         }
         Self { terms, covers_providers: self.covers_providers && other.is_empty() }
@@ -78,6 +79,11 @@ impl Selector {
 
     fn covers(&self, attributes: &Attributes) -> bool {
         self.covers_providers && attributes.get("name").is_some_and(|name| name == super::management::NAME)
+    }
+
+    /// For each key, the values that match.
+    pub fn values(&self) -> BTreeMap<String, BTreeSet<String>> {
+        self.terms.iter().map(|(key, choices)| (key.clone(), choices.values().iter().cloned().collect())).collect()
     }
 
     pub fn is_empty(&self) -> bool {

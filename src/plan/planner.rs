@@ -19,7 +19,7 @@ pub struct Planner<'a> {
     pub now: Timestamp,
     /// The clusters of other management clusters, which hold up later waves too.
     pub peers: &'a [PeerCluster],
-    pub(super) stored: &'a Stored,
+    pub stored: &'a Stored,
     pub(super) records: &'a Records,
     /// The clusters whose records list each object.
     pub(super) owners: HashMap<&'a ObjectId, Vec<&'a str>>,

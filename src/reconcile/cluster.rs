@@ -21,6 +21,10 @@ pub(super) fn cannot_record(error: ApiError) -> Failure {
     Failure { is_refusal: false, ..failure("cannot write its record", &error) }
 }
 
+fn cannot_read_halts(error: ApiError) -> Failure {
+    Failure { is_refusal: false, ..failure("cannot tell whether it is halted", &error) }
+}
+
 fn cannot_apply(id: &ObjectId, error: &ApiError) -> Failure {
     let mut failure = failure(format_args!("cannot apply {id}"), error);
     failure
@@ -102,6 +106,15 @@ impl Reconciler {
         }
 
         let Steps { mut record, writes, is_release, .. } = steps;
+        if decision.in_flight().is_some() && (is_release || !writes.is_empty()) {
+            let has_new_orders = self.has_new_orders(&planner.stored.halts).await;
+            if !matches!(has_new_orders, Ok(false)) {
+                outcome.released = None;
+                outcome.failure = has_new_orders.err().map(cannot_read_halts);
+                let has_more = outcome.failure.is_none();
+                return Some(Done { outcome, record: None, may_prune: false, has_more });
+            }
+        }
         let mut saved = stored.cloned();
         let mut after = part_of(live, cluster, &record);
         let mut is_outdated = false;

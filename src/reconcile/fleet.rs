@@ -57,7 +57,7 @@ impl Reconciler {
     }
 
     pub fn summary(&self, before: FleetRecord, source: &str, progress: Progress<'_>) -> FleetRecord {
-        let mut record = FleetRecord { format: FORMAT, source: source.into(), ..before };
+        let mut record = FleetRecord { format: FORMAT, source: source.into(), obeys_halts: true, ..before };
         if let Progress::Unread(_, Some(pass)) | Progress::Unusable(.., Some(pass)) | Progress::Passed(_, pass) =
             progress
         {

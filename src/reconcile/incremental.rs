@@ -9,6 +9,7 @@ use super::peers::{Elsewhere, PeerReports};
 use super::{Mode, Pass, Reconciler, now};
 use crate::backend::{ClusterIndex, Fleet, IndexEntry};
 use crate::kube::{ApiError, Lease};
+use crate::model::halt::Halts;
 use crate::model::management;
 use crate::model::record::Stored;
 use crate::plan::Pruning;
@@ -18,6 +19,8 @@ pub struct IncrementalReconciler<'a> {
     reconciler: &'a Reconciler,
     interval: Duration,
     idle: IdleClusters,
+    /// Those that the idle clusters were planned with.
+    halts: Halts,
     /// The clusters of the last pass, which need not be rendered again.
     last: Option<(Snapshot, Arc<Fleet>)>,
 }
@@ -39,7 +42,7 @@ struct Dependents {
 
 impl<'a> IncrementalReconciler<'a> {
     pub fn new(reconciler: &'a Reconciler, interval: Duration) -> Self {
-        Self { reconciler, interval, idle: IdleClusters::default(), last: None }
+        Self { reconciler, interval, idle: IdleClusters::default(), halts: Halts::default(), last: None }
     }
 
     pub fn wake_all(&mut self) {
@@ -59,6 +62,11 @@ impl<'a> IncrementalReconciler<'a> {
     async fn gather(&mut self, index: &ClusterIndex) -> Result<(Stored, Dependents), ApiError> {
         let store = &self.reconciler.records;
         let (ledger, operations) = (store.fleet().await?.unwrap_or_default().ledger, store.operations().await?);
+        let halts = store.halts().await?;
+        if halts != self.halts {
+            self.wake_all();
+            self.halts = halts.clone();
+        }
         let current = operations.values().flatten().filter(|record| record.is_current());
         let targets: HashSet<String> = current.flat_map(|record| record.targets.keys().cloned()).collect();
         for name in &targets {
@@ -93,7 +101,7 @@ impl<'a> IncrementalReconciler<'a> {
         }
 
         let records = store.clusters_where(|name| !self.idle.contains(name)).await?;
-        Ok((Stored { records, operations, ledger }, Dependents { targets, sharers }))
+        Ok((Stored { records, operations, halts, ledger }, Dependents { targets, sharers }))
     }
 
     /// Without a Lease, it only looks.

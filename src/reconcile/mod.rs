@@ -7,6 +7,7 @@ mod fleet;
 mod idle;
 mod incremental;
 mod operations;
+mod orders;
 mod peers;
 mod prune;
 mod send;
@@ -22,7 +23,8 @@ use tokio::sync::{Notify, watch};
 use crate::backend::{self, Fleet};
 use crate::diagnostic::Diagnostic;
 use crate::executor::{self, Executor, Turn};
-use crate::kube::{Api, ApiError, Lease, Observer, RecordStore};
+use crate::kube::{Api, ApiError, HaltStore, Lease, Observer, RecordStore};
+use crate::model::halt::Halts;
 use crate::model::record::Stored;
 use crate::model::rollout::WaveProgress;
 use crate::model::run::Phase;
@@ -36,6 +38,7 @@ use backoff::Backoff;
 pub use fleet::Progress;
 pub use incremental::{IncrementalPass, IncrementalReconciler};
 pub use operations::OperationOutcome;
+pub use orders::{give_order, no_record};
 use peers::Elsewhere;
 pub use peers::{PeerReports, unseen_wave_warning};
 
@@ -87,6 +90,7 @@ pub struct Reconciler {
     api: Api,
     observer: Observer,
     pub records: RecordStore,
+    halts: HaltStore,
     selector: Selector,
     secrets: Sources,
     backoff: Backoff,
@@ -100,6 +104,7 @@ impl Reconciler {
     /// With `changed`, live objects stay watched between passes, and it is notified of each change.
     pub fn new(api: &Api, namespace: &str, selector: Selector, changed: Option<Arc<Notify>>) -> Self {
         let (observer, records) = (Observer::new(api, "", changed.clone()), RecordStore::new(api, namespace, changed));
+        let halts = HaltStore::new(api, namespace);
         Self {
             api: api.clone(),
             observer,
@@ -108,7 +113,8 @@ impl Reconciler {
             secrets: Sources::new(secret::Options::default(), None),
             backoff: Backoff::default(),
             setup_attempts: Default::default(),
-            executor: Executor::new(api, Default::default()),
+            executor: Executor::new(api, halts.clone(), Default::default()),
+            halts,
             progress: Default::default(),
         }
     }
@@ -116,7 +122,7 @@ impl Reconciler {
     /// What a pass needs beyond a drift report, which neither reads a secret nor talks to a node.
     pub fn with_options(self, executor: executor::Options, options: secret::Options) -> Self {
         Self {
-            executor: Executor::new(&self.api, executor),
+            executor: Executor::new(&self.api, self.halts.clone(), executor),
             secrets: Sources::new(options, Some(self.api.clone())),
             ..self
         }
@@ -139,13 +145,18 @@ impl Reconciler {
             Err(error) if error.is(403) => return Ok(Err(error)),
             records => records?,
         };
-        // Operations only add to what a cluster may be waiting for.
+        // Operations and halts only add to what a cluster may be waiting for.
         let operations = self
             .records
             .operations()
             .await
             .or_else(|error| if error.is(403) { Ok(Default::default()) } else { Err(error) })?;
-        Ok(Ok(Stored { records, operations, ..Stored::default() }))
+        let halts = self
+            .records
+            .halts()
+            .await
+            .or_else(|error| if error.is(403) { Ok(Default::default()) } else { Err(error) })?;
+        Ok(Ok(Stored { records, operations, halts, ..Stored::default() }))
     }
 
     pub async fn drift_report_with(
@@ -202,6 +213,11 @@ impl Reconciler {
             }
         }
         Ok((plans, others))
+    }
+
+    /// A pass over a large fleet takes a while, and a halt must not wait for its end.
+    async fn has_new_orders(&self, planned_with: &Halts) -> Result<bool, ApiError> {
+        Ok(self.halts.read().await? != *planned_with)
     }
 
     async fn free_slot<'a>(&self, cluster: Assessment<'a>, mode: Mode<'_>) -> Assessment<'a> {

@@ -92,7 +92,7 @@ impl Reconciler {
         let requests: Vec<_> = plan
             .requests
             .iter()
-            .map(|(cluster, request)| async move { (cluster, self.send_request(request, turns, lease).await) })
+            .map(|(cluster, request)| async move { (cluster, self.send_request(request, stored, turns, lease).await) })
             .collect();
         for (cluster, result) in futures::stream::iter(requests).buffered(CONCURRENT_CLUSTERS).collect::<Vec<_>>().await
         {
@@ -131,8 +131,18 @@ impl Reconciler {
         self.records.save_operation(id, record).await
     }
 
-    async fn send_request(&self, request: &Request, turns: &Semaphore, lease: &Lease) -> Result<(), ApiError> {
+    async fn send_request(
+        &self,
+        request: &Request,
+        stored: &Stored,
+        turns: &Semaphore,
+        lease: &Lease,
+    ) -> Result<(), ApiError> {
         let _turn = turns.acquire().await;
+        // The next pass finds that it never arrived, and asks the gates again.
+        if !matches!(request, Request::Delete(_)) && self.has_new_orders(&stored.halts).await? {
+            return Ok(());
+        }
         lease.ensure_held()?;
         match request {
             Request::Create(object) => self.observer.note(&self.api.create(object).await?),

@@ -87,6 +87,9 @@ impl Reconciler {
                 break;
             }
             let fresh = self.observer.observe_afresh(&wanted, &namespaces(records())).await?;
+            if self.has_new_orders(&stored.halts).await? {
+                break;
+            }
             let mut changed = Vec::new();
             let mut has_deleted = false;
             for (name, pruning) in plan(&planner, &names, &fresh) {

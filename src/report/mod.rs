@@ -5,6 +5,7 @@ pub mod apply;
 pub mod doctor;
 pub mod drift;
 pub mod explain;
+pub mod halts;
 pub mod list;
 pub mod operations;
 pub mod plans;

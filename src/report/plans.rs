@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::text::{BOLD, DIM, YELLOW, brief, cell, clean, count, impact_style, paint, say, short_commit, table};
+use super::text::{
+    BOLD, DIM, YELLOW, brief, cell, clean, count, impact_style, paint, say, short_commit, some_names, table,
+};
 use crate::model::rollout::{Approval, Gate, Hold, Plan, Signature};
 use crate::model::{Cause, Effect};
-
-const MAX_NAMES: usize = 5;
 
 pub struct Waiting<'a> {
     pub cluster: &'a str,
@@ -17,6 +17,7 @@ pub struct Waiting<'a> {
     /// Absent for the cluster's own change.
     pub operation: Option<&'a str>,
     pub plan: Plan,
+    pub is_halted: bool,
 }
 
 pub fn signed(Signature { by, time, reason }: &Signature) -> String {
@@ -117,11 +118,11 @@ pub fn outlook(all: &[Waiting<'_>], terms: &Approval) -> String {
     }
     let mut out = String::new();
     for ((_, why), clusters) in held {
-        let mut names = clean(clusters[..clusters.len().min(MAX_NAMES)].join(", "));
-        if clusters.len() > MAX_NAMES {
-            names += &format!(" and {} more", clusters.len() - MAX_NAMES);
-        }
-        say!(out, "  {names}: {why}");
+        say!(out, "  {}: {why}", some_names(&clusters));
+    }
+    let halted: Vec<&str> = all.iter().filter(|waiting| waiting.is_halted).map(|waiting| waiting.cluster).collect();
+    if !halted.is_empty() {
+        say!(out, "  {}: halted; `varve resume` lifts that", some_names(&halted));
     }
     say!(out, "{}", starting_now(all, terms));
     out
@@ -130,9 +131,9 @@ pub fn outlook(all: &[Waiting<'_>], terms: &Approval) -> String {
 /// An upper bound: `maxPer`, and work that was approved before, may leave fewer slots.
 pub fn starting_now(all: &[Waiting<'_>], terms: &Approval) -> String {
     let mut by_wave = BTreeMap::<&str, usize>::new();
-    for Waiting { wave, plan, .. } in
-        all.iter().filter(|waiting| holds_despite(&waiting.plan, Some(terms)).next().is_none())
-    {
+    let is_free =
+        |waiting: &&Waiting<'_>| !waiting.is_halted && holds_despite(&waiting.plan, Some(terms)).next().is_none();
+    for Waiting { wave, plan, .. } in all.iter().filter(is_free) {
         let starting = by_wave.entry(wave).or_default();
         // An operation's record does not say how many slots there are.
         if terms.waives(Gate::Slots) || plan.max_parallel == 0 || *starting < plan.max_parallel {

@@ -74,6 +74,7 @@ pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now
         .filter(|fetched| fetched.status == "False")
         .map(|fetched| &fetched.message);
     facts.extend(failed_fetch.into_iter().chain(&fleet.errors).map(|error| vec![(RED, "error".into()), cell(error)]));
+    facts.extend(super::halts::rows(records));
     let is_rolling = fleet.waves.iter().any(|wave| wave.waiting + wave.rolling + wave.failed + wave.soaking > 0);
     let waves = if is_rolling { &fleet.waves[..] } else { &[] };
     for wave in waves {
@@ -157,6 +158,9 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
         ]
     });
     out += &table("  ", &conditions.collect::<Vec<_>>());
+    if let Some(halt) = &record.halt {
+        say!(out, "\n{} {}", paint(RED, "halted"), clean(plans::signed(halt)));
+    }
     let Some(released) = &record.released else { return out };
     say!(
         out,
@@ -224,6 +228,7 @@ pub fn json(fleet: &FleetRecord, records: &Records, operations: &Operations) -> 
             "reason": condition(&record.conditions, SYNCED).map(|synced| &synced.reason),
             "message": note(record),
             "wave": record.wave,
+            "halt": record.halt,
             "plan": record.approved_plan(),
             "versions": record.versions,
             "rollout": record.rollout.as_ref().map(|rollout| json!({

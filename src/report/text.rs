@@ -41,6 +41,13 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// The first few, and how many more there are.
+pub fn some_names(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 5;
+    let shown = clean(names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", "));
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}
+
 pub fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("plain data serialises") + "\n"
 }

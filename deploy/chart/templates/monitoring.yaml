@@ -51,6 +51,11 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations: {summary: A failed cluster holds up its wave.}
+        - alert: VarveHaltedForLong
+          expr: max(varve_clusters_halted) > 0
+          for: 24h
+          labels: {severity: warning}
+          annotations: {summary: Clusters have been halted for a day; see `varve status`.}
         - alert: VarveClustersAstray
           expr: max by (state) (varve_clusters{state=~"drifted|missing|unknown"}) > 0
           for: 30m

@@ -10,7 +10,7 @@ metadata:
   name: {{ $name }}
 rules:
   {{- include "varve.rules" . | trim | nindent 2 }}
-  {{- if or (and .Values.api.tlsSecretName (not .Values.api.behindProxy)) .Values.env.VARVE_REQUIRE_TOKEN }}
+  {{- if or (not .Values.readOnly) (and .Values.api.tlsSecretName (not .Values.api.behindProxy)) .Values.env.VARVE_REQUIRE_TOKEN }}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
@@ -54,7 +54,7 @@ rules:
   - {apiGroups: [varve.dev], resources: [fleets, managedclusters, operations], verbs: [get, list, watch]}
   - {apiGroups: [varve.dev], resources: [fleets/preview], verbs: [create]}
   {{- if eq $role "approver" }}
-  - {apiGroups: [varve.dev], resources: [managedclusters, operations], verbs: [patch]}
+  - {apiGroups: [varve.dev], resources: [fleets, managedclusters, operations], verbs: [patch]}
   - {apiGroups: [varve.dev], resources: [fleets/sync], verbs: [create]}
   {{- end }}
 {{- if $subjects }}

@@ -68,23 +68,27 @@ impl Guard {
             return Ok(());
         }
         let _turn = self.reviews.acquire().await;
-        match self.api.judge(&token, needed, &self.namespace).await {
-            Ok(Verdict::Allowed) => {
-                let mut allowed = allowed();
-                let is_full = allowed.len() >= MAX_REMEMBERED;
-                allowed.retain(|_, since| !is_full && since.elapsed() < REMEMBER);
-                allowed.insert(key, Instant::now());
-                Ok(())
-            }
-            Ok(Verdict::BadToken) => Err(Status::unauthenticated("the management cluster does not accept this token")),
-            Ok(Verdict::Denied(user)) => Err(Status::permission_denied(format!(
-                "{user} may not {} {} of varve.dev in {}",
-                needed.verb, needed.resource, self.namespace
-            ))),
-            Err(error) => {
-                tracing::warn!("cannot review a token: {}", error.withheld());
-                Err(Status::unavailable("the token could not be checked"))
-            }
+        identify(&self.api, &token, needed, &self.namespace).await?;
+        let mut allowed = allowed();
+        let is_full = allowed.len() >= MAX_REMEMBERED;
+        allowed.retain(|_, since| !is_full && since.elapsed() < REMEMBER);
+        allowed.insert(key, Instant::now());
+        Ok(())
+    }
+}
+
+/// The name of the token's holder, if they have the permission.
+pub async fn identify(api: &Api, token: &str, needed: Permission, namespace: &str) -> Result<String, Status> {
+    match api.judge(token, needed, namespace).await {
+        Ok(Verdict::Allowed(user)) => Ok(user),
+        Ok(Verdict::BadToken) => Err(Status::unauthenticated("the management cluster does not accept this token")),
+        Ok(Verdict::Denied(user)) => {
+            let Permission { verb, resource } = needed;
+            Err(Status::permission_denied(format!("{user} may not {verb} {resource} of varve.dev in {namespace}")))
+        }
+        Err(error) => {
+            tracing::warn!("cannot review a token: {}", error.withheld());
+            Err(Status::unavailable("the token could not be checked"))
         }
     }
 }

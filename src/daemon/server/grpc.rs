@@ -134,6 +134,14 @@ impl FleetService for Service {
         self.0.in_turn(async |state| state.preview(request.into_inner()).await).await.map(Response::new)
     }
 
+    async fn halt(&self, request: Request<v1::OrderRequest>) -> Answer<v1::OrderResponse> {
+        self.0.order(request, false).await.map(Response::new)
+    }
+
+    async fn resume(&self, request: Request<v1::OrderRequest>) -> Answer<v1::OrderResponse> {
+        self.0.order(request, true).await.map(Response::new)
+    }
+
     async fn sync(&self, _: Request<v1::SyncRequest>) -> Answer<v1::SyncResponse> {
         let (asked, mut latest) = (Instant::now(), self.0.latest.clone());
         self.0.prompt.send();

@@ -16,7 +16,7 @@ use crate::plan::Comparison;
 use crate::reconcile::Reconciler;
 use crate::report::{self, Format};
 
-fn format(name: &str, others: &[Format]) -> Result<Format, Status> {
+pub(super) fn format(name: &str, others: &[Format]) -> Result<Format, Status> {
     let format = if name.is_empty() { Some(Format::Text) } else { Format::from_str(name, false).ok() };
     let format = format.filter(|format| *format == Format::Text || others.contains(format));
     format.ok_or_else(|| Status::invalid_argument("this report has no such format"))
@@ -32,7 +32,7 @@ fn revision(name: &str) -> Result<&str, Status> {
     }
 }
 
-fn unavailable(error: impl std::fmt::Display) -> Status {
+pub(super) fn unavailable(error: impl std::fmt::Display) -> Status {
     Status::unavailable(format!("{error:#}"))
 }
 

@@ -4,6 +4,7 @@ mod auth;
 mod grpc;
 mod jobs;
 mod listener;
+mod orders;
 mod page;
 mod probes;
 
@@ -41,6 +42,7 @@ pub struct State {
     pub api: Api,
     pub namespace: String,
     pub selector: Selector,
+    pub read_only: bool,
     pub view: watch::Receiver<View>,
     pub latest: watch::Receiver<Latest>,
     pub prompt: Prompt,

@@ -21,7 +21,7 @@ use serde::Deserialize;
 
 use crate::backend::{self, Member, Rendered};
 use crate::model::record::ClusterRecord;
-use crate::model::rollout::{Approval, Gates, Rollout, Upgrade, Wave};
+use crate::model::rollout::{Approval, Gates, Rollout, Signature, Upgrade, Wave};
 use crate::model::spec::{Drift, Spec};
 use crate::model::{Attributes, Effect, Live, Object, ObjectId, ObjectRole, Release};
 use crate::plan::admission::gates;
@@ -56,6 +56,8 @@ pub struct Assessment<'a> {
     pub gates: Option<Gates>,
     /// What a person has approved, unless that is spent or has expired.
     pub approval: Option<&'a Approval>,
+    /// Who has halted it.
+    pub halt: Option<&'a Signature>,
     /// Why part of it cannot be compared.
     pub unseen: Option<String>,
     /// Of `change`.
@@ -185,6 +187,7 @@ impl<'a> Planner<'a> {
             rank,
             wave,
             approval,
+            halt: self.stored.halts.halt_of(attributes, &wave.name),
             attributes,
             rollout,
             goal,

@@ -80,10 +80,15 @@ impl Picker<'_> {
             return Some(new.clone());
         }
         let keys = path.keys();
-let whole_scope = match Scope::split(&keys) { (scope, []) => Some(scope), _ => None };
+        let whole_scope = match Scope::split(&keys) {
+            (scope, []) => Some(scope),
+            _ => None,
+        };
         match old {
-            None if matches!(whole_scope, Some(Scope::Pool(_) | Scope::Node(_))) => is_among(path, self.settings).then(|| self.new_scope(path, new)),
-None if whole_scope.is_some() => self.pick_entries(path, new, Some(&self.inherited())),
+            None if matches!(whole_scope, Some(Scope::Pool(_) | Scope::Node(_))) => {
+                is_among(path, self.settings).then(|| self.new_scope(path, new))
+            }
+            None if whole_scope.is_some() => self.pick_entries(path, new, Some(&self.inherited())),
             None | Some(Json::Object(_)) if new.entries().next().is_some() => self.pick_entries(path, new, old),
             _ if self.is_chosen(path, new) => Some(new.clone()),
             _ => old.map(|old| self.as_node(old, path)),

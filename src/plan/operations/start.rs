@@ -234,6 +234,10 @@ impl<'a> Start<'_, 'a> {
     }
 
     fn check_other_operations(&self, others: &[Open]) -> Result<(), Wait> {
+        // A halted operation may stay open for long, and backups go on.
+        if self.cluster.assessment.halt.is_some() && worst_impact(&self.operation.steps) == Impact::None {
+            return Ok(());
+        }
         match others.iter().find(|other| other.id != self.id && other.is_in_the_way_of(self.operation)) {
             Some(other) => Err(Wait::Operation(other.id.clone())),
             None => Ok(()),
@@ -249,6 +253,7 @@ impl<'a> Start<'_, 'a> {
         let candidate = Candidate {
             maintenance: if is_restore(&operation.steps) { &always } else { &spec.maintenance },
             impact,
+            halt: cluster.halt.filter(|_| !is_restore(&operation.steps)),
             edits: &as_edit(self.id),
             approval: target.approval.as_ref(),
             unapproved: needs_approval.then(|| Wait::Approval(self.id.into())),

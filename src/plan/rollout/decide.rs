@@ -84,6 +84,9 @@ impl<'a> Decider<'_, 'a> {
             decision = self.admit_pending(decision, rendered, scheduler);
         }
         let mut decision = self.keep_in_order(decision);
+        if let (Some(halt), Some(_)) = (cluster.halt, decision.in_flight()) {
+            decision.wait = Some(Wait::Halted(halt.clone()));
+        }
         if let Some(next) = route::versions_of(cluster.later_steps()).first() {
             decision.wait.get_or_insert_with(|| Wait::Upgrade(format!("{next} follows once this step is healthy")));
         } else if cluster.is_short_of_git() {
@@ -167,6 +170,7 @@ impl<'a> Decider<'_, 'a> {
         let approval = cluster.approval_of(&plan.digest).or(self.approval_of_route());
         let candidate = Candidate {
             maintenance: &gates::maintenance_under(cluster.gates.as_ref(), rendered),
+            halt: cluster.halt,
             impact,
             edits: if is_revert { &NO_EDITS } else { &cluster.causes.edits },
             approval,
@@ -187,7 +191,7 @@ impl<'a> Decider<'_, 'a> {
             }
             Err(wait) => {
                 let holds = scheduler.holds(cluster.reference(), &candidate);
-Verdict::Waits(wait, Some(Plan { holds, ..plan }.into()))
+                Verdict::Waits(wait, Some(Plan { holds, ..plan }.into()))
             }
         }
     }
@@ -248,6 +252,7 @@ Verdict::Waits(wait, Some(Plan { holds, ..plan }.into()))
         let approval = cluster.approval_of(&plan.digest);
         let candidate = Candidate {
             maintenance: &gates::maintenance_under(cluster.gates.as_ref(), rendered),
+            halt: cluster.halt,
             impact: Effect::total(&plan.effects).0,
             edits: &NO_EDITS,
             approval,

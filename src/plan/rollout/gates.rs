@@ -7,7 +7,7 @@ use jiff::{Timestamp, ZonedDateTime};
 
 use super::wait::Wait;
 use crate::model::maintenance::Maintenance;
-use crate::model::rollout::{Approval, Gate, Hold, Policy, Wave, WaveStatus};
+use crate::model::rollout::{Approval, Gate, Hold, Policy, Signature, Wave, WaveStatus};
 use crate::model::{Attributes, Impact};
 use crate::plan::assess::edits::{file_of, is_value};
 
@@ -28,6 +28,8 @@ pub struct ClusterRef<'a> {
 pub struct Candidate<'a> {
     pub maintenance: &'a Maintenance,
     pub impact: Impact,
+    /// Who has halted its cluster. No waiver lifts that.
+    pub halt: Option<&'a Signature>,
     /// The edits in git that earlier waves must finish first.
     pub edits: &'a BTreeSet<String>,
     /// An approval of this very plan.
@@ -84,6 +86,7 @@ impl Broken<'_> {
 impl<'a> Scheduler<'a> {
     /// Gives the candidate a slot, or the first reason why not.
     pub fn admit(&mut self, cluster: ClusterRef<'a>, candidate: &Candidate<'_>) -> Result<(), Wait> {
+        check_halt(candidate)?;
         self.check_freeze(candidate)?;
         self.check_earlier_waves(cluster, candidate)?;
         self.check_health(candidate)?;
@@ -98,6 +101,7 @@ impl<'a> Scheduler<'a> {
 
     /// The gates for the next stage of work that has its slot already.
     pub fn admit_next_stage(&self, candidate: &Candidate<'_>) -> Result<(), Wait> {
+        check_halt(candidate)?;
         self.check_freeze(candidate)?;
         self.check_window(candidate, Maintenance::window_to_go_on)
     }
@@ -247,6 +251,13 @@ impl<'a> Scheduler<'a> {
     pub fn note_unseen(&mut self, cluster: ClusterRef<'a>) {
         let obstacle = Obstacle { status: WaveStatus::Unseen, wave: cluster.rank, cluster: cluster.name };
         self.unseen.entry(cluster.rank).or_insert(obstacle);
+    }
+}
+
+fn check_halt(candidate: &Candidate<'_>) -> Result<(), Wait> {
+    match candidate.halt {
+        Some(halt) if candidate.impact > Impact::None => Err(Wait::Halted(halt.clone())),
+        _ => Ok(()),
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
 use crate::model::Scope;
-use crate::model::rollout::WaveStatus;
+use crate::model::rollout::{Signature, WaveStatus};
 use crate::model::time::friendly;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +15,7 @@ pub enum Wait {
     Operation(String),
     /// The cluster's own change comes first.
     Rollout,
+    Halted(Signature),
     Freeze {
         name: String,
         until: Timestamp,
@@ -53,6 +54,7 @@ impl Wait {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Operation(_) | Self::Rollout => "Busy",
+            Self::Halted(_) => "Halted",
             Self::Freeze { .. } => "Frozen",
             Self::Wave { status: WaveStatus::Soaking(_), .. } => "WaitingForSoak",
             Self::Wave { .. } => "WaitingForWave",
@@ -88,6 +90,9 @@ impl fmt::Display for Wait {
         match self {
             Self::Operation(id) => write!(f, "waiting for operation {id}"),
             Self::Rollout => f.write_str("waiting for the cluster's own change to finish"),
+            Self::Halted(Signature { by, reason, .. }) => {
+                write!(f, "halted by {by}: {reason}; `varve resume` lets it go on")
+            }
             Self::Freeze { name, until } => write!(f, "waiting for freeze `{name}` to end, {}", utc(until)),
             Self::Wave { wave, cluster, status } => match status {
                 WaveStatus::Soaking(until) => write!(f, "waiting for wave {wave} to soak, until {}", utc(until)),

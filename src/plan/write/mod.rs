@@ -92,6 +92,7 @@ impl Planner<'_> {
             rollout: decision.rollout.clone(),
             plan: decision.plan.clone().map(|next| Plan { voided: self.voided_approval(plan), ..next }),
             gates: cluster.gates.clone(),
+            halt: cluster.halt.cloned(),
             holdups: decision.holdups.clone(),
             tried_in_wave: decision.tried_in_wave.clone(),
             awaits_approval: decision.wait.as_ref().is_some_and(Wait::is_for_approval)

@@ -22,6 +22,7 @@ struct Case {
     /// The sites of the clusters that hold a slot.
     holders: &'static [&'static str],
     is_degraded: bool,
+    halt: Option<Signature>,
 }
 
 impl Case {
@@ -49,6 +50,7 @@ impl Case {
         let candidate = Candidate {
             maintenance: &member.rendered.as_ref().unwrap().cluster.spec.maintenance,
             impact: Impact::Replace,
+            halt: self.halt.as_ref(),
             edits: &edits,
             approval: approval.as_ref(),
             unapproved: Some(Wait::Approval("c".into())),
@@ -94,10 +96,18 @@ fn a_waiver_lifts_only_the_gate_that_it_names() {
 fn order_slots_and_health_are_waived_apart_and_wave_stands_for_the_first_two() {
     let waiving = |gates| {
         let early_wave = Some(WaveStatus::Failed);
-        Case { now: OPEN, early_wave, approved: Some(gates), holders: &["s"], is_degraded: true }.reason()
+        Case { now: OPEN, early_wave, approved: Some(gates), holders: &["s"], is_degraded: true, ..Case::default() }
+            .reason()
     };
     assert_eq!(waiving(&[Gate::Slots, Gate::Health]), "WaitingForWave");
     assert_eq!(waiving(&[Gate::Order, Gate::Health]), "WaitingForSlot");
     assert_eq!(waiving(&[Gate::Wave]), "Degraded");
     assert_eq!(waiving(&[Gate::Wave, Gate::Health]), "Admitted");
+}
+
+#[test]
+fn no_waiver_lifts_a_halt() {
+    let approved = Some(<Gate as clap::ValueEnum>::value_variants());
+    assert_eq!(Case { now: FROZEN, approved, ..Case::default() }.reason(), "Admitted");
+    assert_eq!(Case { now: FROZEN, approved, halt: Some(Signature::default()), ..Case::default() }.reason(), "Halted");
 }
