@@ -143,6 +143,23 @@ pub trait Operate {
 
     /// The Secret with the talosconfig by which that executor reaches them, unless varve has the cluster's secrets.
     fn talosconfig_secret(&self, cluster: &str) -> Option<String>;
+
+    /// Where its controllers keep an administrator's credential. Absent if they keep none.
+    fn credential(&self, which: Credential, cluster: &str, release: &Release) -> Option<SecretEntry>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Credential {
+    Kubeconfig,
+    Talosconfig,
+}
+
+/// A value in a Secret of the cluster's namespace.
+#[derive(Clone)]
+pub struct SecretEntry {
+    pub secret: String,
+    /// The first is for people. Any other works only inside the management cluster.
+    pub keys: &'static [&'static str],
 }
 
 /// Following a change that health does not show. A rollout keeps its slot until each is confirmed.

@@ -35,7 +35,7 @@ mod tests;
 
 pub use advice::{explain_refusal, not_installed, not_served};
 pub use capi::checks::{PROXMOX_VARIABLES, check_credentials, machine_addresses};
-pub use contract::{Backend, Mismatch, Running, Seen, SetupTask, Work};
+pub use contract::{Backend, Credential, Mismatch, Running, SecretEntry, Seen, SetupTask, Work};
 pub use controllers::{CONTROLLERS, Controller, controller_of};
 pub use fleet::{Fleet, Member, Rendered};
 pub use harmless::{effects, effects_of_updates};

@@ -1,4 +1,4 @@
-//! Commands for one bare-metal cluster's configs and credentials.
+//! Commands for one cluster's credentials, and a bare-metal node's config.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
@@ -9,23 +9,26 @@ use serde_json::{Value as Json, json};
 use super::inspect::{load, member, print_errors};
 use super::shared::Shared;
 use super::{Answer, print};
-use crate::backend::{Fleet, Rendered};
+use crate::backend::{self, Credential, Fleet, Rendered};
 use crate::diagnostic::suggestion;
 use crate::executor::read_bundle;
+use crate::kube::RecordStore;
 use crate::machineconfig::bundle::{Bundle, all_at, with_versions};
-use crate::model::Scope;
 use crate::model::spec::{BackendKind, Role};
 use crate::model::time::Period;
+use crate::model::{Release, Scope};
 use crate::secret::Sources;
 use crate::talos::pki::Pair;
+
+const USUAL_TTL: jiff::SignedDuration = jiff::SignedDuration::from_hours(1);
 
 #[derive(Args)]
 pub struct CredentialArgs {
     cluster: String,
-    /// How long it is valid
-    #[arg(long, default_value = "1h", value_name = "DURATION")]
-    ttl: Period,
-    /// For Talos a role, and for Kubernetes a group [default: os:admin, system:masters]
+    /// On bare metal, how long it is valid [default: 1h]
+    #[arg(long, value_name = "DURATION")]
+    ttl: Option<Period>,
+    /// On bare metal, for Talos a role, and for Kubernetes a group [default: os:admin, system:masters]
     #[arg(long)]
     role: Option<String>,
 }
@@ -38,15 +41,11 @@ pub enum Wanted<'a> {
 }
 
 impl CredentialArgs {
-    pub fn cluster(&self) -> &str {
-        &self.cluster
-    }
-
     /// The authority's certificate, and a new certificate and key from it, in base64.
     fn issue(&self, bundle: &Bundle, authority: &str, default_role: &str) -> Result<[String; 3]> {
         let issued = Pair::authority(bundle, authority).issue(
             self.role.as_deref().unwrap_or(default_role),
-            self.ttl.0,
+            self.ttl.map_or(USUAL_TTL, |ttl| ttl.0),
             Vec::new(),
         )?;
         let trusted =
@@ -88,6 +87,43 @@ fn config_of<'a>(rendered: &'a Rendered, node: &str) -> Result<&'a str> {
         bail!("there is no node `{node}`; {}", suggestion(node, &known).unwrap_or_default());
     };
     Ok(config)
+}
+
+/// varve issues it for a bare-metal cluster. Any other back end keeps one in a Secret.
+pub async fn credential(shared: &Shared, args: &CredentialArgs, which: Credential) -> Result<Answer> {
+    let name = &args.cluster;
+    // Bare metal needs no management cluster, and the others need no inventory.
+    let release = match recorded_release(shared, name).await {
+        Some(release) => release,
+        None => {
+            let Some((_, fleet)) = tokio::task::block_in_place(|| load(shared))? else { return Ok(Answer::No) };
+            let Some(rendered) = &member(&fleet, name)?.rendered else { return issue(shared, args, which).await };
+            rendered.release.clone()
+        }
+    };
+    let backend = release.facts.backend;
+    if backend == BackendKind::Talos {
+        return issue(shared, args, which).await;
+    }
+    shared.format(&[super::shared::Format::Yaml])?;
+    let entry = backend::of(backend).credential(which, name, &release);
+    let entry = entry.with_context(|| format!("`{name}` is on {backend}, which keeps no such credential"))?;
+    ensure!(
+        args.ttl.is_none() && args.role.is_none(),
+        "`{name}` is on {backend}, which keeps one administrator's credential, so --ttl and --role cannot apply"
+    );
+    let values = shared.api().await?.secret_values(&release.facts.namespace, &entry.secret, &entry.keys[..1]).await?;
+    print(&String::from_utf8_lossy(values[0].expose())).map(|()| Answer::Fine)
+}
+
+async fn recorded_release(shared: &Shared, name: &str) -> Option<Release> {
+    let store = RecordStore::new(&shared.api().await.ok()?, &shared.system_namespace, None);
+    store.cluster(name).await.ok()??.ok()?.release().cloned()
+}
+
+async fn issue(shared: &Shared, args: &CredentialArgs, which: Credential) -> Result<Answer> {
+    let wanted = if which == Credential::Kubeconfig { Wanted::Kubeconfig(args) } else { Wanted::Talosconfig(args) };
+    show(shared, &args.cluster, wanted).await
 }
 
 pub async fn show(shared: &Shared, name: &str, wanted: Wanted<'_>) -> Result<Answer> {

@@ -92,9 +92,9 @@ pub enum Command {
         #[arg(long)]
         reveal: bool,
     },
-    /// Print a short-lived talosconfig for a bare-metal cluster
+    /// Print a cluster's talosconfig
     Talosconfig(super::access::CredentialArgs),
-    /// Print a short-lived kubeconfig for a bare-metal cluster
+    /// Print a cluster's kubeconfig
     Kubeconfig(super::access::CredentialArgs),
     /// Bring up the management cluster itself, and move its records into it
     Bootstrap {

@@ -40,6 +40,8 @@ use tracing_subscriber::prelude::*;
 use access::Wanted;
 use args::{Cli, Command, CrdsCommand, SecretCommand};
 
+use crate::backend::Credential;
+
 /// A command that could not do its job returns an error instead, and exits with 2.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Answer {
@@ -99,8 +101,8 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
         Command::Machineconfig { cluster, node, reveal } => {
             block_on(access::show(&shared, &cluster, Wanted::MachineConfig { node: &node, reveal }))
         }
-        Command::Talosconfig(args) => block_on(access::show(&shared, args.cluster(), Wanted::Talosconfig(&args))),
-        Command::Kubeconfig(args) => block_on(access::show(&shared, args.cluster(), Wanted::Kubeconfig(&args))),
+        Command::Talosconfig(args) => block_on(access::credential(&shared, &args, Credential::Talosconfig)),
+        Command::Kubeconfig(args) => block_on(access::credential(&shared, &args, Credential::Kubeconfig)),
         Command::Bootstrap { cluster, dir } => block_on(bootstrap::bootstrap(&shared, &cluster, dir.as_deref())),
         Command::Schemas { out } => scaffold::schemas(&out),
         Command::Drift(server) => block_on(drift::drift(&shared, &server)),

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, TryStreamExt};
 use kube::api::ListParams;
 use parking_lot::Mutex;
@@ -11,6 +13,7 @@ use tokio::task::AbortHandle;
 use super::changes::Changes;
 use super::watch::{Event, Watch};
 use super::{Api, ApiError};
+use crate::model::secret::Plaintext;
 use crate::model::{Kind, Listing, LiveObject, ObjectId};
 
 const CONCURRENT_READS: usize = 16;
@@ -50,6 +53,19 @@ pub struct SecretCache {
     changes: Arc<Changes>,
     /// The entries last only as long as the watch that vouches for them.
     watched: Mutex<Option<(Entries, AbortHandle)>>,
+}
+
+impl Api {
+    /// The values that a Secret has for these keys, in their order. There is at least one.
+    pub async fn secret_values(&self, namespace: &str, name: &str, keys: &[&str]) -> anyhow::Result<Vec<Plaintext>> {
+        let id = ObjectId::secret(namespace, name);
+        let found = self.get(&Kind::secret(), namespace, name).await.with_context(|| format!("cannot read {id}"))?;
+        let found = found.with_context(|| format!("there is no {id}"))?;
+        let decoded = keys.iter().filter_map(|key| BASE64_STANDARD.decode(found["data"][key].as_str()?).ok());
+        let values: Vec<Plaintext> = decoded.map(Plaintext::new).collect();
+        anyhow::ensure!(!values.is_empty(), "{id} has no `{}`", keys.join("` or `"));
+        Ok(values)
+    }
 }
 
 /// Asks the server for each.

@@ -19,7 +19,9 @@ mod upgrade;
 #[cfg(test)]
 mod tests;
 
-use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
+use super::contract::{
+    Confirm, Credential, Description, Import, Observe, Operate, Render, SecretEntry, Setup, Transition,
+};
 use super::manifest::Draft;
 use super::{
     Backend, Health, Job, Mismatch, Reading, Rendered, Running, Seen, StepOutcome, Task, Unsupported, UpgradePlan,
@@ -246,6 +248,18 @@ impl Operate for Capi {
 
     fn talosconfig_secret(&self, cluster: &str) -> Option<String> {
         Some(format!("{cluster}-talosconfig"))
+    }
+
+    fn credential(&self, which: Credential, cluster: &str, release: &Release) -> Option<SecretEntry> {
+        Some(match which {
+            // An adopted Cluster may have another name than its file.
+            Credential::Kubeconfig => {
+                SecretEntry { secret: format!("{}-kubeconfig", super::root(release)?.id().name), keys: &["value"] }
+            }
+            Credential::Talosconfig => {
+                SecretEntry { secret: self.talosconfig_secret(cluster)?, keys: &["talosconfig"] }
+            }
+        })
     }
 }
 

@@ -8,7 +8,9 @@ mod render;
 use serde_json::Value as Json;
 
 use super::capi::{self, Capi, HOSTED_CONTROL_PLANE};
-use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
+use super::contract::{
+    Confirm, Credential, Description, Import, Observe, Operate, Render, SecretEntry, Setup, Transition,
+};
 use super::manifest::Draft;
 use super::status_times;
 use super::{
@@ -216,6 +218,11 @@ impl Operate for Kamaji {
 
     fn talosconfig_secret(&self, _: &str) -> Option<String> {
         None
+    }
+
+    fn credential(&self, which: Credential, _: &str, release: &Release) -> Option<SecretEntry> {
+        let secret = format!("{}-admin-kubeconfig", control_plane(release)?.id().name);
+        (which == Credential::Kubeconfig).then_some(SecretEntry { secret, keys: &["admin.conf", "super-admin.svc"] })
     }
 }
 

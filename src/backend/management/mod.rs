@@ -6,7 +6,9 @@ use serde_json::json;
 
 pub use usage::{KINDS, listed_kinds, refuse_removals, serves, unclaimed_kind};
 
-use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
+use super::contract::{
+    Confirm, Credential, Description, Import, Observe, Operate, Render, SecretEntry, Setup, Transition,
+};
 use super::manifest::Draft;
 use super::{
     Backend, Health, Job, Mismatch, Rendered, Running, Seen, SetupTask, StepOutcome, Task, Unsupported, UpgradePlan,
@@ -262,6 +264,10 @@ impl Operate for Management {
     }
 
     fn talosconfig_secret(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn credential(&self, _: Credential, _: &str, _: &Release) -> Option<SecretEntry> {
         None
     }
 }

@@ -10,7 +10,9 @@ mod request;
 mod sync;
 mod upgrade;
 
-use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
+use super::contract::{
+    Confirm, Credential, Description, Import, Observe, Operate, Render, SecretEntry, Setup, Transition,
+};
 use super::manifest::Draft;
 use super::status_times;
 use super::{
@@ -281,6 +283,15 @@ impl Operate for Seam {
 
     fn talosconfig_secret(&self, cluster: &str) -> Option<String> {
         Some(format!("seam-mc-{cluster}-talosconfig"))
+    }
+
+    fn credential(&self, which: Credential, cluster: &str, _: &Release) -> Option<SecretEntry> {
+        Some(match which {
+            Credential::Kubeconfig => SecretEntry { secret: format!("seam-mc-{cluster}-kubeconfig"), keys: &["value"] },
+            Credential::Talosconfig => {
+                SecretEntry { secret: self.talosconfig_secret(cluster)?, keys: &["talosconfig"] }
+            }
+        })
     }
 }
 

@@ -3,7 +3,9 @@
 mod change;
 mod render;
 
-use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
+use super::contract::{
+    Confirm, Credential, Description, Import, Observe, Operate, Render, SecretEntry, Setup, Transition,
+};
 use super::manifest::Draft;
 use super::status_times;
 use super::{
@@ -265,6 +267,10 @@ impl Operate for Talos {
     }
 
     fn talosconfig_secret(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn credential(&self, _: Credential, _: &str, _: &Release) -> Option<SecretEntry> {
         None
     }
 }

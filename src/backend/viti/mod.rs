@@ -8,7 +8,9 @@ mod upgrade;
 
 pub use status::gigabytes;
 
-use super::contract::{Confirm, Description, Import, Observe, Operate, Render, Setup, Transition};
+use super::contract::{
+    Confirm, Credential, Description, Import, Observe, Operate, Render, SecretEntry, Setup, Transition,
+};
 use super::manifest::Draft;
 use super::{
     Backend, Health, Job, Mismatch, Reading, Rendered, Running, Seen, StepOutcome, Task, Unsupported, UpgradePlan,
@@ -220,6 +222,14 @@ impl Operate for Viti {
 
     fn talosconfig_secret(&self, _: &str) -> Option<String> {
         None
+    }
+
+    fn credential(&self, which: Credential, _: &str, release: &Release) -> Option<SecretEntry> {
+        let secret = super::root(release)?.manifest()["spec"]["data"]["clusterId"].as_str()?.into();
+        Some(SecretEntry {
+            secret,
+            keys: if which == Credential::Kubeconfig { &["kube.config"] } else { &["talosconfig"] },
+        })
     }
 }
 
