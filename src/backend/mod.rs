@@ -110,12 +110,12 @@ pub fn why_unsupported(spec: &Spec, keys: &[&str]) -> Option<&'static str> {
 }
 
 /// The sections of a spec that hold settings which only steer varve.
-pub const STEERING_SECTIONS: [&str; 6] = ["locked", "paused", "drift", "maintenance", "upgrades", "seam"];
+pub const STEERING_SECTIONS: [&str; 7] = ["locked", "paused", "drift", "maintenance", "upgrades", "checks", "seam"];
 
 /// Whether the setting at `keys`, within its scope, steers varve and reaches no object.
 pub fn only_steers(spec: &Spec, keys: &[&str]) -> bool {
     match keys {
-        ["locked" | "drift" | "paused" | "upgrades", ..]
+        ["locked" | "drift" | "paused" | "upgrades" | "checks", ..]
         | ["maintenance", "freezes", ..]
         | ["seam", "executor", ..] => true,
         // Seam has an object for the windows.

@@ -18,6 +18,7 @@ pub fn check(cluster: &Cluster, own_file: &str) -> Vec<Diagnostic> {
     nodes(cluster, &mut found);
     times(cluster, &mut found);
     upgrades(cluster, &mut found);
+    found.extend(super::health_checks::check(cluster));
     addons(cluster, &mut found);
     for rule in cluster.tree.dig(&["drift", "ignore"]).into_iter().flat_map(Node::items) {
         if rule.entries().next().is_none() {

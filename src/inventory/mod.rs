@@ -7,6 +7,7 @@ mod config;
 mod conform;
 mod expr;
 mod files;
+mod health_checks;
 mod layer;
 mod lock;
 mod management;

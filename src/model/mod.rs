@@ -2,6 +2,7 @@
 
 pub mod addon;
 pub mod backups;
+pub mod checks;
 pub mod config;
 pub mod format;
 pub mod halt;

@@ -304,6 +304,12 @@ pub struct Rollout {
     pub route: Option<Route>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub urgent: Option<Urgent>,
+    /// It mends the cluster, so its stages do not wait for the cluster's checks. Its end does.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_repair: bool,
+    /// Its soak is not over until the cluster's checks have passed at the end of it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_checks: bool,
 }
 
 /// The rest of an upgrade across several minor versions.
@@ -355,7 +361,10 @@ impl Rollout {
         } else if self.route.is_some() {
             RolloutState::Rolling
         } else {
-            RolloutState::after(self.healthy_since, wave, now)
+            match RolloutState::after(self.healthy_since, wave, now) {
+                RolloutState::Done if self.awaits_checks => RolloutState::Rolling,
+                state => state,
+            }
         }
     }
 }

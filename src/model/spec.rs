@@ -75,6 +75,10 @@ pub struct Spec {
     pub maintenance: super::maintenance::Maintenance,
     #[serde(default)]
     pub upgrades: super::upgrades::Upgrades,
+    /// Your own health checks, by name. They gate a rollout's start, each of its stages, and its soak.
+    #[serde(default)]
+    #[schemars(extend("propertyNames" = {"format": "dns-label"}))]
+    pub checks: super::checks::Checks,
     pub backups: Option<Backups>,
     /// Values that are read as `${secrets.NAME}`, and filled in only when written.
     #[serde(default)]

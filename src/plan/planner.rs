@@ -1,7 +1,7 @@
 //! All that planning reads but the live objects: git, the records, and the time.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 use jiff::Timestamp;
 use rayon::prelude::*;
@@ -9,16 +9,21 @@ use serde_json::Value as Json;
 
 use super::{Assessment, PeerCluster};
 use crate::backend::{self, Fleet, Member, Rendered};
+use crate::model::checks::Answers;
 use crate::model::operation::Action;
 use crate::model::record::{ClusterRecord, Records, Stored};
 use crate::model::run::{OperationRecord, Target};
 use crate::model::{Facts, Live, Object, ObjectId, Release, Selector, Wanted};
+
+static NO_ANSWERS: LazyLock<Answers> = LazyLock::new(Answers::new);
 
 pub struct Planner<'a> {
     pub fleet: &'a Fleet,
     pub now: Timestamp,
     /// The clusters of other management clusters, which hold up later waves too.
     pub peers: &'a [PeerCluster],
+    /// What clusters' own checks have answered lately.
+    pub answers: &'a Answers,
     pub stored: &'a Stored,
     pub(super) records: &'a Records,
     /// The clusters whose records list each object.
@@ -62,11 +67,26 @@ impl<'a> Planner<'a> {
                 acted.entry(name.as_str()).or_default().push(Acted { id, operation: record, target });
             }
         }
-        Self { fleet, now, peers: &[], stored, records, owners, orphans, acted, endpoints: OnceLock::new() }
+        Self {
+            fleet,
+            now,
+            peers: &[],
+            answers: &NO_ANSWERS,
+            stored,
+            records,
+            owners,
+            orphans,
+            acted,
+            endpoints: OnceLock::new(),
+        }
     }
 
     pub fn with_peers(self, peers: &'a [PeerCluster]) -> Self {
         Self { peers, ..self }
+    }
+
+    pub fn with_answers(self, answers: &'a Answers) -> Self {
+        Self { answers, ..self }
     }
 
     pub fn record(&self, name: &str) -> Option<&'a ClusterRecord> {

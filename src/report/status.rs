@@ -13,7 +13,7 @@ use super::text::{
 use crate::model::record::{ClusterRecord, FleetRecord, GroupVersions, Mark, Records, State, condition};
 use crate::model::run::Operations;
 use crate::model::{Effect, Version, Versions};
-use crate::plan::{HEALTHY, KEPT, NOTICE, SYNCED};
+use crate::plan::{CHECKS, HEALTHY, KEPT, NOTICE, SYNCED};
 
 pub fn tally(states: impl Iterator<Item = State>) -> String {
     state_counts(states, |state, words| paint(state_style(state), words))
@@ -52,7 +52,8 @@ fn health(record: &ClusterRecord) -> Cell {
 
 /// The one thing most worth knowing about a cluster.
 fn note(record: &ClusterRecord) -> &str {
-    let messages = [SYNCED, KEPT, HEALTHY, NOTICE].into_iter().filter_map(|name| condition(&record.conditions, name));
+    let messages =
+        [SYNCED, CHECKS, KEPT, HEALTHY, NOTICE].into_iter().filter_map(|name| condition(&record.conditions, name));
     messages.map(|condition| condition.message.as_str()).find(|message| !message.is_empty()).unwrap_or_default()
 }
 

@@ -1,5 +1,6 @@
 //! Where one cluster stands, from git, its record, and what is live.
 
+pub mod answers;
 pub mod blocker;
 pub mod cause;
 pub mod change;
@@ -16,6 +17,7 @@ mod urgent;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use self::answers::Checked;
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -25,6 +27,7 @@ use crate::model::rollout::{Approval, Gates, Rollout, Signature, Upgrade, Wave};
 use crate::model::spec::{Drift, Spec};
 use crate::model::{Attributes, Effect, Live, Object, ObjectId, ObjectRole, Release};
 use crate::plan::admission::gates;
+use crate::plan::rollout::progress::Observed;
 use crate::plan::{Blocker, Change, Finding, Planner};
 use cause::Causes;
 use compare::Differences;
@@ -68,6 +71,9 @@ pub struct Assessment<'a> {
     pub pending: Vec<(ObjectId, Vec<Effect>)>,
     /// Its latest rollout, as it stands before this pass starts anything.
     pub rollout: Option<Rollout>,
+    pub checked: Option<Checked>,
+    /// That rollout cannot finish, or go on soaking, without a word from its checks.
+    pub rollout_needs_checks: bool,
     /// A provider that it needs and that is not ready. Nothing is done to it meanwhile.
     pub unready_provider: Option<String>,
 }
@@ -90,7 +96,8 @@ impl<'a> Planner<'a> {
     }
 
     fn assess_with<'r>(&self, cluster: Assessment<'r>, live: &Live) -> Assessment<'r> {
-        let cluster = Assessment { blocker: self.find_blocker(&cluster, live), ..cluster };
+        let cluster =
+            Assessment { blocker: self.find_blocker(&cluster, live), checked: self.checked(&cluster), ..cluster };
         let cluster = cluster.against_live(live, self.now);
         let cluster = self.with_rollout_observed(cluster, live);
         cluster.with_live_impact(live)
@@ -98,7 +105,8 @@ impl<'a> Planner<'a> {
 
     fn with_rollout_observed<'r>(&self, cluster: Assessment<'r>, live: &Live) -> Assessment<'r> {
         let was_upgrading = cluster.upgrade().is_some();
-        let mut cluster = Assessment { rollout: self.observed_rollout(&cluster, live), ..cluster };
+        let Observed { rollout, needs_checks } = self.observed_rollout(&cluster, live);
+        let mut cluster = Assessment { rollout, rollout_needs_checks: needs_checks, ..cluster };
         // Former gates end with the change that they came with.
         if !cluster.is_short_of_git()
             && let (Some(rendered), None, None) = (cluster.in_git(), &cluster.change, cluster.in_flight())
@@ -198,6 +206,8 @@ impl<'a> Planner<'a> {
             unchecked: Vec::new(),
             unseen: None,
             pending: Vec::new(),
+            checked: None,
+            rollout_needs_checks: false,
             unready_provider: None,
         }
     }

@@ -6,12 +6,13 @@ mod observe;
 mod start;
 mod target;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 pub(super) use accept::root_uid;
 pub use check::{Resolved, review_operations};
 pub(super) use check::{has_expired, meant};
 
+use super::Wait;
 use crate::backend::Request;
 use crate::diagnostic::Diagnostic;
 use crate::model::Impact;
@@ -37,7 +38,12 @@ pub struct OperationsPlan {
     pub forget: Vec<String>,
     /// Why files are not acted on.
     pub errors: Vec<Diagnostic>,
+    /// The clusters on which an operation cannot end, or go on soaking, without a word from their checks.
+    pub need_checks: BTreeSet<String>,
 }
+
+/// By cluster, what the next steps of its operations wait for at the gates.
+pub(super) type StepWaits = HashMap<String, Vec<Wait>>;
 
 impl OperationsPlan {
     /// By cluster, the operation that its own changes must wait for.

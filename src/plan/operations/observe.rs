@@ -6,9 +6,10 @@ use super::{OperationPlan, OperationsPlan};
 use crate::backend::{self, Health, Request, StepOutcome, Task};
 use crate::model::lifecycle::{Event, Lifecycle};
 use crate::model::operation::{Action, worst_impact};
+use crate::model::rollout::RolloutState;
 use crate::model::run::{OperationRecord, Phase, StepRun, Target};
 use crate::model::{Impact, Live, ObjectId, digest};
-use crate::plan::{Assessment, Planner};
+use crate::plan::{Assessment, Planner, Wait};
 
 /// What a step does next if the gates allow it, and its record in that case.
 pub struct ProposedStep {
@@ -68,6 +69,9 @@ impl<'a> Planner<'a> {
                     Next::AskTheGates(proposal) => proposals.push(*proposal),
                 }
                 observer.release_slot(target, has_followers);
+                if observer.needs_checks(target, has_followers) {
+                    operations.need_checks.insert(name.clone());
+                }
             }
             record.targets = targets;
         }
@@ -176,25 +180,48 @@ impl Observer<'_, '_> {
             Lifecycle::NeedsPerson(Phase::Failed) if is_harmless || self.is_superseded() => {
                 target.step(Event::Released)
             }
-            Lifecycle::AwaitingHealth => self.note_health(target, is_harmless),
-            Lifecycle::Closed(Phase::Succeeded) if has_followers => self.note_health(target, is_harmless),
+            Lifecycle::AwaitingHealth => self.note_health(target, has_followers),
+            Lifecycle::Closed(Phase::Succeeded) if has_followers => self.note_health(target, has_followers),
             _ => {}
         }
     }
 
-    fn note_health(&self, target: &mut Target, is_harmless: bool) {
-        // An upgrade's rollout waits for health itself.
-        let needs_health =
-            !is_harmless && !self.operation.is_upgrade() && !self.operation.has(Action::ends_the_cluster);
-        let health = self.cluster.and_then(|cluster| cluster.health(self.live));
-        if needs_health && health.is_some_and(|health| health != Health::Healthy) {
+    /// An upgrade's rollout waits for health itself.
+    fn needs_health(&self) -> bool {
+        worst_impact(&self.operation.steps) > Impact::None
+            && !self.operation.is_upgrade()
+            && !self.operation.has(Action::ends_the_cluster)
+    }
+
+    fn is_unhealthy(&self) -> bool {
+        self.cluster.and_then(|cluster| cluster.health(self.live)).is_some_and(|health| health != Health::Healthy)
+    }
+
+    fn needs_checks(&self, target: &Target, has_followers: bool) -> bool {
+        let Some(cluster) = self.cluster.filter(|cluster| cluster.checked.is_some()) else { return false };
+        let is_watched = match target.lifecycle() {
+            Lifecycle::AwaitingHealth => true,
+            Lifecycle::Closed(Phase::Succeeded) => {
+                has_followers
+                    && RolloutState::after(target.healthy_since, cluster.wave, self.planner.now) != RolloutState::Done
+            }
+            _ => false,
+        };
+        is_watched && self.needs_health() && !self.is_unhealthy()
+    }
+
+    fn note_health(&self, target: &mut Target, has_followers: bool) {
+        let cluster = self.cluster.filter(|_| self.needs_checks(target, has_followers));
+        let unchecked = cluster.and_then(Assessment::wait_for_checks);
+        if (self.needs_health() && self.is_unhealthy()) || matches!(unchecked, Some(Wait::ChecksFailing(_))) {
             target.healthy_since = None;
-        } else {
+        } else if unchecked.is_none() {
             target.healthy_since.get_or_insert(self.planner.now);
             target.step(Event::Released);
         }
-        target.message = match target.lifecycle() {
-            Lifecycle::AwaitingHealth => "waiting for the cluster to be healthy".into(),
+        target.message = match (target.lifecycle(), unchecked) {
+            (Lifecycle::AwaitingHealth, Some(wait)) => wait.to_string(),
+            (Lifecycle::AwaitingHealth, None) => "waiting for the cluster to be healthy".into(),
             _ => String::new(),
         };
     }

@@ -2,17 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use jiff::Timestamp;
-
-use super::OperationsPlan;
 use super::accept::{Source, find};
 use super::observe::ProposedStep;
 use super::target::note_outcome;
+use super::{OperationsPlan, StepWaits};
 use crate::backend::{self, StepOutcome};
 use crate::model::lifecycle::Lifecycle;
 use crate::model::maintenance::Maintenance;
 use crate::model::operation::{Action, is_restore, worst_impact};
-use crate::model::rollout::{RolloutState, WaveStatus};
+use crate::model::rollout::{Gate, RolloutState, WaveStatus};
 use crate::model::run::{OperationRecord, Phase, Target};
 use crate::model::{Impact, Live, digest};
 use crate::plan::rollout::gates::{Candidate, Scheduler};
@@ -115,7 +113,6 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Also returns the times at which some that wait may go on.
     pub(in crate::plan) fn start_operations(
         &self,
         mut operations: OperationsPlan,
@@ -123,10 +120,10 @@ impl<'a> Planner<'a> {
         clusters: &[ClusterPlan<'a>],
         scheduler: &mut Scheduler<'a>,
         live: &Live,
-    ) -> (OperationsPlan, Vec<Timestamp>) {
+    ) -> (OperationsPlan, StepWaits) {
         let mut open = open_operations(&operations);
         proposals.sort_by_key(|proposal| operations.plans[&proposal.id].record.accepted);
-        let mut times = Vec::new();
+        let mut waits = StepWaits::new();
         for ProposedStep { id, cluster: name, run, next } in proposals {
             let found = clusters.binary_search_by_key(&name.as_str(), |cluster| cluster.assessment.name);
             let (Some(plan), Ok(index)) = (operations.plans.get_mut(&id), found) else { continue };
@@ -143,13 +140,13 @@ impl<'a> Planner<'a> {
                 }
                 Err(Stop::Other(why)) => target.message = why,
                 Err(Stop::Gate(wait)) => {
-                    times.extend(wait.until());
                     target.message = wait.to_string();
+                    waits.entry(name.clone()).or_default().push(wait);
                 }
             }
             plan.record.targets.insert(name, target);
         }
-        (operations, times)
+        (operations, waits)
     }
 }
 
@@ -244,6 +241,20 @@ impl<'a> Start<'_, 'a> {
         }
     }
 
+    /// The steps of an upgrade are its stages. Any other operation is asked about only at its end.
+    fn check_checks(&self, target: &Target, impact: Impact) -> Result<(), Wait> {
+        let ClusterPlan { assessment: cluster, decision } = self.cluster;
+        let is_waived = target.approval.as_ref().is_some_and(|approval| approval.waives(Gate::Health));
+        // A step that is tried again may be just what mends the cluster.
+        let is_retry = target.current().is_some_and(|index| target.steps[index].retries > 0);
+        match decision.in_flight() {
+            Some(rollout) if self.operation.is_upgrade() && !is_waived && !is_retry => {
+                cluster.wait_between_stages(rollout, impact).map_or(Ok(()), Err)
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn check_gates(&self, target: &mut Target, scheduler: &mut Scheduler<'a>) -> Result<(), Stop> {
         let (cluster, operation) = (&self.cluster.assessment, self.operation);
         let spec = cluster.spec().ok_or(Stop::Other("its spec is not known".into()))?;
@@ -259,12 +270,13 @@ impl<'a> Start<'_, 'a> {
             unapproved: needs_approval.then(|| Wait::Approval(self.id.into())),
             // An operation is the usual way to mend a cluster.
             is_degraded: false,
+            unchecked: None,
             needs_slot: impact > Impact::None && !operation.has(Action::is_last_resort),
         };
         let (candidate, admitted) = if target.lifecycle().holds_slot() || operation.is_upgrade() {
             let impact = target.current().map_or(Impact::None, |index| operation.steps[index].impact());
             let next_step = Candidate { impact, needs_slot: false, ..candidate };
-            let admitted = scheduler.admit_next_stage(&next_step);
+            let admitted = scheduler.admit_next_stage(&next_step).and_then(|()| self.check_checks(target, impact));
             (next_step, admitted)
         } else {
             let admitted = scheduler.admit(cluster.reference(), &candidate);

@@ -162,6 +162,9 @@ fn of_spec<'a>(old: &Side<'_>, new: &Side<'_>, now: Timestamp) -> Vec<PolicyChan
         compare(&["maintenance", "freezes", name], thaws);
     }
     compare(&["backups"], was.backups.is_some());
+    for name in was.checks.keys().chain(is.checks.keys()).collect::<BTreeSet<_>>() {
+        compare(&["checks", name], was.checks.contains_key(name));
+    }
     if was.paused != is.paused {
         compare(&["paused"], was.paused);
     }

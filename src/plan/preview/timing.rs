@@ -45,7 +45,10 @@ impl<'a> Timing<'a> {
 pub fn may_wait(member: &Member, fleet: &Fleet, fleet_size: usize) -> bool {
     let (rank, wave) = fleet.settings.config.rollout.wave_of(&member.entry.attributes);
     let has_own_gates = member.rendered.as_ref().map(|rendered| &rendered.cluster.spec).is_some_and(|spec| {
-        spec.paused || !spec.maintenance.windows.is_empty() || !spec.maintenance.freezes.is_empty()
+        spec.paused
+            || !spec.checks.is_empty()
+            || !spec.maintenance.windows.is_empty()
+            || !spec.maintenance.freezes.is_empty()
     });
     let fewest_slots = wave.max_per.values().fold(wave.max_parallel(), |least, limit| least.min(*limit));
     let has_rivals = fleet_size > fewest_slots || (fleet_size > 1 && rank > 0);

@@ -84,6 +84,9 @@ impl<'a> Decider<'_, 'a> {
             decision = self.admit_pending(decision, rendered, scheduler);
         }
         let mut decision = self.keep_in_order(decision);
+        if !has_new_slot {
+            decision = self.wait_for_checks(decision);
+        }
         if let (Some(halt), Some(_)) = (cluster.halt, decision.in_flight()) {
             decision.wait = Some(Wait::Halted(halt.clone()));
         }
@@ -168,6 +171,8 @@ impl<'a> Decider<'_, 'a> {
         // Taking back a rollout that has not finished is a repair, and earlier waves have nothing to prove about it.
         let is_revert = cluster.in_flight().is_some_and(|rollout| rollout.undo == after);
         let approval = cluster.approval_of(&plan.digest).or(self.approval_of_route());
+        let is_repair = cluster.is_repaired_by(&after, self.live);
+        let needs_checks = !is_repair && cluster.in_flight().is_none() && (impact.is_disruptive() || upgrade.is_some());
         let candidate = Candidate {
             maintenance: &gates::maintenance_under(cluster.gates.as_ref(), rendered),
             halt: cluster.halt,
@@ -176,6 +181,7 @@ impl<'a> Decider<'_, 'a> {
             approval,
             unapproved: warnings.first().map(|warning| Wait::Executor(warning.to_string())).or(self.unapproved(&plan)),
             is_degraded: cluster.has_degraded(&after, self.live, self.planner.now),
+            unchecked: if needs_checks { cluster.wait_for_checks() } else { None },
             needs_slot: true,
         };
         match scheduler.admit(cluster.reference(), &candidate) {
@@ -187,7 +193,7 @@ impl<'a> Decider<'_, 'a> {
                 } else {
                     rollout.urgent = Some(Urgent { only: goal.only.clone(), ahead_of: in_git.release.digest() });
                 }
-                Verdict::Starts(Box::new(Rollout { undo: before, upgrade, ..rollout }))
+                Verdict::Starts(Box::new(Rollout { undo: before, upgrade, is_repair, ..rollout }))
             }
             Err(wait) => {
                 let holds = scheduler.holds(cluster.reference(), &candidate);
@@ -259,6 +265,7 @@ impl<'a> Decider<'_, 'a> {
             unapproved: self.unapproved(&plan),
             // What has drifted may be just what makes it unhealthy.
             is_degraded: false,
+            unchecked: None,
             needs_slot: true,
         };
         let own_operation = operation_of(decision.rollout.as_ref().and_then(|rollout| rollout.upgrade.as_ref()));
@@ -341,6 +348,31 @@ impl<'a> Decider<'_, 'a> {
             max_parallel: cluster.wave.max_parallel(),
             ..Plan::default()
         })
+    }
+
+    /// A stage whose turn has come, and the end of the rollout, wait for the cluster's checks. Healing does not.
+    fn wait_for_checks(&self, mut decision: Decision) -> Decision {
+        let cluster = self.cluster;
+        let Some(rollout) = decision.in_flight() else { return decision };
+        if cluster.rollout_needs_checks {
+            decision.wait = decision.wait.or(cluster.wait_for_checks());
+            return decision;
+        }
+        let is_healing = |id: &ObjectId| {
+            let mut released = cluster.released.iter().flat_map(|release| &release.objects);
+            released.any(|object| object.id() == id && cluster.is_applied(object))
+        };
+        let next = || cluster.pending.iter().filter(|(id, _)| !is_healing(id) && !decision.deferred.contains(id));
+        let impact = next().map(|(_, effects)| Effect::total(effects).0).max().unwrap_or_default();
+        if let Some(wait) = cluster.wait_between_stages(rollout, impact) {
+            let held: Vec<ObjectId> = next().map(|(id, _)| id.clone()).collect();
+            decision.deferred.extend(held);
+            // So that a person can waive them.
+            decision.plan = decision.plan.or_else(|| self.pending_plan(cluster.rendered()?));
+            decision.needs_checks = true;
+            decision.wait = Some(wait);
+        }
+        decision
     }
 
     /// Defers later stages and removals, and objects that need something which does not exist yet.

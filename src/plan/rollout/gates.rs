@@ -38,6 +38,8 @@ pub struct Candidate<'a> {
     pub unapproved: Option<Wait>,
     /// Its cluster has become unhealthy outside a rollout.
     pub is_degraded: bool,
+    /// The wait to report if its cluster's checks must pass first, and have not.
+    pub unchecked: Option<Wait>,
     /// Without, it neither follows earlier waves nor counts the slots.
     pub needs_slot: bool,
 }
@@ -93,10 +95,12 @@ impl<'a> Scheduler<'a> {
         check_approval(candidate)?;
         self.check_window(candidate, Maintenance::window_from)?;
         self.check_slots(cluster, candidate)?;
-        if candidate.impact > Impact::None {
+        // Checks come last, so that only a cluster whose turn it is gets asked. It keeps its turn until they answer.
+        let checked = self.check_checks(candidate);
+        if candidate.impact > Impact::None && matches!(checked, Ok(()) | Err(Wait::Unchecked)) {
             self.hold_slot(cluster, false);
         }
-        Ok(())
+        checked
     }
 
     /// The gates for the next stage of work that has its slot already.
@@ -115,6 +119,7 @@ impl<'a> Scheduler<'a> {
             self.check_health(candidate),
             self.check_window(candidate, Maintenance::window_from),
             self.check_slots(cluster, candidate),
+            self.check_checks(candidate).or_else(|wait| if wait == Wait::Unchecked { Ok(()) } else { Err(wait) }),
         ];
         let hold = |wait: Wait| match &wait {
             Wait::Freeze { .. } => Hold { gate: Gate::Freeze, why: wait.to_string() },
@@ -122,6 +127,7 @@ impl<'a> Scheduler<'a> {
             Wait::Wave { wave, .. } => Hold { gate: Gate::Order, why: format!("waiting for wave {wave}") },
             Wait::Slot { wave, .. } => Hold { gate: Gate::Slots, why: format!("waiting for a slot in wave {wave}") },
             Wait::Degraded => Hold { gate: Gate::Health, why: "waiting for the cluster to be healthy".into() },
+            Wait::ChecksFailing(why) => Hold { gate: Gate::Health, why: why.clone() },
             _ => Hold { gate: Gate::Window, why: wait.to_string() },
         };
         checks.into_iter().filter_map(Result::err).map(hold).collect()
@@ -174,6 +180,13 @@ impl<'a> Scheduler<'a> {
     fn check_health(&self, candidate: &Candidate<'_>) -> Result<(), Wait> {
         let is_risky = candidate.is_degraded && candidate.impact.is_disruptive();
         if is_risky && !self.is_waived(Gate::Health, candidate) { Err(Wait::Degraded) } else { Ok(()) }
+    }
+
+    fn check_checks(&self, candidate: &Candidate<'_>) -> Result<(), Wait> {
+        match &candidate.unchecked {
+            Some(wait) if !self.is_waived(Gate::Health, candidate) => Err(wait.clone()),
+            _ => Ok(()),
+        }
     }
 
     fn check_window(

@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::assess::providers;
+use super::operations::StepWaits;
 use super::{Adoption, Assessment, Blocker, Change, OperationsPlan, Planner, Wait};
 use crate::model::rollout::{Holdup, Plan, Rollout, RolloutState, WaveProgress};
 use crate::model::{Live, ObjectId, management};
@@ -51,6 +52,8 @@ pub struct Decision {
     pub adoption: Option<Adoption>,
     pub holdups: Vec<Holdup>,
     pub tried_in_wave: BTreeSet<String>,
+    /// Something of its waits for, or rests on, an answer from its checks.
+    pub needs_checks: bool,
 }
 
 impl Decision {
@@ -76,6 +79,12 @@ impl Decision {
 }
 
 impl<'a> ClusterPlan<'a> {
+    /// When its soak ends, if its checks must be asked then.
+    fn next_look(&self) -> Option<Timestamp> {
+        let (rollout, wave) = (self.decision.rollout.as_ref()?, self.assessment.wave);
+        rollout.healthy_since.filter(|_| rollout.awaits_checks).map(|since| wave.soak.after(since))
+    }
+
     /// For a cluster that has not been to the gates, or that waited for `wait` when it last was.
     pub fn unscheduled(assessment: Assessment<'a>, wait: Option<Wait>) -> Self {
         Self { decision: Decision { wait, ..Decision::unchanged(&assessment) }, assessment }
@@ -105,12 +114,31 @@ impl<'a> Planner<'a> {
             let decision = decider.decide(Decision::start_from(&assessment, canary), &mut scheduler);
             clusters.push(ClusterPlan { decision, assessment });
         }
-        let (operations, mut times) = self.start_operations(operations, proposals, &clusters, &mut scheduler, live);
+        let (operations, step_waits) = self.start_operations(operations, proposals, &clusters, &mut scheduler, live);
+        let clusters: Vec<_> =
+            clusters.into_iter().map(|cluster| self.conclude(cluster, &operations, &step_waits)).collect();
         let operations = operations.changed_since(self.stored);
 
-        times.extend(clusters.iter().filter_map(|cluster| cluster.decision.wait.as_ref()?.until()));
-        let wake = times.into_iter().filter(|time| *time > self.now).min();
+        let waits =
+            step_waits.values().flatten().chain(clusters.iter().filter_map(|cluster| cluster.decision.wait.as_ref()));
+        let times = waits.filter_map(Wait::until).chain(clusters.iter().filter_map(ClusterPlan::next_look));
+        let wake = times.filter(|time| *time > self.now).min();
         FleetPlan { waves: self.count_waves(&clusters), clusters, operations, wake }
+    }
+
+    /// Adds what depends on the cluster's operations too.
+    fn conclude(
+        &self,
+        mut plan: ClusterPlan<'a>,
+        operations: &OperationsPlan,
+        step_waits: &StepWaits,
+    ) -> ClusterPlan<'a> {
+        let ClusterPlan { assessment: cluster, decision } = &mut plan;
+        let step_waits = step_waits.get(cluster.name).map_or(&[][..], Vec::as_slice);
+        decision.needs_checks |= cluster.rollout_needs_checks
+            || operations.need_checks.contains(cluster.name)
+            || step_waits.iter().chain(&decision.wait).any(Wait::is_for_checks);
+        plan
     }
 
     /// Tells the scheduler which slot the cluster holds, and which edits later waves must wait for it with.

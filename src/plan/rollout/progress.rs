@@ -4,8 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::backend::Health;
 use crate::model::Live;
+use crate::model::checks::Answer;
 use crate::model::record::{ClusterRecord, condition};
-use crate::model::rollout::{Rollout, RolloutState};
+use crate::model::rollout::{Rollout, RolloutState, Wave};
 use crate::plan::assess::edits::is_value;
 use crate::plan::write::status::APPLY_FAILED;
 use crate::plan::{Assessment, Blocker, HEALTHY, Planner, SYNCED};
@@ -37,6 +38,41 @@ fn advance(mut rollout: Rollout, observation: Observation, now: Timestamp) -> Ro
             Rollout { healthy_since: None, failure: None, ..rollout }
         }
         Observation::Failed(why) => Rollout { healthy_since: None, failure: Some(why), ..rollout },
+    }
+}
+
+#[derive(Default)]
+pub struct Observed {
+    pub rollout: Option<Rollout>,
+    pub needs_checks: bool,
+}
+
+/// Checks are asked only once the back end has no complaint, and from then until the soak is over.
+fn needs_checks(rollout: &Rollout, observation: &Observation) -> bool {
+    match observation {
+        Observation::Healthy => rollout.healthy_since.is_none() || rollout.awaits_checks,
+        Observation::Resizing { .. } => rollout.healthy_since.is_some() && rollout.awaits_checks,
+        Observation::Unfinished | Observation::Failed(_) => false,
+    }
+}
+
+fn advance_if_passed(
+    rollout: Rollout,
+    observation: Observation,
+    answer: Option<&Answer>,
+    wave: &Wave,
+    now: Timestamp,
+) -> Rollout {
+    match answer {
+        Some(Answer::Passed) => {
+            let rollout = advance(rollout, observation, now);
+            Rollout {
+                awaits_checks: RolloutState::after(rollout.healthy_since, wave, now) != RolloutState::Done,
+                ..rollout
+            }
+        }
+        None if rollout.healthy_since.is_some() => rollout,
+        None | Some(Answer::Failed(_)) => advance(rollout, Observation::Unfinished, now),
     }
 }
 
@@ -92,15 +128,24 @@ impl Assessment<'_> {
 
 impl Planner<'_> {
     /// The cluster's rollout as it stands now. Its slot is freed once all is written and healthy.
-    pub fn observed_rollout(&self, cluster: &Assessment<'_>, live: &Live) -> Option<Rollout> {
-        let mut rollout = Rollout { unconfirmed: cluster.still_unconfirmed(live), ..cluster.rollout.clone()? };
-        if matches!(cluster.blocker, Some(Blocker::Destroyed(_)))
-            && rollout.state(cluster.wave, self.now) != RolloutState::Done
-        {
+    pub fn observed_rollout(&self, cluster: &Assessment<'_>, live: &Live) -> Observed {
+        let Some(rollout) = cluster.rollout.clone() else { return Observed::default() };
+        let mut rollout = Rollout { unconfirmed: cluster.still_unconfirmed(live), ..rollout };
+        let is_destroyed = matches!(cluster.blocker, Some(Blocker::Destroyed(_)));
+        if is_destroyed && rollout.state(cluster.wave, self.now) != RolloutState::Done {
             rollout.abandoned.extend(rollout.edits.extract_if(.., |edit| is_value(edit)));
             rollout.route = None;
         }
-        Some(advance(cluster.without_given_up_route(rollout), self.observe(cluster, live), self.now))
+        let (mut rollout, observation) = (cluster.without_given_up_route(rollout), self.observe(cluster, live));
+        let checked = cluster.checked.as_ref().filter(|_| !is_destroyed);
+        rollout.awaits_checks &= checked.is_some();
+        match checked {
+            Some(checked) if needs_checks(&rollout, &observation) => {
+                let rollout = advance_if_passed(rollout, observation, checked.answer.as_ref(), cluster.wave, self.now);
+                Observed { rollout: Some(rollout), needs_checks: true }
+            }
+            _ => Observed { rollout: Some(advance(rollout, observation, self.now)), needs_checks: false },
+        }
     }
 
     fn observe(&self, cluster: &Assessment<'_>, live: &Live) -> Observation {

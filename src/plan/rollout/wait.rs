@@ -27,6 +27,9 @@ pub enum Wait {
     },
     /// It has become unhealthy outside a rollout.
     Degraded,
+    /// Its own checks have yet to answer.
+    Unchecked,
+    ChecksFailing(String),
     /// With what to name in `varve approve`.
     Approval(String),
     /// Why the back end's executor is not trusted with an upgrade.
@@ -59,6 +62,8 @@ impl Wait {
             Self::Wave { status: WaveStatus::Soaking(_), .. } => "WaitingForSoak",
             Self::Wave { .. } => "WaitingForWave",
             Self::Degraded => "Degraded",
+            Self::Unchecked => "WaitingForChecks",
+            Self::ChecksFailing(_) => "ChecksFailing",
             Self::Approval(_) => "WaitingForApproval",
             Self::Executor(_) => "ExecutorUnfit",
             Self::Window(_) => "WaitingForWindow",
@@ -72,6 +77,10 @@ impl Wait {
 
     pub fn is_for_approval(&self) -> bool {
         matches!(self, Self::Approval(_) | Self::Executor(_))
+    }
+
+    pub fn is_for_checks(&self) -> bool {
+        matches!(self, Self::Unchecked | Self::ChecksFailing(_))
     }
 
     /// When it ends with nothing else happening.
@@ -114,6 +123,8 @@ impl fmt::Display for Wait {
             Self::Degraded => {
                 f.write_str("waiting for it to be healthy again; if this change is the cure, `--waive health`")
             }
+            Self::Unchecked => f.write_str("waiting for its checks"),
+            Self::ChecksFailing(why) => f.write_str(why),
             Self::Removal(scope) => write!(f, "machines are removed once {scope} is healthy"),
             Self::Approval(name) => write!(f, "waiting for `varve approve {name}`"),
             Self::Executor(why) | Self::Upgrade(why) => f.write_str(why),

@@ -79,6 +79,7 @@ impl Outcome {
         };
         let has_soaked = record.and_then(|record| record.rollout.as_ref()).is_none_or(|rollout| {
             rollout.abandoned.is_empty()
+                && !rollout.awaits_checks
                 && rollout.finished.and(rollout.healthy_since).is_some_and(|since| wave.soak.after(since) <= now)
         });
         is_settled

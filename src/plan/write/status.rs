@@ -5,12 +5,14 @@ use jiff::Timestamp;
 use crate::backend::{self, Health};
 use crate::model::record::{ClusterRecord, State, set_condition};
 use crate::model::{Live, Scope};
-use crate::plan::{Assessment, Blocker, ClusterPlan, Finding};
+use crate::plan::{Assessment, Blocker, ClusterPlan, Finding, Wait};
 
 /// Live objects are what git asks for.
 pub const SYNCED: &str = "Synced";
 /// The back end says that the cluster is up and up to date.
 pub const HEALTHY: &str = "Healthy";
+/// Present, and false, while something waits for checks of the cluster's own that fail.
+pub const CHECKS: &str = "Checks";
 /// Objects have left the inventory and are still there.
 pub const KEPT: &str = "Kept";
 
@@ -75,6 +77,13 @@ impl ClusterPlan<'_> {
     ) {
         restate(record, self.state(), reason, message, now);
         self.assessment.describe_health_in(record, live, now);
+        match self.assessment.wait_for_checks().filter(|_| self.decision.needs_checks) {
+            Some(Wait::Unchecked) => {}
+            Some(failing) => {
+                set_condition(&mut record.conditions, CHECKS, Some(false), failing.reason(), &failing.to_string(), now)
+            }
+            None => record.conditions.retain(|condition| condition.name != CHECKS),
+        }
     }
 }
 

@@ -23,6 +23,7 @@ struct Case {
     holders: &'static [&'static str],
     is_degraded: bool,
     halt: Option<Signature>,
+    unchecked: Option<Wait>,
 }
 
 impl Case {
@@ -55,6 +56,7 @@ impl Case {
             approval: approval.as_ref(),
             unapproved: Some(Wait::Approval("c".into())),
             is_degraded: self.is_degraded,
+            unchecked: self.unchecked,
             needs_slot: true,
         };
         let admitted = scheduler.admit(reference("c", &member.entry.attributes), &candidate);
@@ -110,4 +112,15 @@ fn no_waiver_lifts_a_halt() {
     let approved = Some(<Gate as clap::ValueEnum>::value_variants());
     assert_eq!(Case { now: FROZEN, approved, ..Case::default() }.reason(), "Admitted");
     assert_eq!(Case { now: FROZEN, approved, halt: Some(Signature::default()), ..Case::default() }.reason(), "Halted");
+}
+
+#[test]
+fn checks_are_asked_only_once_all_else_is_open_and_health_waives_them() {
+    let with = |gates, holders| {
+        let unchecked = Some(Wait::ChecksFailing(String::new()));
+        Case { now: OPEN, approved: Some(gates), holders, unchecked, ..Case::default() }.reason()
+    };
+    assert_eq!(with(&[], &["s"]), "WaitingForSlot");
+    assert_eq!(with(&[Gate::Wave], &["s"]), "ChecksFailing");
+    assert_eq!(with(&[Gate::Health], &[]), "Admitted");
 }
