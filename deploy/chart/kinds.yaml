@@ -40,7 +40,9 @@ seam:
 talosApi:
   - &jobs {group: talos.varve.dev, resources: [talosjobs]}
   - &job-status {group: talos.varve.dev, resources: [talosjobs/status], reads: [], writes: [update]}
-  - {group: "", resources: [secrets], reads: [get], writes: []}
+  - &secrets-by-name {group: "", resources: [secrets], reads: [get], writes: []}
+workloadChecks:
+  - *secrets-by-name
 talos:
   - {group: talos.varve.dev, resources: [metalclusters], writes: [create, patch]}
   - {group: talos.varve.dev, resources: [metalmachines], writes: [create, patch, delete]}

@@ -32,6 +32,13 @@ talosApi: false
 extraKinds: []
 # - {group: infrastructure.cluster.x-k8s.io, resources: [openstackclusters, openstackmachinetemplates]}
 
+# For the inventory's `checks`.
+checks:
+  # What HTTP and Prometheus checks may dial, such as [metrics.example, "*.apps.example"].
+  hosts: []
+  # Whether there are workload checks. varve may then get any Secret by name, to read clusters' kubeconfigs.
+  workloads: false
+
 # Subjects of RoleBindings. Viewers may read the records, the API and the page, and ask for previews.
 # Approvers may also approve, halt, resume, steer operations, request adoptions and ask for a fetch.
 viewers: []
@@ -41,7 +48,8 @@ approvers: []
 credentials:
   secretName: ""
   # Any of git-token, git-ca, ssh-key, ssh-known-hosts, age-key, vault-token, allowed-signers, gpg-keyring,
-  # webhook-secret, forge-token, notify-url and slack-url. NAME.token and NAME.crt serve the peers.
+  # webhook-secret, forge-token, notify-url and slack-url. NAME.token and NAME.crt serve the peers,
+  # and HOST.token the checks.
   keys: []
 
 # The API and the fleet page. With neither setting they are on loopback, open to whoever may `kubectl port-forward`.

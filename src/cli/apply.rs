@@ -12,11 +12,11 @@ use crate::diagnostic::Problems;
 use crate::kube::{self, AcquireMode, Lease};
 use crate::model::run::Phase;
 use crate::plan::{Blocker, Outcome};
-use crate::reconcile::{Mode, Progress, Reconciler, unseen_wave_warning};
+use crate::reconcile::{CheckOptions, Mode, Progress, Reconciler, unseen_wave_warning};
 use crate::report::{self, apply::Operated};
 use crate::source::{Snapshot, Untrusted};
 
-pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
+pub async fn apply(shared: &Shared, dry_run: bool, checks: CheckOptions) -> Result<Answer> {
     let (format, selector, source) = (shared.format(&[Format::Json])?, shared.selector()?, shared.source()?);
     let snapshot = tokio::task::block_in_place(|| source.snapshot(shared.rev.as_deref()))?;
     if !is_trusted(shared, &snapshot)? {
@@ -37,7 +37,8 @@ pub async fn apply(shared: &Shared, dry_run: bool) -> Result<Answer> {
 
     let api = shared.api().await?;
     let reconciler = Reconciler::new(&api, &shared.system_namespace, selector.clone(), None)
-        .with_options(shared.executor_options(), shared.secret_options());
+        .with_options(shared.executor_options(), shared.secret_options())
+        .with_checks(checks);
     let pass = if dry_run {
         counting("checking", &reconciler, reconciler.pass(&fleet, Mode::DryRun)).await?
     } else {

@@ -62,6 +62,8 @@ pub enum Command {
         /// Have the server check every write, and change nothing
         #[arg(long)]
         dry_run: bool,
+        #[command(flatten)]
+        checks: super::checks::CheckArgs,
     },
     /// Run the daemon
     Run(Box<super::run::RunArgs>),

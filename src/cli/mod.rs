@@ -6,6 +6,7 @@ mod apply;
 mod approve;
 mod args;
 mod bootstrap;
+mod checks;
 mod crds;
 mod demo;
 mod doctor;
@@ -110,7 +111,7 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
         Command::Import(args) => block_on(import::import(&shared, &args)),
         Command::Adopt { clusters, dry_run } => block_on(adopt::adopt(&shared, &clusters, dry_run)),
         Command::Forget { clusters } => block_on(adopt::forget(&shared, &clusters)),
-        Command::Apply { dry_run } => block_on(apply::apply(&shared, dry_run)),
+        Command::Apply { dry_run, checks } => block_on(apply::apply(&shared, dry_run, checks.into())),
         Command::Run(args) => block_on(run::run(&shared, *args)),
         Command::Status { cluster, watch, server } => {
             block_on(status::status(&shared, &server, cluster.as_deref(), watch))

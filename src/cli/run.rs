@@ -34,6 +34,8 @@ pub struct RunArgs {
     serving: ServingArgs,
     #[command(flatten)]
     notify: NotifyArgs,
+    #[command(flatten)]
+    checks: super::checks::CheckArgs,
 }
 
 #[derive(Args)]
@@ -118,7 +120,10 @@ impl NotifyArgs {
     }
 }
 
-pub async fn run(shared: &Shared, RunArgs { interval, read_only, serving, notify, .. }: RunArgs) -> Result<Answer> {
+pub async fn run(
+    shared: &Shared,
+    RunArgs { interval, read_only, serving, notify, checks, .. }: RunArgs,
+) -> Result<Answer> {
     let peers = serving.peer.into_iter().map(|(name, url)| {
         let file = |extension: &str| Some(serving.peer_dir.as_ref()?.join(format!("{name}.{extension}")));
         let endpoint =
@@ -132,6 +137,7 @@ pub async fn run(shared: &Shared, RunArgs { interval, read_only, serving, notify
         previews: shared.source_cached_in(shared.cache_folder().join("previews"))?,
         secrets: crate::secret::Options { max_age: interval, ..shared.secret_options() },
         executor: shared.executor_options(),
+        checks: checks.into(),
         selector: shared.selector()?.with_providers(),
         read_only,
         peers: peers.collect(),

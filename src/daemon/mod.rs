@@ -25,7 +25,7 @@ pub use server::Listen;
 use crate::api::{Endpoint, View};
 use crate::kube::{self, AcquireMode, Api, ApiError, Connection, Lease};
 use crate::model::Selector;
-use crate::reconcile::Reconciler;
+use crate::reconcile::{CheckOptions, Reconciler};
 use crate::source::Source;
 use passes::{Passes, Role};
 
@@ -43,6 +43,7 @@ pub struct Daemon {
     pub previews: Source,
     pub secrets: crate::secret::Options,
     pub executor: crate::executor::Options,
+    pub checks: CheckOptions,
     pub selector: Selector,
     pub read_only: bool,
     pub listen: Listen,
@@ -84,6 +85,7 @@ impl Daemon {
             previews,
             secrets,
             executor,
+            checks,
             selector,
             read_only,
             listen,
@@ -124,8 +126,9 @@ impl Daemon {
         };
         listeners.serve(state, &mut background)?;
 
-        let reconciler =
-            Reconciler::new(&api, &namespace, selector, Some(changed.clone())).with_options(executor, secrets);
+        let reconciler = Reconciler::new(&api, &namespace, selector, Some(changed.clone()))
+            .with_options(executor, secrets)
+            .with_checks(checks);
         let mut passes = Passes {
             reconciler: &reconciler,
             notifier: notify::Notifier::start(receivers, &origin, &metrics)?,
@@ -153,6 +156,7 @@ impl Daemon {
 async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: impl Future<Output = ()>) -> Result<()> {
     let (mut stop, mut has_led) = (std::pin::pin!(stop), false);
     let (executor, interval, latest) = (&passes.reconciler.executor, passes.interval, passes.latest.clone());
+    let (checker, changed) = (&passes.reconciler.checker, passes.changed.clone());
     loop {
         let acquire = async {
             let (started, mut has_yielded) = (Instant::now(), false);
@@ -190,9 +194,11 @@ async fn take_turns(passes: &mut Passes<'_>, api: &Api, namespace: &str, stop: i
         let end = tokio::select! {
             result = passes.run(Role::Leader(&lease)) => result.is_err().then_some(result),
             () = executor.serve(&lease_guard, interval) => None,
+            () = checker.serve(executor, &changed, interval) => None,
             () = &mut stop => Some(Ok(())),
         };
         executor.assign([], &|_| false);
+        checker.ask([]);
         if end.is_none() {
             passes.notifier.step_down();
         }

@@ -20,6 +20,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::{Semaphore, watch};
@@ -233,6 +234,16 @@ impl Executor {
 
     async fn step(&self, assignment: &Assignment, lease_guard: &LeaseGuard) -> Result<Next> {
         Session { api: &self.api, lease_guard, options: &self.options, assignment, executor: self }.step().await
+    }
+
+    /// The cluster's own Kubernetes API, through one of its nodes.
+    pub async fn workload_api(&self, cluster: &str) -> anyhow::Result<Api> {
+        let assignment = self.assignments.borrow().get(cluster).cloned().context("varve leaves its nodes alone")?;
+        let lease_guard = &LeaseGuard::never_held();
+        let session =
+            Session { api: &self.api, lease_guard, options: &self.options, assignment: &assignment, executor: self };
+        let workload = async { session.open().await?.workload().await }.await;
+        workload.map(|workload| workload.0).map_err(|error| anyhow::anyhow!("{}", error.message()))
     }
 
     /// Does all that can be done now, up to the end of a job's next node.

@@ -40,6 +40,11 @@ pub struct Lease {
 pub struct LeaseGuard(Arc<Mutex<Held>>);
 
 impl LeaseGuard {
+    /// For work that only looks.
+    pub fn never_held() -> Self {
+        Self(Arc::new(Mutex::new(Held { object: LeaseObject::default(), until: Instant::now() })))
+    }
+
     pub fn is_held(&self) -> bool {
         Instant::now() < self.0.lock().until
     }

@@ -2,6 +2,7 @@
 
 mod assign;
 mod backoff;
+mod checks;
 mod cluster;
 mod fleet;
 mod idle;
@@ -16,6 +17,7 @@ mod setup;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use self::checks::{Checker, Question};
 use futures::StreamExt;
 use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
@@ -35,6 +37,7 @@ use crate::plan::{
 };
 use crate::secret::{self, Sources};
 use backoff::Backoff;
+pub use checks::{CheckHost, CheckOptions};
 pub use fleet::Progress;
 pub use incremental::{IncrementalPass, IncrementalReconciler};
 pub use operations::OperationOutcome;
@@ -96,6 +99,7 @@ pub struct Reconciler {
     backoff: Backoff,
     setup_attempts: setup::Attempts,
     pub executor: Executor,
+    pub checker: Checker,
     /// How many of the current pass's clusters are done, and of how many.
     pub progress: watch::Sender<(usize, usize)>,
 }
@@ -115,6 +119,7 @@ impl Reconciler {
             setup_attempts: Default::default(),
             executor: Executor::new(api, halts.clone(), Default::default()),
             halts,
+            checker: Checker::new(api, CheckOptions::default()),
             progress: Default::default(),
         }
     }
@@ -126,6 +131,10 @@ impl Reconciler {
             secrets: Sources::new(options, Some(self.api.clone())),
             ..self
         }
+    }
+
+    pub fn with_checks(self, options: CheckOptions) -> Self {
+        Self { checker: Checker::new(&self.api, options), ..self }
     }
 
     /// For a new leader. Its watches may each be at another point of what the last one wrote.
@@ -268,7 +277,8 @@ impl Reconciler {
         mode: Mode<'_>,
     ) -> Result<Pass, ApiError> {
         self.secrets.forget_expired();
-        let planner = Planner::new(fleet, &stored, now()).with_peers(&peers);
+        let answers = self.checker.answers();
+        let planner = Planner::new(fleet, &stored, now()).with_peers(&peers).with_answers(&answers);
         let live = &self.observer.observe_wanted(&planner.wanted(&self.selector)).await?;
         let contested = self.backoff.contested();
         let assessments = planner.assess_all(&self.selector, live).into_iter();
@@ -290,6 +300,7 @@ impl Reconciler {
         let assignments = clusters.iter().map(|(cluster, values)| self.assignment(cluster, values, live));
         self.executor.assign(futures::future::join_all(assignments).await.into_iter().flatten(), is_idle);
 
+        self.checker.ask(clusters.iter().filter_map(|(cluster, _)| Question::of(cluster)));
         let selected = clusters.into_iter().filter(|(cluster, _)| cluster.assessment.is_selected);
         let work: Vec<_> =
             selected.map(|(cluster, values)| self.cluster(&planner, cluster, values, live, &contested, mode)).collect();
@@ -324,7 +335,7 @@ impl Reconciler {
         let mut pass = self.pass(fleet, Mode::Write(lease)).await?;
         let mut is_executors_turn = true;
         for _ in 0..MAX_FOLLOW_UPS {
-            if pass.has_more {
+            if self.checker.run_once(&self.executor).await || pass.has_more {
                 is_executors_turn = true;
             } else if !is_executors_turn {
                 break;

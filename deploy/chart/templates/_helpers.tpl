@@ -30,6 +30,7 @@ labels:
 {{- range list "addons" "providers" "secrets" "talosApi" }}
   {{- if index $.Values . }}{{ $parts = append $parts . }}{{ end }}
 {{- end }}
+{{- if .Values.checks.workloads }}{{ $parts = append $parts "workloadChecks" }}{{ end }}
 {{- $entries := .Values.extraKinds }}
 {{- range $parts }}
   {{- $entries = concat $entries (required (printf "there is no infrastructure %q; use extraKinds" (trimPrefix "on-" .)) (index $all .)) }}

@@ -74,6 +74,12 @@ spec:
             {{- $_ := required "credentials.keys needs credentials.secretName" $.Values.credentials.secretName }}
             - --{{ required (printf "there is no credential %q" .) (index $flags .) }}=/etc/varve/credentials/{{ . }}
             {{- end }}
+            {{- range .Values.checks.hosts }}
+            - {{ printf "--check-host=%s" . | quote }}
+            {{- end }}
+            {{- if and .Values.checks.hosts .Values.credentials.secretName }}
+            - --check-token-dir=/etc/varve/credentials
+            {{- end }}
             {{- range $peer, $url := .Values.peers }}
             - {{ printf "--peer=%s=%s" $peer $url | quote }}
             {{- end }}
