@@ -47,6 +47,7 @@ pub fn fleet(record: &FleetRecord, role: &str) -> v1::Fleet {
         rolling: wave.rolling as u32,
         failed: wave.failed as u32,
         soaking: wave.soaking as u32,
+        stalled: wave.stalled as u32,
     });
     let ready = condition(&record.conditions, READY);
     v1::Fleet {

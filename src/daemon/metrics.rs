@@ -102,7 +102,9 @@ impl Metrics {
             }
         }
         let rollouts = gauge("wave_clusters", "Clusters at each point of a rollout.", &["wave", "phase"])?;
+        let stalled = gauge("clusters_stalled", "Clusters whose rollout is past its wave's deadline.", &["wave"])?;
         for wave in &fleet.waves {
+            stalled(&[&wave.name], wave.stalled.into());
             let phases = [
                 ("waiting", wave.waiting),
                 ("rolling", wave.rolling),

@@ -101,6 +101,14 @@ impl Settings {
                 errors.push(Diagnostic::error(name.at(), "two waves have this name"));
             }
         }
+        for (wave, written) in config.rollout.waves.iter().zip(tree.nearest(&["rollout", "waves"]).items()) {
+            if wave.deadline.is_some_and(|deadline| deadline.0.is_zero()) {
+                errors.push(Diagnostic::error(
+                    written.nearest(&["deadline"]).at(),
+                    "a deadline must be longer than zero",
+                ));
+            }
+        }
         if errors.is_empty() { Ok(Self { file, config, tree, layers }) } else { Err(errors) }
     }
 

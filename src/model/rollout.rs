@@ -40,6 +40,8 @@ pub struct Wave {
     /// How long its clusters must stay healthy before later waves follow.
     #[serde(default)]
     pub soak: Period,
+    /// A rollout that has taken longer on one cluster is `Stalled`. It keeps its slot.
+    pub deadline: Option<Period>,
     /// Its clusters wait for `varve approve`.
     #[serde(default)]
     pub approval: bool,
@@ -310,6 +312,20 @@ pub struct Rollout {
     /// Its soak is not over until the cluster's checks have passed at the end of it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_checks: bool,
+    /// Absent in a wave without a deadline, and once it has finished.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock: Option<Clock>,
+}
+
+/// A rollout against its wave's deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Clock {
+    /// It is halted, or waits for a window or a freeze. The time counts again from when it goes on.
+    Stopped,
+    RunningSince(Timestamp),
+    /// It has been running since then, which is too long.
+    StalledSince(Timestamp),
 }
 
 /// The rest of an upgrade across several minor versions.
@@ -349,6 +365,10 @@ impl RolloutState {
 impl Rollout {
     pub fn is_in_flight(&self) -> bool {
         self.finished.is_none()
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.is_in_flight() && matches!(self.clock, Some(Clock::StalledSince(_)))
     }
 
     pub fn holds_slot(&self) -> bool {
@@ -396,5 +416,7 @@ pub struct WaveProgress {
     pub waiting: usize,
     pub rolling: usize,
     pub failed: usize,
+    /// Those of the rolling and the failed that are past the wave's deadline.
+    pub stalled: usize,
     pub soaking: usize,
 }

@@ -47,4 +47,4 @@ pub use write::adopt::{Adoption, takeover};
 pub use write::object::Write;
 pub use write::outcome::{Failure, Outcome};
 pub use write::prune::Pruning;
-pub use write::status::{APPLY_FAILED, CHECKS, HEALTHY, KEPT, NOTICE, SYNCED, restate};
+pub use write::status::{APPLY_FAILED, CHECKS, HEALTHY, KEPT, NOTICE, STALLED, SYNCED, restate};

@@ -11,7 +11,9 @@ use crate::model::format::is_dns_label;
 use crate::model::record::{ClusterRecord, State, condition};
 use crate::model::secret::Values;
 use crate::model::{Effect, Live, ObjectId, metal};
-use crate::plan::{Action, Assessment, Blocker, ClusterPlan, Failure, Outcome, Planner, SYNCED, Steps, Write};
+use crate::plan::{
+    Action, Assessment, Blocker, ClusterPlan, Failure, Outcome, Planner, STALLED, SYNCED, Steps, Wait, Write,
+};
 
 pub(super) fn failure(what: impl std::fmt::Display, error: &ApiError) -> Failure {
     Failure { message: format!("{what}: {error}"), is_refusal: error.is_verdict() }
@@ -254,7 +256,8 @@ impl Reconciler {
         let said =
             before.and_then(|record| condition(&record.conditions, SYNCED)).map(|condition| condition.reason.as_str());
         if outcome.state != State::InSync && said != Some(outcome.reason) {
-            self.records.event(lease, name, outcome.wait.is_none(), outcome.reason, &outcome.message).await;
+            let is_warning = outcome.reason == STALLED || matches!(outcome.wait, None | Some(Wait::ChecksFailing(_)));
+            self.records.event(lease, name, is_warning, outcome.reason, &outcome.message).await;
         }
     }
 }

@@ -79,13 +79,18 @@ pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now
     let is_rolling = fleet.waves.iter().any(|wave| wave.waiting + wave.rolling + wave.failed + wave.soaking > 0);
     let waves = if is_rolling { &fleet.waves[..] } else { &[] };
     for wave in waves {
-        let counts =
-            [(wave.failed, "failed"), (wave.rolling, "rolling"), (wave.soaking, "soaking"), (wave.waiting, "waiting")];
+        let counts = [
+            (wave.failed, "failed"),
+            (wave.rolling, "rolling"),
+            (wave.stalled, "of them stalled"),
+            (wave.soaking, "soaking"),
+            (wave.waiting, "waiting"),
+        ];
         let parts = counts.iter().filter(|(number, _)| *number > 0).map(|(number, word)| format!(", {number} {word}"));
         let progress = count(wave.clusters, "cluster") + &parts.collect::<String>();
         facts.push(vec![
             (DIM, format!("wave {}", wave.name)),
-            if wave.failed > 0 { (RED, progress) } else { cell(progress) },
+            if wave.failed + wave.stalled > 0 { (RED, progress) } else { cell(progress) },
         ]);
     }
     let current = operations

@@ -51,6 +51,10 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations: {summary: A failed cluster holds up its wave.}
+        - alert: VarveRolloutStalled
+          expr: max by (wave) (varve_clusters_stalled) > 0
+          labels: {severity: critical}
+          annotations: {summary: "A rollout is past its wave's deadline, and still holds its slot."}
         - alert: VarveHaltedForLong
           expr: max(varve_clusters_halted) > 0
           for: 24h

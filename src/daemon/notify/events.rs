@@ -16,6 +16,7 @@ use crate::report::count;
 #[serde(rename_all = "camelCase")]
 pub enum Kind {
     RolloutFailed,
+    RolloutStalled,
     ApprovalWaiting,
     Drift,
     OperationFinished,
@@ -58,6 +59,11 @@ fn of_cluster(record: &ClusterRecord) -> Vec<Notice> {
         let release = record.released.as_ref().map(|released| format!("{} {}", released.commit, released.time));
         let key = release.unwrap_or_default() + why;
         notices.push(Notice { kind: Kind::RolloutFailed, key, message: format!("its rollout failed: {why}") });
+    }
+    if let Some(rollout) = in_flight.filter(|rollout| rollout.is_stalled()) {
+        let (key, message) =
+            (digest(&(rollout.serial, rollout.clock), 16), format!("its rollout has stalled: {}", synced.message));
+        notices.push(Notice { kind: Kind::RolloutStalled, key, message });
     }
     if let Some(plan) = &record.plan
         && plan.needs_approval

@@ -64,6 +64,11 @@ impl OperationsPlan {
         running
     }
 
+    /// Whether a next step of this operation has been to the gates, and has not started.
+    pub(super) fn waits_at_the_gates(&self, id: &str) -> bool {
+        self.plans.get(id).is_some_and(|plan| plan.record.targets.values().any(|target| target.plan.is_some()))
+    }
+
     /// With each record's summary, and without those that are stored as they are.
     pub(super) fn changed_since(mut self, stored: &Stored) -> Self {
         for OperationPlan { record, .. } in self.plans.values_mut() {

@@ -115,6 +115,8 @@ fn of_wave<'a>(old: &Side<'_>, new: &Side<'_>) -> Vec<PolicyChange<'a>> {
     let allows_more = was.max_per.iter().any(|(key, limit)| is.max_per.get(key).is_none_or(|new| new > limit));
     compare("maxPer", json!(was.max_per), json!(is.max_per), allows_more);
     compare("soak", json!(was.soak.to_string()), json!(is.soak.to_string()), is.soak < was.soak);
+    // It only raises an alarm, and lets nothing start.
+    compare("deadline", json!(was.deadline), json!(is.deadline), false);
     found
 }
 

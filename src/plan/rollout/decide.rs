@@ -325,7 +325,7 @@ impl<'a> Decider<'_, 'a> {
 
     /// Waiting for the clock is not working, and should keep no other cluster waiting.
     fn park_if_idle(&self, rollout: &mut Rollout, wait: &Wait) {
-        if rollout.holds_slot() && matches!(wait, Wait::Window(_) | Wait::Freeze { .. }) {
+        if rollout.holds_slot() && wait.is_for_the_clock() {
             rollout.parked = self.planner.is_between_stages(self.cluster, self.live);
         }
     }

@@ -1,6 +1,7 @@
 //! Which changes and operations start in this pass, and why the others wait.
 
 pub mod canary;
+mod deadline;
 mod decide;
 mod early;
 pub mod gates;
@@ -16,7 +17,7 @@ use jiff::Timestamp;
 use super::assess::providers;
 use super::operations::StepWaits;
 use super::{Adoption, Assessment, Blocker, Change, OperationsPlan, Planner, Wait};
-use crate::model::rollout::{Holdup, Plan, Rollout, RolloutState, WaveProgress};
+use crate::model::rollout::{Clock, Holdup, Plan, Rollout, RolloutState, WaveProgress};
 use crate::model::{Live, ObjectId, management};
 use canary::{Canary, Evidence, PeerCluster};
 use decide::Decider;
@@ -79,10 +80,14 @@ impl Decision {
 }
 
 impl<'a> ClusterPlan<'a> {
-    /// When its soak ends, if its checks must be asked then.
+    /// When it reaches its deadline, or when its soak ends if its checks must be asked then.
     fn next_look(&self) -> Option<Timestamp> {
         let (rollout, wave) = (self.decision.rollout.as_ref()?, self.assessment.wave);
-        rollout.healthy_since.filter(|_| rollout.awaits_checks).map(|since| wave.soak.after(since))
+        match rollout.clock {
+            Some(Clock::RunningSince(since)) => Some(wave.deadline?.after(since)),
+            _ if rollout.awaits_checks => Some(wave.soak.after(rollout.healthy_since?)),
+            _ => None,
+        }
     }
 
     /// For a cluster that has not been to the gates, or that waited for `wait` when it last was.
@@ -138,6 +143,12 @@ impl<'a> Planner<'a> {
         decision.needs_checks |= cluster.rollout_needs_checks
             || operations.need_checks.contains(cluster.name)
             || step_waits.iter().chain(&decision.wait).any(Wait::is_for_checks);
+        if let Some(rollout) = &mut decision.rollout {
+            let step_waits_for_time = step_waits.iter().any(Wait::is_for_the_clock)
+                && rollout.upgrade.as_ref().is_some_and(|upgrade| operations.waits_at_the_gates(&upgrade.operation));
+            let is_resting = rollout.parked || cluster.halt.is_some() || step_waits_for_time;
+            rollout.clock = deadline::next_clock(rollout, cluster.wave.deadline, is_resting, self.now);
+        }
         plan
     }
 
@@ -181,6 +192,7 @@ impl<'a> Planner<'a> {
                 waves.entry(rank).or_insert_with(|| WaveProgress { name: wave.name.clone(), ..Default::default() });
             let state = decision.rollout.as_ref().map(|rollout| rollout.state(wave, self.now));
             progress.clusters += 1;
+            progress.stalled += usize::from(decision.rollout.as_ref().is_some_and(Rollout::is_stalled));
             match (decision.in_flight(), state) {
                 (Some(_), Some(RolloutState::Failed)) => progress.failed += 1,
                 (Some(rollout), _) if rollout.parked => progress.waiting += 1,

@@ -79,6 +79,10 @@ impl Wait {
         matches!(self, Self::Approval(_) | Self::Executor(_))
     }
 
+    pub fn is_for_the_clock(&self) -> bool {
+        matches!(self, Self::Window(_) | Self::Freeze { .. })
+    }
+
     pub fn is_for_checks(&self) -> bool {
         matches!(self, Self::Unchecked | Self::ChecksFailing(_))
     }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::backend::{self, Health};
 use crate::model::record::{ClusterRecord, State, set_condition};
+use crate::model::rollout::Rollout;
 use crate::model::{Live, Scope};
 use crate::plan::{Assessment, Blocker, ClusterPlan, Finding, Wait};
 
@@ -18,8 +19,9 @@ pub const KEPT: &str = "Kept";
 
 /// Something will need a person, such as a certificate that expires.
 pub const NOTICE: &str = "Notice";
-/// A reason of `Synced`.
+/// Two reasons of `Synced`.
 pub const APPLY_FAILED: &str = "ApplyFailed";
+pub const STALLED: &str = "Stalled";
 const MAX_MACHINES: usize = 500;
 const MAX_HISTORY: usize = 20;
 const WITHHELD: &str = "see the conditions of its objects; they are not copied here, as they may quote a secret";
@@ -45,10 +47,14 @@ impl ClusterPlan<'_> {
             Some(Blocker::Invalid(_) | Blocker::SecretUnavailable { .. }) => State::Unknown,
             Some(Blocker::Terminating(_) | Blocker::SecretChanged { .. }) => State::Pending,
             _ if cluster.change.is_some() || cluster.is_unfinished || self.decision.wait.is_some() => State::Pending,
-            _ if cluster.is_short_of_git() => State::Pending,
+            _ if cluster.is_short_of_git() || self.is_stalled() => State::Pending,
             _ if cluster.unseen.is_some() => State::Unknown,
             _ => State::InSync,
         }
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.decision.rollout.as_ref().is_some_and(Rollout::is_stalled)
     }
 
     /// A reason in one word, and a sentence.
@@ -56,6 +62,11 @@ impl ClusterPlan<'_> {
         let cluster = &self.assessment;
         match (&cluster.blocker, &self.decision.wait, cluster.drift_summary()) {
             (Some(blocker), ..) => (blocker.reason(), blocker.to_string()),
+            (None, wait, _) if self.is_stalled() => {
+                let (wave, deadline) = (&cluster.wave.name, cluster.wave.deadline.unwrap_or_default());
+                let cause = wait.as_ref().map_or("its back end does not report it healthy".into(), Wait::to_string);
+                (STALLED, format!("past the {deadline} deadline of wave {wave}: {cause}"))
+            }
             (None, Some(wait), Some(drift)) if cluster.change.is_none() => {
                 ("Drifted", format!("{drift}; healing is {wait}"))
             }
