@@ -26,7 +26,7 @@ pub async fn apply(shared: &Shared, dry_run: bool, checks: CheckOptions) -> Resu
         print(&report::json(&report::apply::json(snapshot.revision.id(), outcomes, operations, problems, dry_run)))
     };
     let fleet = match during("rendering", || Fleet::render(&snapshot)) {
-        Ok(fleet) => fleet.with_origins(&snapshot, jiff::Timestamp::now()),
+        Ok(fleet) => fleet.with_origins(jiff::Timestamp::now()),
         Err(problems) => {
             print_errors(&problems, &snapshot);
             return if format == Format::Json { report_json(&[], &[], &problems) } else { Ok(()) }.map(|()| Answer::No);

@@ -132,7 +132,7 @@ impl<'a> IncrementalReconciler<'a> {
             self.last = Some((snapshot, fleet.into()));
             snapshot = index.snapshot.clone();
             stored = reconciler.records.all().await?;
-            fleet = self.render(snapshot.clone())?.with_origins(&snapshot, now());
+            fleet = self.render(snapshot.clone())?.with_origins(now());
         }
         let fleet = self.last.insert((snapshot, fleet.into())).1.clone();
 

@@ -12,7 +12,7 @@ struct CommitTree {
     repository: Mutex<gix::Repository>,
     commit: ObjectId,
     tree: ObjectId,
-    parent: Option<ObjectId>,
+    parents: Vec<ObjectId>,
 }
 
 pub(super) fn snapshot(repository: &gix::Repository, id: ObjectId, prefix: &str) -> Result<Snapshot> {
@@ -23,7 +23,7 @@ pub(super) fn snapshot(repository: &gix::Repository, id: ObjectId, prefix: &str)
         repository: Mutex::new(repository.clone()),
         commit: id,
         tree: commit.tree_id()?.detach(),
-        parent: commit.parent_ids().next().map(gix::Id::detach),
+        parents: commit.parent_ids().map(gix::Id::detach).collect(),
     };
     Ok(Snapshot::new(store, prefix, Revision::Commit { id: id.to_string(), time }))
 }
@@ -50,8 +50,12 @@ impl Store for CommitTree {
         commit.author().ok().map(|author| format!("{} <{}>", author.name, author.email))
     }
 
+    fn parent_ids(&self) -> Vec<String> {
+        self.parents.iter().map(ToString::to_string).collect()
+    }
+
     fn relative(&self, id: Option<&str>, prefix: &str) -> Option<Snapshot> {
-        let id = id.map_or(self.parent, |id| id.parse().ok())?;
+        let id = id.map_or(self.parents.first().copied(), |id| id.parse().ok())?;
         snapshot(&*self.repository.lock().ok()?, id, prefix).ok()
     }
 

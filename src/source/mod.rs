@@ -1,5 +1,6 @@
 //! A git commit or a work tree as a read-only snapshot of files.
 
+mod blame;
 mod commit;
 mod credential;
 mod deadline;
@@ -10,6 +11,7 @@ mod snapshot;
 mod trust;
 mod worktree;
 
+pub use blame::{Authorship, Blame};
 pub use credential::read_credential;
 pub use remote::Access;
 pub use repository::Source;

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use crate::diagnostic::{Diagnostic, Span};
 
 pub(super) const MAX_FILE_BYTES: u64 = 2 << 20;
-const MAX_ANCESTORS: usize = 100;
 const MAX_LINKS: usize = 16;
 const MAX_FOLDER_DEPTH: usize = 32;
 const MAX_LISTED: usize = 200_000;
@@ -42,6 +41,10 @@ pub(super) trait Store: Send + Sync {
 
     fn author(&self) -> Option<String> {
         None
+    }
+
+    fn parent_ids(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Another commit of its repository, or without an id, its first parent.
@@ -139,17 +142,18 @@ impl Snapshot {
         Some(Self { left_out: self.left_out.clone(), ..self.store.relative(None, &self.prefix)? })
     }
 
+    /// Absent if the repository lacks one, as a shallow clone may.
+    pub(super) fn parents(&self) -> Option<Vec<Snapshot>> {
+        self.store.parent_ids().iter().map(|id| self.at(id)).collect()
+    }
+
+    pub(super) fn author(&self) -> Option<String> {
+        self.store.author()
+    }
+
     /// The same inventory in another commit, if the repository has that.
     pub fn at(&self, commit: &str) -> Option<Snapshot> {
         if self.revision.id() == commit { Some(self.clone()) } else { self.store.relative(Some(commit), &self.prefix) }
-    }
-
-    /// The commit that gave a file its present content, and its author, looking back along first parents.
-    pub fn origin_of(&self, path: &str) -> Option<(String, String)> {
-        let ancestors = std::iter::successors(self.parent(), Snapshot::parent).take(MAX_ANCESTORS);
-        let oldest = ancestors.take_while(|older| self.has_same(older, path)).last();
-        let commit = oldest.as_ref().unwrap_or(self);
-        Some((commit.revision.id().to_owned(), commit.store.author()?))
     }
 
     /// A signed commit's signature, and the bytes that it signs.
