@@ -142,6 +142,7 @@ pub fn cluster(name: &str, mut record: ClusterRecord, spec: Option<&Json>, is_so
     record.owned = Default::default();
     record.machines = Default::default();
     record.history = Default::default();
+    record.journal = Default::default();
     if let Some(released) = &mut record.released {
         released.release.objects = Default::default();
         released.release.kept = Default::default();

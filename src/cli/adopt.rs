@@ -135,7 +135,7 @@ pub async fn forget(shared: &Shared, names: &[String]) -> Result<Answer> {
             _ => "note: while its file is in git, it is reported as unmanaged\n",
         });
         if format == Format::Text {
-            print(&format!("forgot {name}; none of its objects was touched\n"))?;
+            print(&format!("forgot {name}; none of its objects was touched, and its history is deleted\n"))?;
         }
     }
     if format == Format::Json {

@@ -115,7 +115,7 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Let go of clusters, and leave them running
+    /// Let go of clusters and their history, and leave them running
     Forget {
         #[arg(value_name = "CLUSTER", required = true)]
         clusters: Vec<String>,

@@ -6,6 +6,7 @@ pub mod checks;
 pub mod config;
 pub mod format;
 pub mod halt;
+pub mod journal;
 pub mod lifecycle;
 pub mod maintenance;
 pub mod management;

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::journal::Journal;
 use super::rollout::{Approval, Gates, Holdup, Plan, Rollout, Signature, WaveProgress};
 use super::spec::{Drift, DriftAction};
 use super::{Attributes, Cause, Effect, Kind, ObjectId, Release, Scope, Versions};
@@ -106,6 +107,9 @@ pub struct ClusterRecord {
     /// What its back end has logged, newest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Item>,
+    /// What `varve history` shows.
+    #[serde(skip_serializing_if = "Journal::is_empty")]
+    pub journal: Journal,
     /// The last etcd backup that is known of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backed_up: Option<Timestamp>,

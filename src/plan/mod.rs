@@ -44,6 +44,7 @@ pub use rollout::{ClusterPlan, Decision, FleetPlan};
 pub use usage::{Usage, places_on_line, usage};
 pub use write::Steps;
 pub use write::adopt::{Adoption, takeover};
+pub use write::history::healed;
 pub use write::object::Write;
 pub use write::outcome::{Failure, Outcome};
 pub use write::prune::Pruning;

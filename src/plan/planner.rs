@@ -14,6 +14,7 @@ use crate::model::operation::Action;
 use crate::model::record::{ClusterRecord, Records, Stored};
 use crate::model::run::{OperationRecord, Target};
 use crate::model::{Facts, Live, Object, ObjectId, Release, Selector, Wanted};
+use crate::source::Blame;
 
 static NO_ANSWERS: LazyLock<Answers> = LazyLock::new(Answers::new);
 
@@ -25,6 +26,7 @@ pub struct Planner<'a> {
     /// What clusters' own checks have answered lately.
     pub answers: &'a Answers,
     pub stored: &'a Stored,
+    pub(super) blame: Blame,
     pub(super) records: &'a Records,
     /// The clusters whose records list each object.
     pub(super) owners: HashMap<&'a ObjectId, Vec<&'a str>>,
@@ -72,6 +74,7 @@ impl<'a> Planner<'a> {
             now,
             peers: &[],
             answers: &NO_ANSWERS,
+            blame: Blame::new(&fleet.snapshot),
             stored,
             records,
             owners,

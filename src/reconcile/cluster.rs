@@ -117,6 +117,9 @@ impl Reconciler {
                 return Some(Done { outcome, record: None, may_prune: false, has_more });
             }
         }
+        if let Some(id) = self.deliveries.last_of(name) {
+            record.journal.note_delivered(name, &id);
+        }
         let mut saved = stored.cloned();
         let mut after = part_of(live, cluster, &record);
         let mut is_outdated = false;
@@ -141,6 +144,11 @@ impl Reconciler {
                 Ok(ran) => ran_setup_task = ran,
                 Err(failure) => outcome.failure = Some(failure),
             }
+        }
+        let is_healed = |(action, id): &&(Action, ObjectId)| *action == Action::Heal && !cluster.is_pending(id);
+        let healed: Vec<String> = outcome.writes.iter().filter(is_healed).map(|(_, id)| id.to_string()).collect();
+        if !healed.is_empty() {
+            record.journal.add(crate::plan::healed(&healed, now()));
         }
         let mut described = record.clone();
         let again = (is_release || !writes.is_empty())

@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod drift;
 pub mod explain;
 pub mod halts;
+pub mod history;
 pub mod list;
 pub mod operations;
 pub mod plans;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::text::{
-    BOLD, DIM, YELLOW, brief, cell, clean, count, impact_style, paint, say, short_commit, some_names, table,
+    BOLD, Cell, DIM, YELLOW, brief, cell, clean, count, impact_style, paint, say, short_commit, some_names, table,
 };
 use crate::model::rollout::{Approval, Gate, Hold, Plan, Signature};
 use crate::model::{Cause, Effect};
@@ -40,18 +40,18 @@ pub fn waiting_approval(given: &Approval, now: Timestamp) -> String {
     }
 }
 
-pub fn causes(causes: &[Cause]) -> String {
-    let row = |cause: &Cause| {
-        let [old, new] =
-            [&cause.old, &cause.new].map(|value| brief(value.as_ref().unwrap_or(&serde_json::Value::Null)));
-        let edit = match &cause.old {
-            None if cause.is_deletion() => "deleted".into(),
-            Some(_) if cause.is_deletion() => format!("{old} deleted"),
-            _ => format!("{old} → {new}"),
-        };
-        vec![cell(cause.place()), cell(format!("{} {edit}", cause.path))]
+pub(super) fn cause(cause: &Cause) -> Vec<Cell> {
+    let [old, new] = [&cause.old, &cause.new].map(|value| brief(value.as_ref().unwrap_or(&serde_json::Value::Null)));
+    let edit = match &cause.old {
+        None if cause.is_deletion() => "deleted".into(),
+        Some(_) if cause.is_deletion() => format!("{old} deleted"),
+        _ => format!("{old} → {new}"),
     };
-    table("  ", &causes.iter().map(row).collect::<Vec<_>>())
+    vec![cell(cause.place()), cell(format!("{} {edit}", cause.path))]
+}
+
+pub fn causes(causes: &[Cause]) -> String {
+    table("  ", &causes.iter().map(cause).collect::<Vec<_>>())
 }
 
 fn heading(name: &str, plan: &Plan) -> String {

@@ -86,7 +86,9 @@ impl fmt::Display for Blocker {
             Self::Invalid(why) | Self::Unobservable(why) | Self::SecretUnavailable { why, .. } => f.write_str(why),
             Self::Orphaned => f.write_str("it is no longer in the inventory, and is left running"),
             Self::Destroying(id) => write!(f, "operation {id} is destroying it"),
-            Self::Destroyed(id) => write!(f, "operation {id} destroyed it; remove its file, then `varve forget` it"),
+            Self::Destroyed(id) => {
+                write!(f, "operation {id} destroyed it; remove its file, then `varve forget` it and its history")
+            }
             Self::Missing(id) => write!(f, "{id} was deleted; restore it, or have it made again with `varve approve`"),
             Self::Unmanaged(id) => write!(f, "{id} exists, and varve did not create it; `varve adopt` takes it on"),
             Self::Paused => f.write_str("the inventory pauses it"),

@@ -4,7 +4,8 @@ use serde::Serialize;
 
 use crate::backend::{self, Rendered};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::model::{Effect, Group, Object, ObjectRole, Release, Scope};
+use crate::model::support::Product;
+use crate::model::{Effect, Facts, Group, Object, ObjectRole, Release, Scope};
 use crate::yaml::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -121,6 +122,17 @@ impl Change {
 }
 
 impl Change {
+    /// In a few words. `new` may be where a route ends.
+    pub fn summary(&self, old: &Facts, new: &Facts) -> String {
+        let Some((from, to)) = old.versions().zip(new.versions()).filter(|(from, to)| from != to) else {
+            return format!("change {} objects", self.objects.len());
+        };
+        let moves = [(Product::Talos, from.talos, to.talos), (Product::Kubernetes, from.kubernetes, to.kubernetes)];
+        let moves =
+            moves.iter().filter(|(_, from, to)| from != to).map(|(product, _, to)| format!("{product} to {to}"));
+        format!("take {}", moves.collect::<Vec<_>>().join(" and "))
+    }
+
     /// To a release that has the same objects, and does nothing to machines.
     pub fn only_updates(old: &Release, release: Release) -> Option<Self> {
         let pairs = old.objects.iter().zip(&release.objects).filter(|(before, after)| before != after);

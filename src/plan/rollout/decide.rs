@@ -11,8 +11,7 @@ use super::upgrade::NextUpgrade;
 use crate::backend::{self, Rendered, Seen};
 use crate::diagnostic::Diagnostic;
 use crate::model::rollout::{Approval, Plan, Rollout, Route, Upgrade, Urgent, digest_of_part};
-use crate::model::support::Product;
-use crate::model::{Effect, Facts, Impact, Live, Object, ObjectId, Release, digest};
+use crate::model::{Effect, Impact, Live, Object, ObjectId, Release, digest};
 use crate::plan::admission::{Proposal, Terms, gates};
 use crate::plan::assess::goal::{Goal, digest_of_whole};
 use crate::plan::{Assessment, Change, Planner, Wait, route};
@@ -37,16 +36,6 @@ enum Verdict {
 
 fn operation_of(upgrade: Option<&Upgrade>) -> Option<&str> {
     upgrade.map(|upgrade| upgrade.operation.as_str())
-}
-
-/// `target` is where its route ends.
-fn summary(change: &Change, old: &Facts, target: &Rendered) -> String {
-    let Some((from, to)) = old.versions().zip(target.release.facts.versions()).filter(|(from, to)| from != to) else {
-        return format!("change {} objects", change.objects.len());
-    };
-    let moves = [(Product::Talos, from.talos, to.talos), (Product::Kubernetes, from.kubernetes, to.kubernetes)];
-    let moves = moves.iter().filter(|(_, from, to)| from != to).map(|(product, _, to)| format!("{product} to {to}"));
-    format!("take {}", moves.collect::<Vec<_>>().join(" and "))
 }
 
 impl<'a> Decider<'_, 'a> {
@@ -154,7 +143,7 @@ impl<'a> Decider<'_, 'a> {
             digest,
             whole,
             only: goal.only.clone(),
-            summary: summary(change, &old.facts, cluster.later_steps().last().unwrap_or(&rendered)),
+            summary: change.summary(&old.facts, &cluster.later_steps().last().unwrap_or(&rendered).release.facts),
             needs_approval,
             effects: route::total_effects(&change.effects, &later),
             route: if later.is_empty() { Vec::new() } else { route::versions_of(&self.steps()) },
