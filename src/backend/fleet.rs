@@ -17,7 +17,7 @@ use crate::inventory::{Cluster, Entry, Inventory, Settings};
 use crate::model::digest;
 use crate::model::spec::Spec;
 use crate::model::{Facts, Group, Release, Scope, Selector, Size};
-use crate::source::{Revision, Snapshot, Unreadable, Authorship, Blame};
+use crate::source::{Authorship, Blame, Revision, Snapshot, Unreadable};
 use crate::template::{Template, Templates};
 use crate::yaml::{Node, Path};
 
@@ -142,16 +142,24 @@ impl Fleet {
         general.extend(inventory.unreadable.iter().map(Unreadable::diagnostic));
         let operations = operations::load(&inventory.files);
         let Inventory { settings, unreadable, .. } = inventory;
-        Ok(Self { revision: snapshot.revision.clone(), snapshot: snapshot.clone(), settings, members, unreadable, operations, general })
+        Ok(Self {
+            revision: snapshot.revision.clone(),
+            snapshot: snapshot.clone(),
+            settings,
+            members,
+            unreadable,
+            operations,
+            general,
+        })
     }
 
     /// Looks up which commit brought each operation that can still run.
     pub fn with_origins(mut self, now: jiff::Timestamp) -> Self {
-let blame = Blame::new(&self.snapshot);
+        let blame = Blame::new(&self.snapshot);
         for file in &mut self.operations {
             let can_run = file.content.as_ref().is_some_and(|(operation, _)| operation.expires.0 >= now);
             let origin = if can_run { blame.of(&file.at.file, None) } else { None };
-file.origin = origin.map(|Authorship { commit, author }| (commit, author));
+            file.origin = origin.map(|Authorship { commit, author }| (commit, author));
         }
         self
     }

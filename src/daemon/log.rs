@@ -56,6 +56,33 @@ impl Log {
         }
     }
 
+    /// A line for each new entry, for a log store to keep.
+    pub fn history(&self, commit: &str, pass: &Pass) {
+        for cluster in pass.clusters.iter().map(|outcome| outcome.name.as_str()) {
+            let [before, Some(after)] =
+                [&pass.before, &pass.after].map(|stored| stored.records.get(cluster)?.as_deref().ok())
+            else {
+                continue;
+            };
+            for entry in after.journal.after(before.map_or(0, |before| before.journal.last_number())) {
+                let (author, approver, outcome) =
+                    (entry.author.as_deref(), entry.approver.as_deref(), entry.outcome.as_deref());
+                let edit = entry.commit.as_deref();
+                tracing::info!(
+                    cluster,
+                    commit,
+                    edit,
+                    author,
+                    approver,
+                    outcome,
+                    "history: {}: {}",
+                    entry.event,
+                    entry.summary
+                );
+            }
+        }
+    }
+
     pub fn outcomes(&mut self, commit: &str, pass: &Pass) {
         let mut said = HashMap::new();
         for outcome in pass.outcomes() {

@@ -131,7 +131,7 @@ impl Daemon {
             .with_checks(checks);
         let mut passes = Passes {
             reconciler: &reconciler,
-            notifier: notify::Notifier::start(receivers, &origin, &metrics)?,
+            notifier: notify::Notifier::start(receivers, &origin, &metrics, &reconciler.deliveries)?,
             view: view.subscribe(),
             publisher: publish::Publisher::new(view),
             origin,

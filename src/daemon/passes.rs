@@ -155,6 +155,7 @@ impl Passes<'_> {
             } else {
                 self.log.outcomes(done.fleet.revision.id(), &done.pass);
                 self.log.operations(done.fleet.revision.id(), &done.pass);
+                self.log.history(done.fleet.revision.id(), &done.pass);
                 self.log.unseen_waves(&done.pass);
             }
             if role.lease().is_some() {

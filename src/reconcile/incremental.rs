@@ -115,6 +115,9 @@ impl<'a> IncrementalReconciler<'a> {
         // Changes are taken before anything is read, so whatever this pass misses wakes its cluster for the next.
         let changes = [&reconciler.observer, &reconciler.records.observer].map(|observer| observer.take_changes());
         self.idle.wake_changed(index, &changes[0], &changes[1], Instant::now());
+        for name in reconciler.deliveries.take_unrecorded() {
+            self.idle.wake(&name);
+        }
         let (mut stored, dependents) = match self.gather(index).await {
             Err(error) if error.is(403) && lease.is_none() => return self.report_without_records(index).await,
             gathered => gathered?,

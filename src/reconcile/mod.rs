@@ -4,6 +4,7 @@ mod assign;
 mod backoff;
 mod checks;
 mod cluster;
+mod deliveries;
 mod fleet;
 mod idle;
 mod incremental;
@@ -38,6 +39,7 @@ use crate::plan::{
 use crate::secret::{self, Sources};
 use backoff::Backoff;
 pub use checks::{CheckHost, CheckOptions};
+pub use deliveries::Deliveries;
 pub use fleet::Progress;
 pub use incremental::{IncrementalPass, IncrementalReconciler};
 pub use operations::OperationOutcome;
@@ -100,6 +102,7 @@ pub struct Reconciler {
     setup_attempts: setup::Attempts,
     pub executor: Executor,
     pub checker: Checker,
+    pub deliveries: Arc<Deliveries>,
     /// How many of the current pass's clusters are done, and of how many.
     pub progress: watch::Sender<(usize, usize)>,
 }
@@ -107,7 +110,8 @@ pub struct Reconciler {
 impl Reconciler {
     /// With `changed`, live objects stay watched between passes, and it is notified of each change.
     pub fn new(api: &Api, namespace: &str, selector: Selector, changed: Option<Arc<Notify>>) -> Self {
-        let (observer, records) = (Observer::new(api, "", changed.clone()), RecordStore::new(api, namespace, changed));
+        let (observer, records) =
+            (Observer::new(api, "", changed.clone()), RecordStore::new(api, namespace, changed.clone()));
         let halts = HaltStore::new(api, namespace);
         Self {
             api: api.clone(),
@@ -120,6 +124,7 @@ impl Reconciler {
             executor: Executor::new(api, halts.clone(), Default::default()),
             halts,
             checker: Checker::new(api, CheckOptions::default()),
+            deliveries: Deliveries::new(changed).into(),
             progress: Default::default(),
         }
     }

@@ -52,7 +52,8 @@ impl Blame {
         let mut commit = self.head.clone();
         for _ in 0..MAX_COMMITS {
             let parents = self.parents_of(&commit)?;
-            let is_same = |parent: &&Snapshot| commit.has_same(parent, file) || !(commit.exists(file) || parent.exists(file));
+            let is_same =
+                |parent: &&Snapshot| commit.has_same(parent, file) || !(commit.exists(file) || parent.exists(file));
             let with_line = |parent: &Snapshot| {
                 let earlier = earlier_line(&parent.read(file).ok()?, &commit.read(file).ok()?, line?)?;
                 Some((parent.clone(), Some(earlier)))

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use serde_json::{Value as Json, json};
 
 use crate::model::digest;
+use crate::model::journal::Entry;
 use crate::model::record::{ClusterRecord, State, condition};
 use crate::model::run::{OperationRecord, Phase};
 use crate::plan::{Action, Outcome, SYNCED, Wait};
@@ -20,6 +22,7 @@ pub enum Kind {
     ApprovalWaiting,
     Drift,
     OperationFinished,
+    History,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -34,6 +37,31 @@ pub struct Event {
     pub commit: String,
     pub message: String,
     pub time: Timestamp,
+    /// The cluster's, for routing.
+    #[serde(skip_serializing_if = "Json::is_null")]
+    pub layers: Json,
+    /// For `history`, as `varve history -o json` has it.
+    #[serde(skip_serializing_if = "Json::is_null")]
+    pub entry: Json,
+}
+
+fn layers(record: &ClusterRecord) -> Json {
+    record.released.as_ref().and_then(|released| released.spec.get("layers").cloned()).unwrap_or(json!({}))
+}
+
+pub fn of_entry(cluster: &str, record: &ClusterRecord, entry: &Entry) -> Event {
+    Event {
+        id: entry.id(cluster),
+        kind: Kind::History,
+        cluster: Some(cluster.into()),
+        operation: entry.operation.clone(),
+        state: record.state.to_string(),
+        commit: entry.commit.clone().unwrap_or_default(),
+        message: format!("{}: {}", entry.event, entry.summary),
+        time: entry.time,
+        layers: layers(record),
+        entry: crate::report::history::json(cluster, entry),
+    }
 }
 
 /// Something that holds for a time.
@@ -132,6 +160,8 @@ pub fn of(pass: &Pass, time: Timestamp) -> Vec<Event> {
             commit: after.released.as_ref().map(|released| released.commit.clone()).unwrap_or_default(),
             message,
             time,
+            layers: layers(after),
+            entry: Json::Null,
         }));
     }
     for operation in &pass.operations {
@@ -153,6 +183,8 @@ pub fn of(pass: &Pass, time: Timestamp) -> Vec<Event> {
             commit: after.commit.clone(),
             message,
             time,
+            layers: Json::Null,
+            entry: Json::Null,
         }));
     }
     events

@@ -1,11 +1,13 @@
 //! Notifications. Everything is queued and sent in the background, so a dead receiver delays nothing.
 
 mod events;
+mod outbox;
 mod statuses;
 mod webhook;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,7 +18,7 @@ pub use statuses::StatusTarget;
 
 use super::metrics::Metrics;
 use crate::model::record::FleetRecord;
-use crate::reconcile::{Pass, now};
+use crate::reconcile::{Deliveries, Pass, now};
 use events::Event;
 use webhook::{Style, Webhook};
 
@@ -33,6 +35,7 @@ pub struct Receivers {
 pub struct Notifier {
     queues: Vec<mpsc::Sender<Event>>,
     statuses: Option<statuses::Statuses>,
+    outbox: Option<outbox::Outbox>,
     senders: JoinSet<()>,
     /// The latest events' ids, against a state that comes and goes.
     notified: VecDeque<String>,
@@ -40,22 +43,30 @@ pub struct Notifier {
 }
 
 impl Notifier {
-    pub fn start(receivers: Receivers, source: &str, metrics: &Metrics) -> Result<Self> {
+    pub fn start(receivers: Receivers, source: &str, metrics: &Metrics, deliveries: &Arc<Deliveries>) -> Result<Self> {
+        let mut outbox = None;
         let (mut queues, mut senders) = (Vec::new(), JoinSet::new());
         for (style, url_file) in [(Style::Generic, receivers.generic), (Style::Slack, receivers.slack)] {
             let Some(url_file) = url_file else { continue };
             let (queue, events) = mpsc::channel(QUEUE);
-            senders.spawn(Webhook::new(style, url_file, source, metrics)?.send_all(events));
+            let webhook = Webhook::new(style, url_file, source, metrics)?;
+            if let Style::Generic = style {
+                outbox = Some(outbox::Outbox::start(webhook.clone(), deliveries.clone(), &mut senders));
+            }
+            senders.spawn(webhook.send_all(events));
             queues.push(queue);
         }
         let statuses =
             receivers.statuses.map(|target| statuses::Statuses::start(target, metrics, &mut senders)).transpose()?;
-        Ok(Self { queues, statuses, senders, notified: VecDeque::new(), metrics: metrics.clone() })
+        Ok(Self { queues, statuses, outbox, senders, notified: VecDeque::new(), metrics: metrics.clone() })
     }
 
     /// Events are changes of records, so a new leader repeats none.
     pub fn clusters(&mut self, pass: &Pass) {
         self.metrics.rollouts.with_label_values(&["succeeded"]).inc_by(events::finished_rollouts(pass) as u64);
+        if let Some(outbox) = &mut self.outbox {
+            outbox.fill(pass);
+        }
         for event in events::of(pass, now()) {
             if self.notified.contains(&event.id) {
                 continue;
@@ -86,7 +97,7 @@ impl Notifier {
     }
 
     pub async fn finish(self) {
-        drop((self.queues, self.statuses));
+        drop((self.queues, self.statuses, self.outbox));
         drop(tokio::time::timeout(LAST_CHANCE, self.senders.join_all()).await);
     }
 }

@@ -25,6 +25,7 @@ pub enum Style {
     Slack,
 }
 
+#[derive(Clone)]
 pub struct Webhook {
     style: Style,
     url_file: PathBuf,
@@ -65,30 +66,43 @@ impl Webhook {
         Ok(answer.map_err(|error| anyhow!("{}", anyhow::Error::from(error.without_url()).root_cause()))?.status())
     }
 
+    /// Says why not, and whether trying again is of no use.
+    async fn attempt(&self, body: &Json) -> Result<(), (String, bool)> {
+        match self.post(body).await {
+            Ok(status) if status.is_success() => {
+                self.metrics.deliveries.with_label_values(&["ok"]).inc();
+                Ok(())
+            }
+            Ok(status) => Err((format!("it answered {status}"), matches!(status.as_u16(), 400 | 413 | 422))),
+            Err(error) => Err((error.to_string(), false)),
+        }
+    }
+
+    async fn send(&self, events: &[Event], may_give_up: bool) {
+        let body = self.body(events);
+        for attempt in 1.. {
+            let Err((why, is_final)) = self.attempt(&body).await else { return };
+            let gives_up = may_give_up && (is_final || attempt == ATTEMPTS);
+            self.metrics.deliveries.with_label_values(&[if gives_up { "dropped" } else { "failed" }]).inc();
+            if gives_up || attempt == 1 {
+                let next = if gives_up { "giving up" } else { "trying again" };
+                tracing::warn!("cannot notify the receiver in {}, {next}: {why}", self.url_file.display());
+            }
+            if gives_up {
+                return;
+            }
+            tokio::time::sleep(retry_delay(attempt - 1, Duration::from_secs(30))).await;
+        }
+    }
+
+    pub async fn send_until_taken(&self, events: &[Event]) {
+        self.send(events, false).await;
+    }
+
     pub async fn send_all(self, mut queue: Receiver<Event>) {
         let mut batch = Vec::new();
         while queue.recv_many(&mut batch, MAX_BATCH).await > 0 {
-            let body = self.body(&std::mem::take(&mut batch));
-            for attempt in 1..=ATTEMPTS {
-                let (why, is_final) = match self.post(&body).await {
-                    Ok(status) if status.is_success() => {
-                        self.metrics.deliveries.with_label_values(&["ok"]).inc();
-                        break;
-                    }
-                    Ok(status) => (format!("it answered {status}"), matches!(status.as_u16(), 400 | 413 | 422)),
-                    Err(error) => (error.to_string(), false),
-                };
-                let gives_up = is_final || attempt == ATTEMPTS;
-                self.metrics.deliveries.with_label_values(&[if gives_up { "dropped" } else { "failed" }]).inc();
-                if gives_up || attempt == 1 {
-                    let next = if gives_up { "giving up" } else { "trying again" };
-                    tracing::warn!("cannot notify the receiver in {}, {next}: {why}", self.url_file.display());
-                }
-                if gives_up {
-                    break;
-                }
-                tokio::time::sleep(retry_delay(attempt - 1, Duration::from_secs(30))).await;
-            }
+            self.send(&std::mem::take(&mut batch), true).await;
         }
     }
 }
