@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::time::{Cron, Moment, Period, Zone};
 
 /// No window means always, and a freeze beats a window.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Maintenance {
     /// Disruptive work starts only in one of these.
@@ -39,7 +39,7 @@ pub struct Window {
     pub overrun: Period,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Freeze {
     pub from: Moment,
@@ -63,6 +63,11 @@ impl Maintenance {
     pub fn freeze_at(&self, time: Timestamp) -> Option<(&str, Timestamp)> {
         let current = self.freezes.iter().filter(|(_, freeze)| (freeze.from.0..freeze.until.0).contains(&time));
         current.map(|(name, freeze)| (name.as_str(), freeze.until.0)).max_by_key(|(_, until)| *until)
+    }
+
+    /// Absent without any.
+    pub fn longest_window(&self) -> Option<Period> {
+        self.windows.values().map(|window| window.duration).max()
     }
 
     /// The first moment from `time` at which a window lets a cluster start.

@@ -22,6 +22,7 @@ pub mod spec;
 pub mod support;
 pub mod time;
 pub mod upgrades;
+pub mod work;
 
 mod backends;
 mod edition;

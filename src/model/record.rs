@@ -11,6 +11,7 @@ use serde_json::Value as Json;
 use super::journal::Journal;
 use super::rollout::{Approval, Gates, Holdup, Plan, Rollout, Signature, WaveProgress};
 use super::spec::{Drift, DriftAction};
+use super::work::Work;
 use super::{Attributes, Cause, Effect, Kind, ObjectId, Release, Scope, Versions};
 
 pub const API_VERSION: &str = "varve.dev/v1alpha1";
@@ -72,6 +73,11 @@ pub struct ClusterRecord {
     pub rollout: Option<Rollout>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gates: Option<Gates>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<Work>,
+    /// How long each machine took in its last stage that restarted any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pace: Option<super::time::Period>,
     /// Who has halted it, as of the last pass. The order itself is in the `Fleet`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub halt: Option<Signature>,

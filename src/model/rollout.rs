@@ -11,6 +11,7 @@ use serde_json::Value as Json;
 
 use super::operation::Step;
 use super::time::Period;
+use super::work::Limits;
 use super::{Attributes, Cause, Effect, Facts, ObjectId, Scope, Selector, Versions};
 
 /// `rollout` in varve.yaml.
@@ -50,6 +51,14 @@ pub struct Wave {
 impl Wave {
     pub fn max_parallel(&self) -> usize {
         self.max_parallel.unwrap_or(1)
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits { max_parallel: self.max_parallel(), max_per: self.max_per.clone(), soak: self.soak }
+    }
+
+    pub fn with_limits(name: &str, Limits { max_parallel, max_per, soak }: Limits) -> Self {
+        Self { name: name.into(), max_parallel: Some(max_parallel), max_per, soak, ..Self::default() }
     }
 }
 

@@ -7,7 +7,7 @@ use jiff::{Timestamp, ZonedDateTime};
 
 use super::wait::Wait;
 use crate::model::maintenance::Maintenance;
-use crate::model::rollout::{Approval, Gate, Hold, Policy, Signature, Wave, WaveStatus};
+use crate::model::rollout::{Approval, Gate, Hold, Signature, Wave, WaveStatus};
 use crate::model::{Attributes, Impact};
 use crate::plan::assess::edits::{file_of, is_value};
 
@@ -46,7 +46,6 @@ pub struct Candidate<'a> {
 
 /// Knows who holds the fleet's slots, and who is ahead with which edit.
 pub struct Scheduler<'a> {
-    policy: &'a Policy,
     now: Timestamp,
     /// By wave, and then by name.
     holders: BTreeMap<usize, BTreeMap<&'a str, Holder<'a>>>,
@@ -66,14 +65,20 @@ struct Holder<'a> {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Obstacle<'a> {
     status: WaveStatus,
-    wave: usize,
+    rank: usize,
     cluster: &'a str,
+    wave: &'a str,
+}
+
+impl<'a> Obstacle<'a> {
+    fn new(cluster: ClusterRef<'a>, status: WaveStatus) -> Self {
+        Self { status, rank: cluster.rank, cluster: cluster.name, wave: &cluster.wave.name }
+    }
 }
 
 /// A cluster that does not render, so its edits are not known.
 struct Broken<'a> {
-    wave: usize,
-    cluster: &'a str,
+    cluster: ClusterRef<'a>,
     known_files: &'a [Arc<str>],
 }
 
@@ -153,8 +158,8 @@ impl<'a> Scheduler<'a> {
         let is_excused = |obstacle: &Obstacle<'_>| matches!(obstacle.status, WaveStatus::Soaking(until) if until <= self.now || self.is_waived(Gate::Soak, candidate));
         let obstacles = self.obstacles(cluster.rank, candidate.edits);
         match obstacles.into_iter().filter(|obstacle| !is_excused(obstacle)).max() {
-            Some(Obstacle { status, wave, cluster }) => {
-                Err(Wait::Wave { wave: self.policy.waves[wave].name.clone(), cluster: cluster.into(), status })
+            Some(Obstacle { status, wave, cluster, .. }) => {
+                Err(Wait::Wave { wave: wave.into(), cluster: cluster.into(), status })
             }
             None => Ok(()),
         }
@@ -167,8 +172,8 @@ impl<'a> Scheduler<'a> {
             by_wave.flat_map(|waves| waves.range(..rank)).map(|(_, ahead)| ahead.clone()).collect();
         let files = || edits.iter().filter_map(|edit| file_of(edit));
         for broken in &self.broken {
-            if broken.wave < rank && files().any(|file| broken.may_read(file)) {
-                obstacles.push(Obstacle { status: WaveStatus::Broken, wave: broken.wave, cluster: broken.cluster });
+            if broken.cluster.rank < rank && files().any(|file| broken.may_read(file)) {
+                obstacles.push(Obstacle::new(broken.cluster, WaveStatus::Broken));
             }
         }
         if edits.iter().any(|edit| is_value(edit) || file_of(edit).is_some()) {
@@ -229,15 +234,13 @@ impl<'a> Scheduler<'a> {
         Ok(())
     }
 
-    pub fn new(policy: &'a Policy, now: Timestamp) -> Self {
-        Self {
-            policy,
-            now,
-            holders: BTreeMap::new(),
-            ahead: HashMap::new(),
-            broken: Vec::new(),
-            unseen: BTreeMap::new(),
-        }
+    pub fn new(now: Timestamp) -> Self {
+        Self { now, holders: BTreeMap::new(), ahead: HashMap::new(), broken: Vec::new(), unseen: BTreeMap::new() }
+    }
+
+    /// Whether every slot of the cluster's wave is taken.
+    pub fn is_full(&self, cluster: ClusterRef<'_>) -> bool {
+        self.holders.get(&cluster.rank).is_some_and(|holders| holders.len() >= cluster.wave.max_parallel())
     }
 
     pub fn hold_slot(&mut self, cluster: ClusterRef<'a>, has_failed: bool) {
@@ -247,10 +250,10 @@ impl<'a> Scheduler<'a> {
     }
 
     pub fn note_status(&mut self, cluster: ClusterRef<'a>, edits: &BTreeSet<String>, status: WaveStatus) {
-        let obstacle = Obstacle { status, wave: cluster.rank, cluster: cluster.name };
+        let obstacle = Obstacle::new(cluster, status);
         for edit in edits {
             let waves = self.ahead.entry(edit.clone()).or_default();
-            let worst = waves.entry(obstacle.wave).or_insert_with(|| obstacle.clone());
+            let worst = waves.entry(obstacle.rank).or_insert_with(|| obstacle.clone());
             if obstacle.status > worst.status {
                 *worst = obstacle.clone();
             }
@@ -258,11 +261,11 @@ impl<'a> Scheduler<'a> {
     }
 
     pub fn note_broken(&mut self, cluster: ClusterRef<'a>, known_files: &'a [Arc<str>]) {
-        self.broken.push(Broken { wave: cluster.rank, cluster: cluster.name, known_files });
+        self.broken.push(Broken { cluster, known_files });
     }
 
     pub fn note_unseen(&mut self, cluster: ClusterRef<'a>) {
-        let obstacle = Obstacle { status: WaveStatus::Unseen, wave: cluster.rank, cluster: cluster.name };
+        let obstacle = Obstacle::new(cluster, WaveStatus::Unseen);
         self.unseen.entry(cluster.rank).or_insert(obstacle);
     }
 }

@@ -102,7 +102,7 @@ impl<'a> Planner<'a> {
         let operations = self.accept_operations(&assessments);
         let (operations, proposals) = self.observe_operations(operations, &assessments, live);
 
-        let mut scheduler = Scheduler::new(&self.fleet.settings.config.rollout, self.now);
+        let mut scheduler = Scheduler::new(self.now);
         let evidence = Evidence::among(&assessments, self.peers, self.now);
         let canaries: Vec<Canary> = assessments.iter().map(|cluster| evidence.about(cluster)).collect();
         for (cluster, canary) in assessments.iter().zip(&canaries) {

@@ -69,7 +69,7 @@ impl Assessment<'_> {
     }
 
     /// Whether one scope's part of the release is written, and healthy.
-    fn has_finished(&self, scope: &Scope, release: &Release, live: &Live) -> bool {
+    pub fn has_finished(&self, scope: &Scope, release: &Release, live: &Live) -> bool {
         self.unwritten(release).all(|object| object.scope() != *scope)
             && backend::of(release.facts.backend).health(&release.part(scope), live) == Health::Healthy
     }

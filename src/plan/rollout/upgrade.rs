@@ -167,7 +167,7 @@ impl<'a> Planner<'a> {
         self.stored.operations.get(&upgrade.operation)?.as_ref().ok()?.targets.get(cluster)
     }
 
-    fn step_runs(&self, cluster: &str, upgrade: &Upgrade) -> &'a [StepRun] {
+    pub fn step_runs(&self, cluster: &str, upgrade: &Upgrade) -> &'a [StepRun] {
         self.upgrade_run(cluster, upgrade).map_or(&[], |target| &target.steps)
     }
 

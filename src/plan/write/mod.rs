@@ -49,6 +49,7 @@ impl Planner<'_> {
     pub fn steps(&self, plan: &ClusterPlan<'_>, live: &Live, contested: &BTreeSet<ObjectId>, values: &Values) -> Steps {
         let ClusterPlan { assessment: cluster, decision } = plan;
         let mut record = self.next_record(plan, live);
+        self.note_work(plan, live, &mut record);
         history::Historian::new(self, plan).write(&mut record);
         let (Some(rendered), true) = (cluster.rendered(), cluster.is_looked_after()) else {
             return Steps { record, is_release: false, writes: Vec::new(), looked_up: Values::new() };

@@ -39,7 +39,7 @@ impl Case {
             let (rank, wave) = policy.wave_of(attributes);
             ClusterRef { name, attributes, rank, wave }
         };
-        let mut scheduler = Scheduler::new(policy, self.now.parse().unwrap());
+        let mut scheduler = Scheduler::new(self.now.parse().unwrap());
         if let Some(status) = self.early_wave {
             scheduler.note_status(reference("early", &early), &edits, status);
         }
