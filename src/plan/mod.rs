@@ -11,10 +11,12 @@
 //! | [`Planner::prune`] | `write` | What may be deleted, judged on a fresh listing after those writes |
 //!
 //! `admission` says what is refused and what needs approval. `review` and `preview` ask it too, from git alone.
+//! `route` finds the steps across several minor versions, and `forecast` runs the gates against a moving clock.
 
 mod admission;
 mod assess;
 mod drift;
+mod forecast;
 mod operations;
 mod planner;
 mod preview;
@@ -34,9 +36,13 @@ pub use assess::blocker::Blocker;
 pub use assess::change::{Action, Change, ObjectChange};
 pub use drift::report::{DriftReport, LeftOut};
 pub use drift::{Finding, differences, was_stated};
+pub use forecast::{ClusterForecast, Forecast};
 pub use operations::{OperationPlan, OperationsPlan, Resolved, review_operations};
 pub use planner::Planner;
-pub use preview::{Branch, ClusterPreview, Comparison, OperationPreview, PolicyChange, Preview, Timing, Verdict};
+pub use preview::{
+    Branch, ClusterPreview, Comparison, OperationPreview, PolicyChange, Preview, Resources, SiteCapacity, Timing,
+    Verdict,
+};
 pub use review::{SAVED_CRDS, rendered_kinds, review};
 pub use rollout::canary::PeerCluster;
 pub use rollout::wait::Wait;
