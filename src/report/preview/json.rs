@@ -18,6 +18,8 @@ pub fn json(preview: &Preview<'_>, base: &str, head: &str) -> Json {
             "held": secret.is_held,
             "impact": secret.impact,
         })).collect::<Vec<_>>(),
+        "finish": super::outlook::finish_time(preview),
+        "capacity": preview.capacity(),
         "policy": preview.policy.iter().map(super::policy::json).collect::<Vec<_>>(),
         "operations": preview.operations.iter().map(super::timing::operation_json).collect::<Vec<_>>(),
         "errors": preview.problems.errors().collect::<Vec<_>>(),

@@ -4,6 +4,7 @@ mod causes;
 mod diff;
 mod headline;
 mod json;
+mod outlook;
 mod policy;
 mod routes;
 mod timing;
@@ -124,12 +125,14 @@ impl<'a> Report<'a> {
             text(repaired),
         ];
         let mut blocks = vec![Block::Title(summary(self.preview)), Block::Note(range)];
+        blocks.extend(outlook::finish(self.preview));
         blocks.extend(problems(&self.preview.problems, detail.alike_problems));
         blocks.extend(timing::operations(&self.preview.operations, detail.groups, detail.names));
         blocks.extend(policy::blocks(&self.preview.policy, detail.groups, detail.names));
         blocks.extend(causes::blocks(&self.preview.clusters, detail.groups, detail.names));
         blocks.extend(routes::blocks(&self.preview.clusters, detail.groups, detail.names));
         blocks.extend(policy::waiting(&self.preview.clusters, detail.groups, detail.names));
+        blocks.extend(outlook::capacity(self.preview, detail.groups));
         blocks.extend(causes::secrets(self.preview, detail.groups, detail.names));
         let shown: Vec<Block> = self
             .diffs
