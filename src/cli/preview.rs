@@ -1,7 +1,6 @@
 //! `varve preview`.
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
 
 use super::args::PreviewArgs;
 use super::index_cache::IndexCache;
@@ -58,7 +57,7 @@ fn from_server(shared: &Shared, args: &PreviewArgs, endpoint: &Endpoint, format:
 }
 
 fn from_git(shared: &Shared, args: &PreviewArgs, format: Format) -> Result<(Answer, Comment)> {
-    let (selector, source, now) = (shared.selector()?, shared.source()?, args.at.unwrap_or_else(Timestamp::now));
+    let (selector, source, now) = (shared.selector()?, shared.source()?, args.at.unwrap_or_else(crate::reconcile::now));
     let bar = spinner("previewing");
     let snapshot = source.snapshot(shared.rev.as_deref())?;
     let base = source.merge_base(args.base.as_deref().unwrap_or_default(), &snapshot)?;

@@ -17,6 +17,7 @@ use crate::kube::RecordStore;
 use crate::model::Selector;
 use crate::model::record::{FleetRecord, Records};
 use crate::model::run::Operations;
+use crate::plan::Forecast;
 use crate::reconcile::no_record;
 use crate::report;
 
@@ -99,16 +100,28 @@ fn narrow((fleet, mut records, mut operations): View, selector: &Selector, clust
     Ok((fleet, records, operations))
 }
 
-fn display((fleet, records, operations): &View, cluster: Option<&str>, format: Format) -> Result<()> {
-    let now = jiff::Timestamp::now();
+/// Of the clusters that `shown` has. All others take slots too, but for those of peers, which have their own.
+fn forecast(mut all: Records, shown: &Records) -> Forecast {
+    all.retain(|name, _| !name.contains('/'));
+    let mut forecast = Forecast::of_records(&all, crate::reconcile::now());
+    forecast.clusters.retain(|cluster| shown.contains_key(&cluster.name));
+    forecast
+}
+
+fn display(
+    (fleet, records, operations): &View,
+    forecast: &Forecast,
+    cluster: Option<&str>,
+    format: Format,
+) -> Result<()> {
     match (format, cluster.and_then(|name| records.get_key_value(name))) {
-        (Format::Json, _) => print(&report::json(&report::status::json(fleet, records, operations))),
+        (Format::Json, _) => print(&report::json(&report::status::json(fleet, records, operations, forecast))),
         (_, Some((name, Ok(record)))) => {
             let current =
                 operations.iter().filter_map(|(id, record)| Some(report::operations::brief(id, record.as_ref().ok()?)));
-            show(&(report::status::detail(name, record, now) + &current.collect::<String>()))
+            show(&(report::status::detail(name, record, forecast) + &current.collect::<String>()))
         }
-        _ => show(&report::status::text(fleet, records, operations, now)),
+        _ => show(&report::status::text(fleet, records, operations, forecast)),
     }
 }
 
@@ -125,10 +138,12 @@ pub async fn status(shared: &Shared, server: &ServerArgs, cluster: Option<&str>,
     let (mut stop, mut shown) = (std::pin::pin!(shutdown()?), None);
     let redraws = watch && format == Format::Text && std::io::stdout().is_terminal();
     loop {
-        let view = narrow(feed.read(cluster).await?, &selector, cluster)?;
+        let whole = feed.read(cluster).await?;
+        let (all, view) = (whole.1.clone(), narrow(whole, &selector, cluster)?);
         if redraws || shown.as_ref() != Some(&view) {
             print(if redraws { CLEAR_SCREEN } else { "" })?;
-            display(shown.insert(view), cluster, format)?;
+            display(&view, &forecast(all, &view.1), cluster, format)?;
+            shown = Some(view);
         }
         let changed = async {
             feed.changed().await;

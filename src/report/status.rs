@@ -13,7 +13,7 @@ use super::text::{
 use crate::model::record::{ClusterRecord, FleetRecord, GroupVersions, Mark, Records, State, condition};
 use crate::model::run::Operations;
 use crate::model::{Effect, Version, Versions};
-use crate::plan::{CHECKS, HEALTHY, KEPT, NOTICE, SYNCED};
+use crate::plan::{CHECKS, Forecast, HEALTHY, KEPT, NOTICE, SYNCED};
 
 pub fn tally(states: impl Iterator<Item = State>) -> String {
     state_counts(states, |state, words| paint(state_style(state), words))
@@ -61,7 +61,8 @@ fn state_of(record: &Result<std::sync::Arc<ClusterRecord>, String>) -> State {
     record.as_ref().map_or(State::Unknown, |record| record.state)
 }
 
-pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now: Timestamp) -> String {
+pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, forecast: &Forecast) -> String {
+    let now = forecast.at;
     let mark = |mark: &Option<Mark>| {
         mark.as_ref()
             .map_or("nothing yet".into(), |mark| format!("{}, {}", short_commit(&mark.commit), age(mark.time, now)))
@@ -93,6 +94,7 @@ pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now
             if wave.failed + wave.stalled > 0 { (RED, progress) } else { cell(progress) },
         ]);
     }
+    facts.extend(outlook(forecast));
     let current = operations
         .iter()
         .filter_map(|(id, record)| Some((id, record.as_ref().ok().filter(|record| !record.is_over())?)));
@@ -124,6 +126,13 @@ pub fn text(fleet: &FleetRecord, records: &Records, operations: &Operations, now
     format!("{}\n{}\n{current}{}\n", table("", &facts), table("", &rows), tally(records.values().map(state_of)))
 }
 
+fn outlook(forecast: &Forecast) -> Vec<Vec<Cell>> {
+    let finish = super::forecast::finish(forecast).map(|finish| vec![(DIM, "finish".into()), cell(finish)]);
+    let warnings =
+        super::forecast::warnings(forecast).into_iter().map(|warning| vec![(YELLOW, "warning".into()), cell(warning)]);
+    finish.into_iter().chain(warnings).collect()
+}
+
 /// What runs, and after an arrow what git asks for, until all of the cluster runs that.
 fn version(record: &ClusterRecord, setting: &str, of: fn(&Versions) -> &Version) -> Cell {
     let behind = record.versions.iter().filter(|group| of(&group.running) != of(&group.wanted));
@@ -145,8 +154,8 @@ fn versions(record: &ClusterRecord) -> String {
     table("  ", &record.versions.iter().map(row).collect::<Vec<_>>())
 }
 
-pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
-    let mut out = String::new();
+pub fn detail(name: &str, record: &ClusterRecord, forecast: &Forecast) -> String {
+    let (mut out, now) = (String::new(), forecast.at);
     say!(
         out,
         "{}  {}  {}",
@@ -198,6 +207,13 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
     if let Some(plan) = record.approved_plan() {
         out += &format!("\n{}", plans::one("next", &plan, now));
     }
+    let mut facts = outlook(forecast);
+    facts.extend(
+        record.backed_up.map(|time| vec![(DIM, "etcd backup".into()), cell(format!("{time}, {}", age(time, now)))]),
+    );
+    if !facts.is_empty() {
+        out += &format!("\n{}", table("", &facts));
+    }
     if !record.versions.is_empty() {
         out += &format!("\nversions\n{}", versions(record));
     }
@@ -225,7 +241,7 @@ pub fn detail(name: &str, record: &ClusterRecord, now: Timestamp) -> String {
     out + &table("  ", &objects.collect::<Vec<_>>())
 }
 
-pub fn json(fleet: &FleetRecord, records: &Records, operations: &Operations) -> Json {
+pub fn json(fleet: &FleetRecord, records: &Records, operations: &Operations, forecast: &Forecast) -> Json {
     let cluster = |(name, record): (&String, &Result<std::sync::Arc<ClusterRecord>, String>)| match record {
         Err(why) => json!({"name": name, "state": State::Unknown, "message": why}),
         Ok(record) => json!({
@@ -245,6 +261,7 @@ pub fn json(fleet: &FleetRecord, records: &Records, operations: &Operations) -> 
             })),
             "file": record.file,
             "machines": record.machines,
+            "backedUp": record.backed_up,
             "history": record.history,
             "conditions": record.conditions,
             "released": record.released.as_ref().map(|released| {
@@ -254,5 +271,11 @@ pub fn json(fleet: &FleetRecord, records: &Records, operations: &Operations) -> 
         }),
     };
     let operations: Vec<Json> = operations.iter().map(|(id, record)| super::operations::json(id, record)).collect();
-    json!({"fleet": fleet, "operations": operations, "clusters": records.iter().map(cluster).collect::<Vec<_>>()})
+    json!({
+        "fleet": fleet,
+        "finish": forecast.finish(),
+        "warnings": super::forecast::warnings(forecast),
+        "operations": operations,
+        "clusters": records.iter().map(cluster).collect::<Vec<_>>(),
+    })
 }

@@ -76,6 +76,11 @@ impl Comparison {
         self.history[0].fleet.as_ref().map(|fleet| ClusterIndex::of(fleet, self.base()))
     }
 
+    /// Whether the selector matches a cluster of the head, as far as that can be read.
+    pub fn has_any(&self, selector: &Selector) -> bool {
+        selector.is_empty() || self.head.as_ref().map_or(true, |head| head.select(selector).next().is_some())
+    }
+
     /// Absent if the selector matches no cluster.
     pub fn preview(&self, selector: &Selector, crds: Option<&Snapshot>, at: Timestamp) -> Option<Preview<'_>> {
         let (base, head) = match &self.head {

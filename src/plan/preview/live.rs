@@ -61,6 +61,7 @@ impl<'a> Preview<'a> {
                 self.problems.add_for(name, warning);
             }
         }
+        self.add_forecast(branch.head, &planner.stored.records, branch.at);
         self.problems.drop_warnings_that_are_errors();
     }
 

@@ -2,9 +2,11 @@
 
 mod attribute;
 mod baseline;
+mod capacity;
 mod cluster;
 mod comparison;
 mod edits;
+mod forecast;
 mod growth;
 mod live;
 mod policy;
@@ -20,13 +22,14 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::Serialize;
 
+pub use capacity::{Resources, SiteCapacity};
 pub use comparison::Comparison;
 pub use live::Branch;
 pub use policy::PolicyChange;
 pub use timing::{OperationPreview, Timing};
 
-use super::Change;
 use super::route::{self, Leg};
+use super::{Change, Forecast};
 use crate::backend::{Fleet, Member, Rendered};
 use crate::diagnostic::{Diagnostic, Problems, Span};
 use crate::model::{Cause, Effect, Impact, Selector, Versions};
@@ -149,6 +152,9 @@ pub struct Preview<'a> {
     /// Loosenings first.
     pub policy: Vec<PolicyChange<'a>>,
     pub operations: Vec<OperationPreview<'a>>,
+    pub forecast: Forecast,
+    /// It has only some clusters, and so its forecast would be too early.
+    pub is_narrowed: bool,
 }
 
 impl<'a> Preview<'a> {

@@ -9,7 +9,9 @@ use super::{ClusterPreview, Commit, PolicyChange, Preview, policy};
 use crate::backend::{Fleet, Member};
 use crate::diagnostic::{Diagnostic, Problems, Span};
 use crate::model::config::Config;
+use crate::model::maintenance::Maintenance;
 use crate::model::operation::{Operation, Step, is_restore, worst_impact};
+use crate::model::record::Records;
 use crate::model::rollout::{Gates, Wave};
 use crate::model::time::friendly;
 use crate::model::{Impact, Live, Release, Selector};
@@ -24,6 +26,7 @@ pub struct Timing<'a> {
     /// The first moment that windows and freezes allow, if that is not now.
     pub not_before: Option<ZonedDateTime>,
     pub needs_approval: bool,
+    pub(super) maintenance: Maintenance,
     /// Whether any gate could hold it, now or by the time that it is merged.
     pub(super) may_wait: bool,
 }
@@ -37,7 +40,8 @@ impl<'a> Timing<'a> {
         let maintenance = gates::maintenance_under(former, member.rendered.as_ref()?);
         let (rank, wave) = gates::wave_under(former, &head.settings.config.rollout, &member.entry.attributes);
         let not_before = maintenance.earliest(now, impact.is_disruptive()).filter(|time| time.timestamp() > now);
-        Some(Self { rank, wave, not_before, needs_approval: gates::need_approval(former, wave), may_wait: true })
+        let needs_approval = gates::need_approval(former, wave);
+        Some(Self { rank, wave, not_before, needs_approval, maintenance: maintenance.into_owned(), may_wait: true })
     }
 }
 
@@ -157,6 +161,8 @@ impl<'a> Preview<'a> {
             self.policy = policy::changes(base, head, selector, now);
         }
         self.time_changes(now, base, head);
+        self.is_narrowed = !selector.is_empty();
+        self.add_forecast(head, &Records::new(), now);
         self.warn_of_untried_edits(now);
         self.add_operations(now, base, head, selector);
         self

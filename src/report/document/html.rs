@@ -68,14 +68,17 @@ fn body(blocks: &[Block]) -> String {
     out
 }
 
-/// One file that loads nothing and runs nothing.
 pub fn html(title: &str, blocks: &[Block]) -> String {
+    page(title, &body(blocks))
+}
+
+/// One file that loads nothing and runs nothing.
+pub fn page(title: &str, body: &str) -> String {
     format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
          <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-         <title>{}</title>\n<style>\n{STYLE}</style>\n<main>\n{}</main>\n</html>\n",
-        escape(title),
-        body(blocks)
+         <title>{}</title>\n<style>\n{STYLE}</style>\n<main>\n{body}</main>\n</html>\n",
+        escape(title)
     )
 }

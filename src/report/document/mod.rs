@@ -7,7 +7,7 @@ mod html;
 mod markdown;
 mod terminal;
 
-pub use html::{escape, html};
+pub use html::{escape, html, page};
 pub use markdown::markdown;
 pub use terminal::{plain, terminal};
 
