@@ -49,6 +49,17 @@ pub fn accept(step: &Step, spec: &Spec) -> Result<Vec<String>, Unsupported> {
         }
         Some(_) => {}
     }
+    if step
+        .with
+        .snapshot
+        .as_ref()
+        .is_some_and(|key| !step.wants_latest() && !key.starts_with(&format!("{}/", spec.name)))
+    {
+        return Unsupported::because(
+            "this `snapshot` is not a backup of this cluster, whose keys begin with its name",
+            "`varve snapshots CLUSTER` lists them, and an etcd-restore also takes `latest`",
+        );
+    }
     // A node may leave the inventory first, and the cluster afterwards.
     let is_unknown = |name: &&String| {
         spec.backend.has_named_nodes() && action != Action::RemoveNode && !spec.nodes.contains_key(*name)

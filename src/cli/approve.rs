@@ -53,7 +53,10 @@ fn find<'a>(stored: &'a Stored, args: &'a ApproveArgs, selector: &Selector) -> R
                 bail!("`{name}` is both a cluster and an operation; for the cluster, use --select name={name}")
             }
             (Some(Ok(operation)), _) => found.extend(operation.targets.iter().filter_map(|(cluster, target)| {
-                let summary = format!("operation {name}: {}", describe(&operation.steps));
+                let mut summary = format!("operation {name}: {}", describe(&operation.steps));
+                if let Some(snapshot) = &target.snapshot {
+                    summary += &format!("; {}", report::snapshots::chosen(snapshot, crate::reconcile::now()));
+                }
                 let (digest, holds) = (target.plan.clone()?, target.holds.clone());
                 let approval = operation.waiting_approval(cluster).cloned();
                 let plan = Plan { digest, summary, holds, approval, ..Plan::default() };

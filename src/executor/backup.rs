@@ -12,9 +12,10 @@ use super::job_state::{Milestone, NodeProgress};
 use super::jobs::{Job, created};
 use super::nodes::{BOOT, Contact};
 use super::removal::own_volumes;
-use super::secrets::{entry, secret};
+use super::store::open_storage;
 use super::{Cluster, Result, StepError, retry_for};
-use crate::model::backups::{self, CONFIGS, ETCD, Place, SEAM_CREDENTIALS};
+use crate::kube::ApiError;
+use crate::model::backups::{self, CONFIGS, ETCD, Place};
 use crate::model::metal::Host;
 use crate::model::spec::{Backups, Recurring, Role};
 use crate::secret::Keys;
@@ -23,18 +24,12 @@ use crate::talos::storage::{Checksum, Storage};
 impl Cluster<'_> {
     async fn storage(&self) -> Result<(Storage, &Backups)> {
         let backups = self.assignment.backups.as_ref().context("the cluster has no `backups`")?;
-        let Some(s3) = &backups.s3 else {
-            let root = self.options.backup_folder.as_ref().context("`backups.folder` needs --backup-dir")?;
-            return Ok((Storage::folder(&root.join(backups.folder.as_deref().unwrap_or_default()))?, backups));
-        };
-        let (namespace, name) = match &s3.credentials_secret {
-            None if self.assignment.namespace.starts_with("seam-tenant-") => SEAM_CREDENTIALS,
-            name => (&*self.assignment.namespace, name.as_deref().context("`backups.s3` needs a `credentialsSecret`")?),
-        };
-        let found = secret(self.api, namespace, name)
-            .await?
-            .with_context(|| format!("there is no Secret/{namespace}/{name}"))?;
-        Ok((Storage::s3(&s3.bucket, |key| String::from_utf8(entry(&found, key)?).ok())?, backups))
+        let (namespace, folder) = (&self.assignment.namespace, self.options.backup_folder.as_deref());
+        let storage = open_storage(self.api, backups, namespace, folder).await;
+        Ok((
+            storage.map_err(|error| error.downcast::<ApiError>().map_or_else(StepError::from, StepError::from))?,
+            backups,
+        ))
     }
 
     /// The same on every try of one job, so a repeat leaves no second copy.

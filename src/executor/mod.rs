@@ -12,6 +12,7 @@ mod nodes;
 mod removal;
 mod schedule;
 mod secrets;
+mod store;
 mod tracked;
 mod workload;
 
@@ -27,6 +28,7 @@ use tokio::sync::{Semaphore, watch};
 use tonic::Code;
 
 pub use secrets::{bundle_name, read_bundle};
+pub use store::list_backups;
 
 use crate::kube::{Api, ApiError, HaltStore, LeaseGuard};
 use crate::machineconfig::bundle::Bundle;
@@ -226,6 +228,10 @@ impl Executor {
             all.retain(|name, _| stays(name));
             all.extend(new.into_iter().map(|assignment| (assignment.name.clone(), Arc::new(assignment))));
         });
+    }
+
+    pub fn backup_folder(&self) -> Option<&std::path::Path> {
+        self.options.backup_folder.as_deref()
     }
 
     pub fn serves(&self, cluster: &str) -> bool {

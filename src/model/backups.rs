@@ -1,5 +1,8 @@
 //! The `backups` section of a spec.
 
+use std::collections::HashMap;
+
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +47,41 @@ pub type Place = (&'static str, &'static str);
 pub const ETCD: Place = ("etcd", "snapshot.db");
 pub const CONFIGS: Place = ("machineconfigs", "configs.json");
 
+/// As a `snapshot`, the newest of etcd at the time when the restore is approved.
+pub const LATEST: &str = "latest";
+const TIME_FORMAT: &str = "%Y%m%dt%H%M%Sz";
+
+/// One that a store holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Backup {
+    pub key: String,
+    pub time: Timestamp,
+    /// In bytes.
+    pub size: u64,
+}
+
+impl Backup {
+    /// Copying a file changes its time, so that in one of varve's keys comes first. Seam's keys have another form, and
+    /// it may write to one again.
+    pub fn new(key: String, modified: Timestamp, size: u64) -> Self {
+        let named = key.split('/').nth(2).and_then(|part| jiff::civil::DateTime::strptime(TIME_FORMAT, part).ok());
+        let time = named.and_then(|time| jiff::tz::TimeZone::UTC.to_timestamp(time).ok()).unwrap_or(modified);
+        Self { key, time, size }
+    }
+}
+
+/// By cluster, its newest etcd snapshot, or why that is not known.
+pub type LatestSnapshots = HashMap<String, Result<Backup, String>>;
+
+pub fn latest_snapshot(backups: &[Backup]) -> Option<&Backup> {
+    let is_snapshot = |key: &str| match key.split('/').collect::<Vec<_>>()[..] {
+        [_, folder, _, file] => (folder, file.trim_end_matches(".age")) == ETCD,
+        _ => false,
+    };
+    backups.iter().filter(|backup| is_snapshot(&backup.key)).max_by_key(|backup| backup.time)
+}
+
 /// Stored backups are found by this, so it never changes.
-pub fn key(cluster: &str, (folder, file): Place, time: jiff::Timestamp) -> String {
-    format!("{cluster}/{folder}/{}/{file}", time.strftime("%Y%m%dt%H%M%Sz"))
+pub fn key(cluster: &str, (folder, file): Place, time: Timestamp) -> String {
+    format!("{cluster}/{folder}/{}/{file}", time.strftime(TIME_FORMAT))
 }

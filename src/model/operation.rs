@@ -145,7 +145,7 @@ pub struct With {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("items" = {"type": "string", "format": "dns-name"}), length(min = 1))]
     pub nodes: Option<Vec<String>>,
-    /// The backup to restore: an etcd snapshot's key, or the timestamp of machine configs.
+    /// The backup to restore: an etcd snapshot's key or `latest`, or the timestamp of machine configs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
     /// A Secret in the cluster's namespace, with the key `machineconfig`.
@@ -188,6 +188,10 @@ impl With {
 }
 
 impl Step {
+    pub fn wants_latest(&self) -> bool {
+        self.action == Action::EtcdRestore && self.with.snapshot.as_deref() == Some(super::backups::LATEST)
+    }
+
     pub fn impact(&self) -> Impact {
         match self.action {
             Action::Upgrade if self.with.talos.is_none() => Impact::InPlace,

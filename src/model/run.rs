@@ -63,6 +63,14 @@ impl OperationRecord {
         self.requests.approvals.get(cluster).filter(|approval| approval.plan == *plan)
     }
 
+    /// Whether the target's `snapshot: latest` still follows the store.
+    pub fn seeks_snapshot(&self, cluster: &str, target: &Target) -> bool {
+        let is_approved = target.plan.is_some()
+            && self.requests.approvals.get(cluster).map(|approval| &approval.plan) == target.plan.as_ref();
+        let is_fixed = target.snapshot.is_some() && (is_approved || target.has_acted());
+        self.steps.iter().any(Step::wants_latest) && target.state == Phase::Pending && !is_fixed
+    }
+
     pub fn is_upgrade(&self) -> bool {
         self.file.is_empty()
     }
@@ -100,6 +108,9 @@ pub struct Target {
     /// While it waits for one, the digest that an approval must name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<String>,
+    /// What `snapshot: latest` stands for. The plan's digest covers it, so an approval fixes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<super::backups::Backup>,
     /// An approval of that plan is the first thing that it waits for.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_approval: bool,

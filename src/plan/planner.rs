@@ -9,6 +9,7 @@ use serde_json::Value as Json;
 
 use super::{Assessment, PeerCluster};
 use crate::backend::{self, Fleet, Member, Rendered};
+use crate::model::backups::LatestSnapshots;
 use crate::model::checks::Answers;
 use crate::model::operation::Action;
 use crate::model::record::{ClusterRecord, Records, Stored};
@@ -25,6 +26,8 @@ pub struct Planner<'a> {
     pub peers: &'a [PeerCluster],
     /// What clusters' own checks have answered lately.
     pub answers: &'a Answers,
+    /// For the restores that wait for an approval.
+    pub latest_snapshots: Option<&'a LatestSnapshots>,
     pub stored: &'a Stored,
     pub(super) blame: Blame,
     pub(super) records: &'a Records,
@@ -74,6 +77,7 @@ impl<'a> Planner<'a> {
             now,
             peers: &[],
             answers: &NO_ANSWERS,
+            latest_snapshots: None,
             blame: Blame::new(&fleet.snapshot),
             stored,
             records,
@@ -90,6 +94,10 @@ impl<'a> Planner<'a> {
 
     pub fn with_answers(self, answers: &'a Answers) -> Self {
         Self { answers, ..self }
+    }
+
+    pub fn with_snapshots(self, latest: &'a LatestSnapshots) -> Self {
+        Self { latest_snapshots: Some(latest), ..self }
     }
 
     pub fn record(&self, name: &str) -> Option<&'a ClusterRecord> {

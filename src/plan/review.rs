@@ -10,6 +10,7 @@ use crate::inventory::provenance::origins;
 use crate::machineconfig::schematic_id;
 use crate::model::format::same_meaning;
 use crate::model::rollout::Wave;
+use crate::model::support::Product;
 use crate::model::{Kind, Object, Scope, Version};
 use crate::plan::admission::{self, Before};
 use crate::plan::assess::cause::effective_values;
@@ -42,6 +43,7 @@ pub fn review(snapshot: &Snapshot, fleet: &Fleet, members: &[&Member], crds: Opt
             .map(|error| Diagnostic { severity: Severity::Warning, ..error });
         let found: Vec<Diagnostic> = refusals
             .chain(pinned_installers(rendered))
+            .chain(unlikely_versions(rendered))
             .chain(schemas.iter().flat_map(|schemas| schemas.check(rendered)))
             .collect();
         (name.to_string(), found)
@@ -150,6 +152,26 @@ fn idle_overrides<'a>(clusters: &[(&'a str, &'a Rendered)]) -> BTreeMap<&'a Span
         idle.remove(at);
     }
     idle
+}
+
+/// No minor of Talos or Kubernetes has had nearly so many patch releases.
+const MOST_PATCHES: u16 = 30;
+
+fn unlikely_versions(rendered: &Rendered) -> Vec<Diagnostic> {
+    let (cluster, facts) = (&rendered.cluster, &rendered.release.facts);
+    let talos = facts.groups.iter().map(|(scope, group)| (Product::Talos, &group.talos, cluster.scope(scope)));
+    let all = talos.chain([(Product::Kubernetes, &facts.kubernetes, &cluster.tree)]);
+    let warn = |(product, version, tree): (Product, &Version, &Node)| {
+        let warning = Diagnostic::warning(
+            tree.nearest(&[product.key(), "version"]).at(),
+            format!("{product} {version} looks like a typo"),
+        );
+        Some(
+            warning
+                .help(format!("the newest that varve knows of that minor is {}", product.newest_known(version.minor)?)),
+        )
+    };
+    all.filter(|(_, version, _)| version.patch > MOST_PATCHES).filter_map(warn).collect()
 }
 
 fn pinned_installers(rendered: &Rendered) -> Vec<Diagnostic> {

@@ -14,6 +14,7 @@ mod peers;
 mod prune;
 mod send;
 mod setup;
+mod snapshots;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -100,6 +101,7 @@ pub struct Reconciler {
     secrets: Sources,
     backoff: Backoff,
     setup_attempts: setup::Attempts,
+    snapshot_lookups: snapshots::Lookups,
     pub executor: Executor,
     pub checker: Checker,
     pub deliveries: Arc<Deliveries>,
@@ -121,6 +123,7 @@ impl Reconciler {
             secrets: Sources::new(secret::Options::default(), None),
             backoff: Backoff::default(),
             setup_attempts: Default::default(),
+            snapshot_lookups: Default::default(),
             executor: Executor::new(api, halts.clone(), Default::default()),
             halts,
             checker: Checker::new(api, CheckOptions::default()),
@@ -282,8 +285,9 @@ impl Reconciler {
         mode: Mode<'_>,
     ) -> Result<Pass, ApiError> {
         self.secrets.forget_expired();
-        let answers = self.checker.answers();
-        let planner = Planner::new(fleet, &stored, now()).with_peers(&peers).with_answers(&answers);
+        let (snapshots, answers) = (self.latest_snapshots(&stored).await, self.checker.answers());
+        let planner =
+            Planner::new(fleet, &stored, now()).with_peers(&peers).with_answers(&answers).with_snapshots(&snapshots);
         let live = &self.observer.observe_wanted(&planner.wanted(&self.selector)).await?;
         let contested = self.backoff.contested();
         let assessments = planner.assess_all(&self.selector, live).into_iter();

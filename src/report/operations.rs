@@ -85,6 +85,9 @@ pub fn detail(id: &str, record: &OperationRecord, now: Timestamp) -> String {
         } else if let Some(given) = record.waiting_approval(name) {
             say!(out, "  {}", waiting_approval(given, now));
         }
+        if let Some(snapshot) = &target.snapshot {
+            say!(out, "  {}", clean(super::snapshots::chosen(snapshot, now)));
+        }
         for decision in &target.decisions {
             say!(out, "  {} {}", decision.verdict.name(), clean(signed(&decision.signature)));
         }

@@ -10,6 +10,7 @@ use object_store::{ObjectStore, ObjectStoreExt, WriteMultipart};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
+use crate::model::backups::Backup;
 use crate::secret::{Keys, encryptor};
 
 const ENCRYPTED: &str = ".age";
@@ -152,6 +153,17 @@ impl Storage {
             copied.or_else(|error| sender.blocking_send(Err(error))).unwrap_or_default();
         });
         Ok(futures::stream::poll_fn(move |context| receiver.poll_recv(context)).fuse())
+    }
+
+    /// All that is below a cluster's folder, oldest first.
+    pub async fn list(&self, cluster: &str) -> Result<Vec<Backup>> {
+        let backup = |object: object_store::ObjectMeta| {
+            let modified = jiff::Timestamp::from_second(object.last_modified.timestamp()).unwrap_or_default();
+            Backup::new(object.location.to_string(), modified, object.size)
+        };
+        let mut all: Vec<Backup> = self.0.list(Some(&cluster.into())).map_ok(backup).try_collect().await?;
+        all.sort_by(|a, b| (a.time, &a.key).cmp(&(b.time, &b.key)));
+        Ok(all)
     }
 
     /// Deletes all but the newest of the backups that varve saved below `folder` as `TIME/name`.

@@ -4,8 +4,9 @@ use super::accept::{Source, find, root_uid};
 use super::target::{clear_finished_steps, note_outcome, take_decision};
 use super::{OperationPlan, OperationsPlan};
 use crate::backend::{self, Health, Request, StepOutcome, Task};
+use crate::model::backups::Backup;
 use crate::model::lifecycle::{Event, Lifecycle};
-use crate::model::operation::{Action, worst_impact};
+use crate::model::operation::{Action, Step, worst_impact};
 use crate::model::rollout::RolloutState;
 use crate::model::run::{OperationRecord, Phase, StepRun, Target};
 use crate::model::{Impact, Live, ObjectId, digest};
@@ -62,6 +63,11 @@ impl<'a> Planner<'a> {
                 {
                     take_decision(target, decision, self.now);
                 }
+                if record.seeks_snapshot(name, target)
+                    && let Some(Ok(latest)) = self.latest_snapshot(name)
+                {
+                    target.snapshot = Some(latest.clone());
+                }
                 let observer = Observer { planner: self, id, operation: record, source: &source, cluster, live };
                 match observer.follow_step(target) {
                     Next::Nothing => {}
@@ -76,6 +82,10 @@ impl<'a> Planner<'a> {
             record.targets = targets;
         }
         (operations, proposals)
+    }
+
+    fn latest_snapshot(&self, cluster: &str) -> Option<&'a Result<Backup, String>> {
+        self.latest_snapshots?.get(cluster)
     }
 
     /// Whether another cluster has the object on record, or wants it.
@@ -129,8 +139,16 @@ impl Observer<'_, '_> {
     fn ask_backend(&self, target: &Target, index: usize, run: &mut StepRun) -> Option<StepOutcome> {
         let cluster = self.cluster?;
         let (release, spec) = (cluster.released.as_ref()?, cluster.spec()?);
+        if self.operation.steps.iter().any(Step::wants_latest) && target.snapshot.is_none() {
+            let why = self.planner.latest_snapshot(cluster.name).and_then(|latest| latest.clone().err());
+            return Some(StepOutcome::Blocked(why.unwrap_or("looking for its latest snapshot".into())));
+        }
+        let mut step = self.operation.steps[index].clone();
+        if step.wants_latest() {
+            step.with.snapshot = target.snapshot.as_ref().map(|snapshot| snapshot.key.clone());
+        }
         let task = Task {
-            step: &self.operation.steps[index],
+            step: &step,
             // The step's object is named by this digest, so the tuple must stay as it is.
             key: digest(&(self.id, cluster.name, index, run.retries), 10),
             operation: self.id,

@@ -9,7 +9,7 @@ use super::{OperationsPlan, StepWaits};
 use crate::backend::{self, StepOutcome};
 use crate::model::lifecycle::Lifecycle;
 use crate::model::maintenance::Maintenance;
-use crate::model::operation::{Action, is_restore, worst_impact};
+use crate::model::operation::{Action, Step, is_restore, worst_impact};
 use crate::model::rollout::{Gate, RolloutState, WaveStatus};
 use crate::model::run::{OperationRecord, Phase, Target};
 use crate::model::{Impact, Live, digest};
@@ -174,6 +174,12 @@ impl<'a> Start<'_, 'a> {
         let name = self.cluster.assessment.name;
         // Approvals name this digest, so the tuple must stay as it is.
         let plan = digest(&(self.id, &self.operation.digest, name, &target.root, target.turn), 16);
+        let plan = match &target.snapshot {
+            Some(snapshot) => digest(&(plan, snapshot), 16),
+            // Nobody can approve a restore without knowing of what.
+            None if self.operation.steps.iter().any(Step::wants_latest) => return,
+            None => plan,
+        };
         let own = self
             .operation
             .requests
