@@ -42,6 +42,8 @@ mod executor;
 
 mod reconcile;
 
+mod inquiry;
+
 mod daemon;
 
 mod localapi;

@@ -9,11 +9,13 @@ use serde_json::{Value as Json, json};
 
 use super::v1;
 use crate::inventory::provenance::Origin;
+use crate::model::journal::Entry;
 use crate::model::record::{ClusterRecord, FleetRecord, Mark, READY, condition};
 use crate::model::rollout::Signature;
 use crate::model::run::OperationRecord;
-use crate::model::{Cause, Effect};
-use crate::plan::{ClusterPreview, Finding, HEALTHY, Outcome, SYNCED};
+use crate::model::{Cause, Effect, Version};
+use crate::plan::{ClusterPreview, Finding, Forecast, HEALTHY, Outcome, SYNCED};
+use crate::report::versions::{Row, Standing};
 use crate::yaml::Node;
 
 fn json_text(value: &impl Serialize) -> String {
@@ -209,5 +211,49 @@ pub fn change(cluster: &ClusterPreview<'_>) -> v1::ClusterChange {
         impact: word(&impact),
         machines,
         causes,
+    }
+}
+
+pub fn forecast(forecast: &Forecast, report: v1::Report) -> v1::GetForecastResponse {
+    let clusters = forecast.clusters.iter().map(|cluster| v1::ClusterForecast {
+        name: cluster.name.clone(),
+        wave: cluster.wave.clone(),
+        start: time(cluster.start),
+        end: time(cluster.end),
+        waits_for: cluster.waits_for.clone().unwrap_or_default(),
+    });
+    v1::GetForecastResponse { finish: time(forecast.finish()), clusters: clusters.collect(), report: Some(report) }
+}
+
+pub fn history_entry(cluster: &str, entry: &Entry) -> v1::HistoryEntry {
+    let text = |field: &Option<String>| field.clone().unwrap_or_default();
+    v1::HistoryEntry {
+        time: entry.time.to_string(),
+        cluster: cluster.into(),
+        event: word(&entry.event),
+        summary: entry.summary.clone(),
+        commit: text(&entry.commit),
+        author: text(&entry.author),
+        approver: text(&entry.approver),
+        waived: entry.waived.iter().map(word).collect(),
+        reason: text(&entry.reason),
+        causes: entry.causes.iter().map(|blamed| cause(&blamed.cause)).collect(),
+        impact: word(&entry.impact),
+        outcome: text(&entry.outcome),
+    }
+}
+
+pub fn versions(row: &Row<'_>) -> v1::ClusterVersions {
+    let product = |standing: &Standing, next: Option<&Version>| v1::ProductVersions {
+        running: standing.running.to_string(),
+        wanted: standing.wanted.to_string(),
+        next: word(&next),
+        end_of_support: word(&standing.end_of_support),
+    };
+    let next = row.next_step.as_ref();
+    v1::ClusterVersions {
+        name: row.name.into(),
+        talos: Some(product(&row.talos, next.map(|step| &step.talos))),
+        kubernetes: Some(product(&row.kubernetes, next.map(|step| &step.kubernetes))),
     }
 }

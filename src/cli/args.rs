@@ -77,6 +77,14 @@ pub enum Command {
         #[command(flatten)]
         server: ServerArgs,
     },
+    /// Tell when each cluster of a rollout starts and ends, and when the fleet is done
+    Forecast(super::inquire::ForecastArgs),
+    /// Show who changed what on clusters, who approved it, and how it ended
+    History(super::inquire::HistoryArgs),
+    /// Show the versions that clusters run and are to run, and their ends of support
+    Versions(super::inquire::ClustersArgs),
+    /// List a cluster's backups
+    Snapshots(super::inquire::SnapshotsArgs),
     /// Let a change or an operation that waits go ahead, exactly as it is shown
     Approve(ApproveArgs),
     /// Start no further stage, node or operation step on some clusters, without a commit

@@ -162,7 +162,7 @@ async fn until(store: &RecordStore, daemon: &mut Process, holds: impl Fn(&FleetR
         if holds(&fleet, &stored) {
             return Ok(());
         } else if Instant::now() > deadline {
-            show(&report::status::text(&fleet, &stored.records, &stored.operations, jiff::Timestamp::now()))?;
+            show(&report::status::text(&fleet, &stored.records, &stored.operations, &Default::default()))?;
             bail!("the fleet did not get there in {} seconds", TIMEOUT.as_secs());
         }
         tokio::time::sleep(Duration::from_millis(200)).await;

@@ -17,6 +17,7 @@ mod halt;
 mod import;
 mod import_metal;
 mod index_cache;
+mod inquire;
 mod inspect;
 mod op;
 mod preview;
@@ -116,6 +117,10 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
         Command::Status { cluster, watch, server } => {
             block_on(status::status(&shared, &server, cluster.as_deref(), watch))
         }
+        Command::Forecast(args) => block_on(inquire::forecast(&shared, args)),
+        Command::History(args) => block_on(inquire::history(&shared, args)),
+        Command::Versions(args) => block_on(inquire::versions(&shared, args)),
+        Command::Snapshots(args) => block_on(inquire::snapshots(&shared, args)),
         Command::Approve(args) => block_on(approve::approve(&shared, &args)),
         Command::Halt(args) => block_on(halt::order(&shared, args, false)),
         Command::Resume(args) => block_on(halt::order(&shared, args, true)),

@@ -23,6 +23,7 @@ pub use notify::{Receivers, StatusTarget};
 pub use server::Listen;
 
 use crate::api::{Endpoint, View};
+use crate::inquiry::Inquiry;
 use crate::kube::{self, AcquireMode, Api, ApiError, Connection, Lease};
 use crate::model::Selector;
 use crate::reconcile::{CheckOptions, Reconciler};
@@ -115,6 +116,11 @@ impl Daemon {
             namespace: namespace.clone(),
             selector: selector.clone(),
             read_only,
+            inquiry: Inquiry {
+                api: api.clone(),
+                namespace: namespace.clone(),
+                backup_folder: executor.backup_folder.clone(),
+            },
             view: view.subscribe(),
             latest: latest.clone(),
             prompt: prompt.clone(),

@@ -5,6 +5,7 @@ pub mod apply;
 pub mod doctor;
 pub mod drift;
 pub mod explain;
+pub mod forecast;
 pub mod halts;
 pub mod history;
 pub mod list;
@@ -12,7 +13,9 @@ pub mod operations;
 pub mod plans;
 pub mod preview;
 pub mod problems;
+pub mod snapshots;
 pub mod status;
+pub mod versions;
 
 mod document;
 mod effects;

@@ -43,7 +43,7 @@ fn needed_for(path: &str) -> Option<Permission> {
     let (verb, resource) = match path {
         _ if super::page::is_asset(path) || path.starts_with("/grpc.health.v1.Health/") => return None,
         "/varve.v1.FleetService/Sync" => ("create", "fleets/sync"),
-        "/varve.v1.FleetService/Preview" => ("create", "fleets/preview"),
+        "/varve.v1.FleetService/Preview" | "/varve.v1.FleetService/PreviewForecast" => ("create", "fleets/preview"),
         _ => ("list", "managedclusters"),
     };
     Some(Permission { verb, resource })

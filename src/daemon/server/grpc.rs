@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::task::JoinSet;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use super::State;
 use crate::api::v1::fleet_service_server::{FleetService, FleetServiceServer};
 use crate::api::{View, convert, v1};
 use crate::backend::Fleet;
 use crate::daemon::inventory::InventoryError;
-use crate::kube::RecordStore;
+use crate::kube::{ApiError, RecordStore};
 use crate::model::Selector;
 
 /// A stream ends after this, so that its token is checked again.
@@ -41,6 +41,12 @@ pub fn routes(state: &Arc<State>, tasks: &mut JoinSet<()>) -> anyhow::Result<axu
     let routes =
         routes.add_service(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
     Ok(routes.into_axum_router())
+}
+
+/// Anything but the management cluster's silence is something for the caller to change.
+pub(super) fn refusal(error: anyhow::Error) -> Status {
+    let may_pass = error.downcast_ref().is_some_and(ApiError::may_pass);
+    Status::new(if may_pass { Code::Unavailable } else { Code::FailedPrecondition }, format!("{error:#}"))
 }
 
 pub fn selector(terms: &[String]) -> Result<Selector, Status> {
@@ -132,6 +138,38 @@ impl FleetService for Service {
 
     async fn preview(&self, request: Request<v1::PreviewRequest>) -> Answer<v1::PreviewResponse> {
         self.0.in_turn(async |state| state.preview(request.into_inner()).await).await.map(Response::new)
+    }
+
+    async fn preview_forecast(&self, request: Request<v1::PreviewRequest>) -> Answer<v1::GetForecastResponse> {
+        self.0.in_turn(async |state| state.preview_forecast(request.into_inner()).await).await.map(Response::new)
+    }
+
+    async fn get_forecast(&self, request: Request<v1::GetForecastRequest>) -> Answer<v1::GetForecastResponse> {
+        self.0
+            .in_turn(async |state| state.inquiry.forecast(request.into_inner()).await.map_err(refusal))
+            .await
+            .map(Response::new)
+    }
+
+    async fn get_history(&self, request: Request<v1::GetHistoryRequest>) -> Answer<v1::GetHistoryResponse> {
+        self.0
+            .in_turn(async |state| state.inquiry.history(request.into_inner()).await.map_err(refusal))
+            .await
+            .map(Response::new)
+    }
+
+    async fn get_versions(&self, request: Request<v1::GetVersionsRequest>) -> Answer<v1::GetVersionsResponse> {
+        self.0
+            .in_turn(async |state| state.inquiry.versions(request.into_inner()).await.map_err(refusal))
+            .await
+            .map(Response::new)
+    }
+
+    async fn list_snapshots(&self, request: Request<v1::ListSnapshotsRequest>) -> Answer<v1::ListSnapshotsResponse> {
+        self.0
+            .in_turn(async |state| state.inquiry.snapshots(request.into_inner()).await.map_err(refusal))
+            .await
+            .map(Response::new)
     }
 
     async fn halt(&self, request: Request<v1::OrderRequest>) -> Answer<v1::OrderResponse> {

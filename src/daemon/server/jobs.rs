@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use clap::ValueEnum;
 use jiff::Timestamp;
 use tonic::Status;
 
@@ -11,15 +10,14 @@ use super::grpc::selector;
 use crate::api::{convert, v1};
 use crate::backend::{ClusterIndex, Fleet};
 use crate::daemon::inventory::InventoryError;
+use crate::inquiry::forecast_of_branch;
 use crate::model::Selector;
-use crate::plan::Comparison;
+use crate::plan::{Comparison, Preview};
 use crate::reconcile::Reconciler;
 use crate::report::{self, Format};
 
 pub(super) fn format(name: &str, others: &[Format]) -> Result<Format, Status> {
-    let format = if name.is_empty() { Some(Format::Text) } else { Format::from_str(name, false).ok() };
-    let format = format.filter(|format| *format == Format::Text || others.contains(format));
-    format.ok_or_else(|| Status::invalid_argument("this report has no such format"))
+    Format::named(name, others).map_err(Status::invalid_argument)
 }
 
 /// It becomes part of a refspec.
@@ -32,7 +30,12 @@ fn revision(name: &str) -> Result<&str, Status> {
     }
 }
 
-pub(super) fn unavailable(error: impl std::fmt::Display) -> Status {
+fn time_of(request: &v1::PreviewRequest) -> Result<Timestamp, Status> {
+    let at = if request.at.is_empty() { Ok(crate::reconcile::now()) } else { request.at.parse() };
+    at.map_err(|_| Status::invalid_argument("`at` is a time like 2026-12-31T00:00:00Z"))
+}
+
+fn unavailable(error: impl std::fmt::Display) -> Status {
     Status::unavailable(format!("{error:#}"))
 }
 
@@ -91,13 +94,10 @@ impl State {
         })
     }
 
-    pub(super) async fn preview(&self, request: v1::PreviewRequest) -> Result<v1::PreviewResponse, Status> {
-        let (format, asked) = (format(&request.format, &report::preview::FORMATS)?, selector(&request.select)?);
-        let at = if request.at.is_empty() { Ok(Timestamp::now()) } else { request.at.parse() };
-        let at = at.map_err(|_| Status::invalid_argument("`at` is a time like 2026-12-31T00:00:00Z"))?;
+    fn compare(&self, request: &v1::PreviewRequest) -> Result<Comparison, Status> {
         let base =
             if request.base.is_empty() { self.rev.as_deref().unwrap_or("HEAD") } else { revision(&request.base)? };
-        let (rev, selector) = (revision(&request.rev)?, self.selector.narrowed(&asked));
+        let rev = revision(&request.rev)?;
         let not_found = |error: anyhow::Error| Status::failed_precondition(format!("{error:#}"));
         // The git client has a runtime of its own.
         let (base, head) = std::thread::scope(|scope| {
@@ -106,15 +106,42 @@ impl State {
             };
             scope.spawn(fetch).join().map_err(|_| Status::internal("the fetch failed"))?.map_err(not_found)
         })?;
-        let followed = self.index().ok().map(|index| index.snapshot.revision.id().to_owned());
+        Ok(Comparison::whole(base, head))
+    }
 
-        let comparison = Comparison::whole(base, head);
-        let (base, head) = (comparison.base().revision.id(), comparison.snapshot.revision.id());
+    /// Corrected by the records and the live objects.
+    async fn live_preview<'a>(
+        &self,
+        comparison: &'a Comparison,
+        selector: &Selector,
+        at: Timestamp,
+    ) -> Result<Preview<'a>, Status> {
+        let followed = self.index().ok().map(|index| index.snapshot.revision.id().to_owned());
         let mut preview =
-            comparison.preview(&selector, None, at).ok_or_else(|| Status::not_found("--select matches no cluster"))?;
+            comparison.preview(selector, None, at).ok_or_else(|| Status::not_found("--select matches no cluster"))?;
         if let Some(branch) = comparison.branch(followed.as_deref(), at) {
-            self.looker(&selector).correct(&mut preview, &branch).await.map_err(unavailable)?;
+            self.looker(selector).correct(&mut preview, &branch).await.map_err(unavailable)?;
         }
+        Ok(preview)
+    }
+
+    pub(super) async fn preview_forecast(
+        &self,
+        request: v1::PreviewRequest,
+    ) -> Result<v1::GetForecastResponse, Status> {
+        let (format, asked) = (format(&request.format, &report::forecast::FORMATS)?, selector(&request.select)?);
+        let (at, comparison) = (time_of(&request)?, self.compare(&request)?);
+        if !comparison.has_any(&asked) {
+            return Err(Status::not_found("--select matches no cluster"));
+        }
+        Ok(forecast_of_branch(self.live_preview(&comparison, &self.selector, at).await?, &asked, format))
+    }
+
+    pub(super) async fn preview(&self, request: v1::PreviewRequest) -> Result<v1::PreviewResponse, Status> {
+        let (format, asked) = (format(&request.format, &report::preview::FORMATS)?, selector(&request.select)?);
+        let (at, comparison) = (time_of(&request)?, self.compare(&request)?);
+        let (base, head) = (comparison.base().revision.id(), comparison.snapshot.revision.id());
+        let preview = self.live_preview(&comparison, &self.selector.narrowed(&asked), at).await?;
         let (output, exit_code) =
             (report::preview::write(&preview, base, head, format), preview.problems.has_errors().into());
         Ok(v1::PreviewResponse {

@@ -21,6 +21,7 @@ use tokio::task::JoinSet;
 use super::inventory::{Latest, Prompt};
 use super::metrics::Metrics;
 use crate::api::{Endpoint, View};
+use crate::inquiry::Inquiry;
 use crate::kube::Api;
 use crate::model::Selector;
 use crate::source::Source;
@@ -43,6 +44,7 @@ pub struct State {
     pub namespace: String,
     pub selector: Selector,
     pub read_only: bool,
+    pub inquiry: Inquiry,
     pub view: watch::Receiver<View>,
     pub latest: watch::Receiver<Latest>,
     pub prompt: Prompt,

@@ -4,7 +4,7 @@ use tonic::{Request, Status};
 
 use super::State;
 use super::auth::identify;
-use super::grpc::selector;
+use super::grpc::{refusal, selector};
 use super::jobs::format;
 use crate::api::v1;
 use crate::kube::Permission;
@@ -38,8 +38,7 @@ impl State {
             return Err(Status::invalid_argument("give either `all`, or some of `clusters`, `select` and `wave`"));
         }
         let order = Order { resume, reach, signature: Signature::new(by, now(), &request.reason) };
-        let receipt = give_order(&self.api, &self.namespace, order).await;
-        let receipt = receipt.map_err(|error| Status::failed_precondition(format!("{error:#}")))?;
+        let receipt = give_order(&self.api, &self.namespace, order).await.map_err(refusal)?;
         let (output, exit_code) = (report::halts::receipt(&receipt, format), if receipt.is_obeyed { 0 } else { 2 });
         let report = v1::Report { output, remarks: String::new(), exit_code };
         Ok(v1::OrderResponse { clusters: receipt.clusters, report: Some(report) })
