@@ -15,3 +15,6 @@ machine: {cores: 2, memory: 4Gi, disk: 40Gi}
 controlPlane: {replicas: 3}
 pools:
   general: {replicas: 2}
+upgrades:
+  # A cluster that is two minors behind stops here on its way.
+  via: {talos: [v1.12.6]}

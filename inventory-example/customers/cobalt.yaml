@@ -5,4 +5,4 @@ workers:
     schematic:
       extensions: {$append: [siderolabs/iscsi-tools]}
   machine:
-    images: {v1.11.6: 9216, v1.12.6: 9226}
+    images: {v1.11.6: 9216, v1.12.6: 9226, v1.13.9: 9239}

@@ -16,7 +16,7 @@ talos:
   patches:
     cni: {$file: patches/no-default-cni.yaml}
 machine:
-  images: {v1.11.6: 9116, v1.12.6: 9126}
+  images: {v1.11.6: 9116, v1.12.6: 9126, v1.13.9: 9139}
 controlPlane:
   talos:
     patches:

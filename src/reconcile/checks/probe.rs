@@ -25,11 +25,13 @@ pub struct Prober {
     options: CheckOptions,
     /// Most fleets have no checks, and making it reads the system's certificates.
     client: OnceLock<reqwest::Result<Client>>,
+    /// No proxy could reach this machine's loopback.
+    local_client: OnceLock<reqwest::Result<Client>>,
 }
 
 impl Prober {
     pub fn new(api: &Api, options: CheckOptions) -> Self {
-        Self { api: api.clone(), options, client: OnceLock::new() }
+        Self { api: api.clone(), options, client: OnceLock::new(), local_client: OnceLock::new() }
     }
 
     pub async fn ask(&self, question: &Question, executor: &Executor) -> Answer {
@@ -65,7 +67,12 @@ impl Prober {
         let token = token_file.filter(|file| file.exists()).map(|file| read_credential(&file)).transpose()?;
         ensure!(token.is_none() || url.scheme() == "https" || is_loopback(&host), "its token is sent only over https");
         // A redirect could lead to any host.
-        let client = self.client.get_or_init(|| Client::builder().redirect(reqwest::redirect::Policy::none()).build());
+        let builder = || Client::builder().redirect(reqwest::redirect::Policy::none());
+        let client = if is_loopback(&host) {
+            self.local_client.get_or_init(|| builder().no_proxy().build())
+        } else {
+            self.client.get_or_init(|| builder().build())
+        };
         let mut request = client.as_ref().map_err(|error| anyhow!("{error}"))?.get(url);
         if let Some(token) = token {
             request = request.bearer_auth(token);
