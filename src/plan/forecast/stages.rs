@@ -21,8 +21,12 @@ pub fn of(effects: &[Effect], groups: &[Scope], steps: &[Step], facts: &Facts) -
     }
     for scope in groups {
         let own = || effects.iter().filter(|effect| effect.scope == *scope && effect.impact != Impact::Remove);
-        let impact = own().map(|effect| effect.impact).max().unwrap_or(Impact::InPlace);
-        stages.push(Stage { part: Part::Group(scope.clone()), impact, turns: turns(own(), facts) });
+        // A stage of the whole cluster has its effects on the groups. Any other without one has nothing to do.
+        if let Some(impact) =
+            own().map(|effect| effect.impact).max().or((*scope == Scope::Cluster).then_some(Impact::InPlace))
+        {
+            stages.push(Stage { part: Part::Group(scope.clone()), impact, turns: turns(own(), facts) });
+        }
     }
     let impact = Effect::total(effects).0;
     if stages.is_empty() && impact > Impact::None {

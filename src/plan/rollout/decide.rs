@@ -11,7 +11,7 @@ use super::upgrade::NextUpgrade;
 use crate::backend::{self, Rendered, Seen};
 use crate::diagnostic::Diagnostic;
 use crate::model::rollout::{Approval, Plan, Rollout, Route, Upgrade, Urgent, digest_of_part};
-use crate::model::{Effect, Impact, Live, Object, ObjectId, Release, digest};
+use crate::model::{Effect, Impact, Live, LiveObject, Object, ObjectId, Release, digest};
 use crate::plan::admission::{Proposal, Terms, gates};
 use crate::plan::assess::goal::{Goal, digest_of_whole};
 use crate::plan::{Assessment, Change, Planner, Wait, route};
@@ -161,7 +161,7 @@ impl<'a> Decider<'_, 'a> {
         let is_revert = cluster.in_flight().is_some_and(|rollout| rollout.undo == after);
         let approval = cluster.approval_of(&plan.digest).or(self.approval_of_route());
         let is_repair = cluster.is_repaired_by(&after, self.live);
-        let needs_checks = !is_repair && cluster.in_flight().is_none() && (impact.is_disruptive() || upgrade.is_some());
+        let needs_checks = !is_repair && (impact.is_disruptive() || upgrade.is_some());
         let candidate = Candidate {
             maintenance: &gates::maintenance_under(cluster.gates.as_ref(), rendered),
             halt: cluster.halt,
@@ -212,9 +212,12 @@ impl<'a> Decider<'_, 'a> {
 
     /// The approval of an earlier step, unless the rest of the route has changed, or it has been withdrawn.
     fn approval_of_route(&self) -> Option<&Approval> {
-        let route = self.cluster.rollout.as_ref()?.route.as_ref()?;
+        let last = self.cluster.rollout.as_ref()?;
+        let route = last.route.as_ref()?;
         let approval = route.approval.as_ref()?;
-        let stands = self.cluster.record?.requests.approve.as_ref() == Some(approval);
+        // A waiver for one of its stages takes its place in the record, and does not withdraw it.
+        let given = self.cluster.record?.requests.approve.as_ref()?;
+        let stands = given == approval || Some(given) == last.approval.as_ref();
         let is_same_route = route.digest == route::digest_of(&self.steps());
         (stands && is_same_route && !approval.has_expired(self.planner.now)).then_some(approval)
     }
@@ -351,7 +354,13 @@ impl<'a> Decider<'_, 'a> {
             let mut released = cluster.released.iter().flat_map(|release| &release.objects);
             released.any(|object| object.id() == id && cluster.is_applied(object))
         };
-        let next = || cluster.pending.iter().filter(|(id, _)| !is_healing(id) && !decision.deferred.contains(id));
+        let is_going = |id: &ObjectId| {
+            let found =
+                cluster.record.and_then(|record| record.owned(id)).and_then(|owned| self.live.get(&owned.kind(), id));
+            found.is_some_and(LiveObject::is_terminating)
+        };
+        let is_next = |id: &ObjectId| !is_healing(id) && !is_going(id) && !decision.deferred.contains(id);
+        let next = || cluster.pending.iter().filter(|(id, _)| is_next(id));
         let impact = next().map(|(_, effects)| Effect::total(effects).0).max().unwrap_or_default();
         if let Some(wait) = cluster.wait_between_stages(rollout, impact) {
             let held: Vec<ObjectId> = next().map(|(id, _)| id.clone()).collect();

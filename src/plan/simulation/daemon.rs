@@ -10,6 +10,7 @@ use super::machines::{CONTROL_PLANE, Shape, Shapes};
 use super::people;
 use super::world::{World, clusters, is_backup};
 use crate::backend::{self, Request, Seen, Work};
+use crate::model::checks::{Answer, Answered};
 use crate::model::record::{ClusterRecord, State};
 use crate::model::secret::Values;
 use crate::model::spec::BackendKind;
@@ -87,7 +88,8 @@ pub fn pass(world: &mut World) -> Pass {
 
 fn carry_out(world: &mut World) -> Sent<Pass> {
     let (fleet, stored, everything) = (world.fleet.clone(), world.server.stored.clone(), Selector::default());
-    let planner = Planner::new(&fleet, &stored, world.now);
+    let answers = std::mem::take(&mut world.answers);
+    let planner = Planner::new(&fleet, &stored, world.now).with_answers(&answers);
     let live = world.server.list(planner.wanted(&everything).kinds);
     let (mut assessments, mut has_lost_a_record) = (Vec::new(), false);
     for name in clusters() {
@@ -124,8 +126,22 @@ fn carry_out(world: &mut World) -> Sent<Pass> {
         }
     }
     prune(world, &may_prune)?;
+    ask_checks(world, &plan);
     let has_settled = clusters().all(|name| world.is_settled(name));
     Ok(if is_idle && world.log.len() == events_before && has_settled { Pass::Idle } else { Pass::Busy })
+}
+
+/// Whatever ends a pass early loses these answers, as a restart does.
+fn ask_checks(world: &mut World, plan: &FleetPlan<'_>) {
+    for ClusterPlan { assessment: cluster, .. } in plan.clusters.iter().filter(|plan| plan.decision.needs_checks) {
+        let answer =
+            if world.failing.contains(cluster.name) { Answer::Failed("it fails".into()) } else { Answer::Passed };
+        if answer == Answer::Passed {
+            world.judge.checks_pass(cluster.name, world.is_settled(cluster.name));
+        }
+        let occasion = cluster.checked.as_ref().unwrap().occasion.clone();
+        world.answers.insert(cluster.name.into(), Answered { occasion, answer });
+    }
 }
 
 fn operate(world: &mut World, operations: &OperationsPlan) -> Sent {
@@ -184,6 +200,7 @@ fn save(world: &mut World, name: &str, record: &ClusterRecord) -> Sent {
     let said = record.conditions.iter().map(|condition| format!("{} {}", condition.reason, condition.message));
     let what = format!("record {name}, rolling: {}; {}", is_rolling(record), said.collect::<Vec<_>>().join("; "));
     send(world, what, |world| {
+        world.judge.rollout_is_recorded(name, record.rollout.as_ref().is_some_and(|rollout| rollout.is_repair));
         if let Some(plan) = &record.plan {
             world.judge.plan_is_recorded(name, &plan.digest);
         }

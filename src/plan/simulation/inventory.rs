@@ -43,6 +43,10 @@ pub struct Commit {
     pub has_operation: [bool; 2],
     pub is_paused: bool,
     pub has_typo: bool,
+    /// It lists the middle versions in `upgrades.via`.
+    pub has_route: bool,
+    /// The same throughout a history.
+    pub has_checks: bool,
 }
 
 impl Commit {
@@ -122,7 +126,10 @@ impl Commit {
             BackendKind::Talos => format!("{NODES}\nbackups: {{folder: f}}"),
             _ => pools,
         };
-        format!("backend: {}\n{versions}\n{config}\n{own}", backend.name())
+        let route = format!("upgrades: {{via: {{talos: [{}], kubernetes: [{}]}}}}", TALOS[1], KUBERNETES[1]);
+        let route = if self.has_route { &route } else { "" };
+        let checks = if self.has_checks { "checks: {shop: {http: {url: 'http://127.0.0.1'}}}" } else { "" };
+        format!("backend: {}\n{versions}\n{config}\n{own}\n{route}\n{checks}", backend.name())
     }
 
     /// Only the back ends with named nodes run any.

@@ -27,6 +27,10 @@ struct Cluster {
     asked: BTreeMap<(String, Setting), Asked>,
     /// varve has set its machines moving.
     is_disturbed: bool,
+    /// Its checks passed just before this pass, and have passed since.
+    has_passed: bool,
+    passes_next: bool,
+    is_being_repaired: bool,
     /// A rollout was on record when this pass began.
     holds_slot: bool,
     /// Values that the earlier wave has tried, and values that a person has seen. Each is good for one use.
@@ -49,6 +53,7 @@ pub struct Judge {
     commit: Commit,
     now: Timestamp,
     are_waves_excused: bool,
+    pub halted: BTreeSet<&'static str>,
     pub disturbances: usize,
     /// What has been done to machines since a commit was last previewed.
     pub deeds: Vec<Deed>,
@@ -67,6 +72,17 @@ fn values_in(commit: &Commit) -> Vec<Value> {
         .collect()
 }
 
+/// With a route, whatever lets a cluster go to the highest version lets it stop at the middle one.
+fn with_stops(mut values: Vec<Value>, commit: &Commit) -> Vec<Value> {
+    let is_far = |(_, setting, value): &&Value| {
+        commit.has_route && matches!(setting, Setting::Talos | Setting::Kubernetes) && *value == 2
+    };
+    let stops: Vec<Value> =
+        values.iter().filter(is_far).map(|(group, setting, _)| (group.clone(), *setting, 1)).collect();
+    values.extend(stops);
+    values
+}
+
 impl Judge {
     pub fn new(backend: BackendKind) -> Self {
         Self {
@@ -75,6 +91,7 @@ impl Judge {
             commit: Commit::default(),
             now: Timestamp::MIN,
             are_waves_excused: false,
+            halted: BTreeSet::new(),
             disturbances: 0,
             deeds: Vec::new(),
         }
@@ -103,9 +120,25 @@ impl Judge {
     }
 
     pub fn has_settled(&mut self, name: &str, now: Timestamp) {
-        let cluster = self.cluster(name);
-        cluster.is_disturbed = false;
-        for since in cluster.asked.values_mut().filter_map(|asked| asked.well_since.as_mut()) {
+        self.cluster(name).is_disturbed = false;
+        if !self.commit.has_checks {
+            self.is_well(name, now);
+        }
+    }
+
+    pub fn checks_pass(&mut self, name: &str, is_settled: bool) {
+        self.cluster(name).passes_next = true;
+        if is_settled {
+            self.is_well(name, self.now);
+        }
+    }
+
+    pub fn rollout_is_recorded(&mut self, name: &str, is_repair: bool) {
+        self.cluster(name).is_being_repaired = is_repair;
+    }
+
+    fn is_well(&mut self, name: &str, now: Timestamp) {
+        for since in self.cluster(name).asked.values_mut().filter_map(|asked| asked.well_since.as_mut()) {
             since.get_or_insert(now);
         }
     }
@@ -115,9 +148,10 @@ impl Judge {
         self.commit = commit;
         let has_tried = |value: &&Value| EARLY.iter().all(|name| self.has_tried(name, value, &asked[name]));
         let in_git = values_in(&commit);
-        let tried: Vec<Value> = in_git.iter().filter(has_tried).cloned().collect();
+        let tried = with_stops(in_git.iter().filter(has_tried).cloned().collect(), &commit);
         for (name, cluster) in &mut self.clusters {
             cluster.holds_slot = rolling.contains(name);
+            cluster.has_passed = std::mem::take(&mut cluster.passes_next);
             cluster.cleared.extend(tried.clone());
             // Taking back an unfinished rollout is a repair.
             let is_repair = |(group, setting, value): &&Value| {
@@ -152,9 +186,12 @@ impl Judge {
         self.cluster(name).plans.entry(digest.into()).or_insert(commit);
     }
 
-    pub fn cluster_is_approved(&mut self, name: &str, digest: &str) {
+    pub fn cluster_is_approved(&mut self, name: &str, digest: &str, is_only_config: bool) {
         let cluster = self.cluster(name);
-        cluster.approved.extend(values_in(&cluster.plans[digest]));
+        let values = with_stops(values_in(&cluster.plans[digest]), &cluster.plans[digest]);
+        cluster
+            .approved
+            .extend(values.into_iter().filter(|(_, setting, _)| !is_only_config || *setting == Setting::Config));
         cluster.may_be_healed = true;
     }
 
@@ -203,6 +240,10 @@ impl Judge {
             self.deeds.push(Deed::Change { cluster: name.into(), value: asked.clone(), is_disruptive, machines });
             self.disturb(name, is_disruptive);
             self.check_permission(name, &asked, is_from_git);
+            if is_from_git && is_disruptive && self.commit.has_checks {
+                let cluster = self.cluster(name);
+                assert!(cluster.has_passed || cluster.is_being_repaired, "{name} takes {asked:?} without its checks");
+            }
         }
         if last != Some(value) {
             let well_since = (machines.is_some() && is_from_git).then_some(None);
@@ -247,6 +288,7 @@ impl Judge {
     }
 
     fn disturb(&mut self, name: &str, needs_window: bool) {
+        assert!(!self.halted.contains(name), "{name} is disturbed while it is halted");
         self.disturbances += 1;
         self.cluster(name).is_disturbed = true;
         let wave = if PROD.contains(&name) { PROD } else { EARLY };

@@ -5,6 +5,7 @@
 
 mod controllers;
 mod daemon;
+mod forecasts;
 mod inventory;
 mod judge;
 mod machines;
@@ -33,13 +34,15 @@ const MAX_FAILURES: usize = 50;
 
 /// One thing happens, the controllers get on with some of their work, and the daemon makes a pass that may fail.
 fn eventful_round(world: &mut World) {
-    match world.random.u8(..20) {
+    match world.random.u8(..23) {
         0..=5 => people::edit(world),
         6..=7 => people::revert(world),
         8 => people::resize_a_pool(world),
         9 => people::delete_a_job(world),
         10 => world.move_clock(-90),
         11..=12 => world.move_clock(110),
+        13 => people::halt_or_resume(world),
+        14..=15 if world.commit.has_checks => people::break_or_mend_an_application(world),
         _ => people::attend(world),
     }
     world.move_clock(12);
@@ -57,15 +60,15 @@ fn settle(world: &mut World, rounds: usize) -> bool {
     })
 }
 
-/// Git ends at the highest versions that it has had, since not every cluster can go back. One that is two minors
-/// behind gets a commit of its own first, and so goes past the earlier waves that refuse that.
+/// Git ends at the highest versions that it has had, since not every cluster can go back. Without a route, one that
+/// is two minors behind gets a commit of its own first, and so goes past the earlier waves that refuse that.
 fn converge(world: &mut World) {
     world.calm_down();
     let (talos, kubernetes) = world.highest_versions;
     let last = Commit { talos, kubernetes, is_paused: false, has_typo: false, ..world.commit };
     for cluster in world::clusters() {
         let (runs_talos, runs_kubernetes) = world.lowest_versions(cluster);
-        if talos > runs_talos + 1 || kubernetes > runs_kubernetes + 1 {
+        if !last.has_route && (talos > runs_talos + 1 || kubernetes > runs_kubernetes + 1) {
             world.judge.excuse_waves();
             world.push(Commit {
                 talos: talos.min(runs_talos + 1),
@@ -166,4 +169,11 @@ fn no_merge_does_more_than_its_preview_said() {
     let (count, deeds) = run_batch(previewed_history, QUICK_BATCH / 2);
     println!("{count} previews answered for {deeds} changes to machines");
     assert!(deeds as u64 >= count - 1, "too little happened");
+}
+
+#[test]
+fn with_known_durations_a_forecast_is_what_then_happens() {
+    let (count, compared) = run_batch(forecasts::history, QUICK_BATCH / 12);
+    println!("{count} rollouts matched {compared} forecasts");
+    assert!(compared as u64 >= 4 * (count - 1), "too little happened");
 }

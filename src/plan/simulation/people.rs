@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::inventory::Commit;
+use super::inventory::{Commit, PROD};
 use super::world::{World, clusters};
+use crate::model::Selector;
+use crate::model::halt::{Order, Reach};
 use crate::model::rollout::{Approval, Gate, Signature};
 use crate::model::run::{Decision, Phase, Verdict};
 
@@ -16,7 +18,10 @@ pub fn edit(world: &mut World) {
 
 pub fn edited(world: &mut World, commit: Commit) -> Commit {
     let mut commit = Commit { has_typo: false, ..commit };
-    match world.random.u8(..12) {
+    match world.random.u8(..13) {
+        0 if commit.has_route => {
+            commit = Commit { talos: 2, kubernetes: world.random.usize(commit.kubernetes..3), ..commit }
+        }
         0..=2 => commit.talos = if world.happens(3) { world.random.usize(..3) } else { (commit.talos + 1).min(2) },
         3 => commit.kubernetes = world.random.usize(..3),
         4..=5 => commit.has_new_config ^= true,
@@ -25,6 +30,7 @@ pub fn edited(world: &mut World, commit: Commit) -> Commit {
         8 => commit.has_operation[0] ^= true,
         9 => commit.has_operation[1] ^= true,
         10 => commit.is_paused ^= true,
+        11 => commit.has_route ^= true,
         _ => commit.has_typo = true,
     }
     commit
@@ -50,6 +56,31 @@ pub fn delete_a_job(world: &mut World) {
     }
 }
 
+pub fn halt_or_resume(world: &mut World) {
+    let (name, resume) = (
+        world.random.choice(clusters().collect::<Vec<_>>()).unwrap(),
+        !world.judge.halted.is_empty() && !world.happens(3),
+    );
+    let (reach, reached): (Reach, Vec<&str>) = match world.random.u8(..3) {
+        0 => (Reach::default(), clusters().collect()),
+        1 => (Reach { wave: Some("prod".into()), ..Reach::default() }, PROD.into()),
+        _ => (Reach::new(&[name.into()], &Selector::default(), None), vec![name]),
+    };
+    world.note(format!("someone {} {reached:?}", if resume { "resumes" } else { "halts" }));
+    let order = Order { resume, reach, signature: Signature { time: world.now, ..Signature::default() } };
+    world.server.stored.halts = world.server.stored.halts.clone().with(order).unwrap();
+    world.judge.halted.retain(|name| !reached.contains(name));
+    world.judge.halted.extend(reached.into_iter().filter(|_| !resume));
+}
+
+pub fn break_or_mend_an_application(world: &mut World) {
+    let name = world.random.choice(clusters().collect::<Vec<_>>()).unwrap();
+    if !world.failing.remove(name) {
+        world.failing.insert(name);
+    }
+    world.note(format!("the checks of {:?} fail", world.failing));
+}
+
 /// They approve whatever the records show them, however old that is by now.
 pub fn attend(world: &mut World) {
     approve_clusters(world);
@@ -70,9 +101,20 @@ fn approve_clusters(world: &mut World) {
     for (name, record) in world.server.stored.records.clone() {
         let mut record = record.unwrap();
         let Some(plan) = &record.plan else { continue };
-        world.note(format!("someone approves {name}: {} {}", plan.digest, plan.summary));
-        world.judge.cluster_is_approved(&name, &plan.digest);
-        Arc::make_mut(&mut record).requests.approve = Some(approval(world, &plan.digest));
+        let only = ["talos.patches.p".to_owned()];
+        let is_urgent =
+            plan.only.is_empty() && plan.causes.iter().any(|cause| cause.is_among(&only)) && world.happens(3);
+        let given = match &plan.only[..] {
+            [] if is_urgent => Approval { only: only.to_vec(), ..approval(world, &plan.limited_to(&only).digest) },
+            [] => approval(world, &plan.digest),
+            // It has not started at once, so they take it back.
+            _ => Approval::default(),
+        };
+        world.note(format!("someone approves {name}: {} {} {:?}", given.plan, plan.summary, given.only));
+        if plan.only.is_empty() {
+            world.judge.cluster_is_approved(&name, &plan.digest, is_urgent);
+        }
+        Arc::make_mut(&mut record).requests.approve = Some(given);
         world.server.stored.records.insert(name, Ok(record));
     }
 }

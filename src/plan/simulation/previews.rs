@@ -80,7 +80,10 @@ impl Promise {
             Setting::Config => Some(has_new_config(spec).into()),
             Setting::Size => Some(pool.and_then(|pool| pool.machines()).unwrap_or(0) as usize),
         };
-        let is_left_alone = !self.effects.contains_key(cluster) && setting.in_git(&self.base, group) == *value;
+        let in_base = setting.in_git(&self.base, group);
+        let is_on_the_way =
+            self.base.has_route && matches!(setting, Setting::Talos | Setting::Kubernetes) && *value < in_base;
+        let is_left_alone = !self.effects.contains_key(cluster) && (in_base == *value || is_on_the_way);
         released == Some(*value) || is_left_alone
     }
 }

@@ -1,6 +1,6 @@
 //! One simulated management cluster, with its git repository, its machines and its clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -12,6 +12,7 @@ use super::machines::{CONTROL_PLANE, Group, Groups, Setting, Shape, Shapes};
 use super::server::Server;
 use crate::backend::Fleet;
 use crate::model::LiveObject;
+use crate::model::checks::Answers;
 use crate::model::spec::BackendKind;
 
 pub fn clusters() -> impl Iterator<Item = &'static str> {
@@ -32,6 +33,9 @@ pub struct World {
     pub fleet: Arc<Fleet>,
     pub server: Server,
     pub machines: BTreeMap<&'static str, Groups>,
+    /// The clusters whose checks would fail now, and what checks have told the daemon.
+    pub failing: BTreeSet<&'static str>,
+    pub answers: Answers,
     pub judge: Judge,
     pub log: Vec<String>,
 }
@@ -50,6 +54,8 @@ impl World {
             fleet: commit.fleet(backend),
             server: Server::default(),
             machines: clusters().map(|name| (name, Groups::new())).collect(),
+            failing: BTreeSet::new(),
+            answers: Answers::new(),
             judge: Judge::new(backend),
             log: Vec::new(),
         }
@@ -58,7 +64,10 @@ impl World {
     /// The same fleet, at the start of a history.
     pub fn restarted(&self, seed: u64) -> Self {
         let now = "2027-01-01T00:00:00Z".parse().unwrap();
-        Self { random: fastrand::Rng::with_seed(seed), has_faults: true, now, log: Vec::new(), ..self.clone() }
+        let mut random = fastrand::Rng::with_seed(seed);
+        let commit = Commit { has_route: random.bool(), has_checks: random.u8(..3) == 0, ..self.commit };
+        let fleet = commit.fleet(self.backend);
+        Self { random, has_faults: true, now, commit, earlier_commit: commit, fleet, log: Vec::new(), ..self.clone() }
     }
 
     pub fn note(&mut self, event: String) {
@@ -72,6 +81,9 @@ impl World {
 
     pub fn calm_down(&mut self) {
         self.has_faults = false;
+        self.failing.clear();
+        self.server.stored.halts = Default::default();
+        self.judge.halted.clear();
         self.note("faults end".into());
     }
 
@@ -141,7 +153,7 @@ impl World {
         self.machines[cluster].values().map(|group| (group.runs.size, group.runs.source.clone())).collect()
     }
 
-    fn move_machines(&mut self, cluster: &'static str) {
+    pub fn move_machines(&mut self, cluster: &'static str) {
         let asked = self.asked(cluster);
         let record = self.server.stored.records.get(cluster).and_then(|record| record.as_deref().ok());
         let is_rolling = record.is_some_and(super::daemon::is_rolling);
@@ -162,7 +174,7 @@ impl World {
     }
 
     /// An upgrade ends with its machines. Any other job ends when it likes, and Seam deletes it some time later.
-    fn run_jobs(&mut self, cluster: &'static str) {
+    pub fn run_jobs(&mut self, cluster: &'static str) {
         for job in self.jobs(cluster).iter().filter(|job| job["kind"] != "UpgradePolicy") {
             let is_released = job["metadata"]["finalizers"][0].is_null();
             if has_ended(job) {
