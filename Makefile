@@ -1,10 +1,10 @@
 SANDBOX := etcd kube-apiserver
-TEST := $(SANDBOX) kubectl talosctl gitea ssh ssh-keygen sops age age-keygen vault gpg gpgv gpgconf weed helm grpcurl promtool
+TEST := $(SANDBOX) kubectl talosctl gitea ssh ssh-keygen sops age age-keygen vault gpg gpgv gpgconf weed helm grpcurl promtool prometheus
 
 # Runs a command with the named programs on PATH, and fails if one cannot be had.
 with = path="$$(tools/programs $(1))" && PATH="$$path"
 
-.PHONY: demo test test-controllers test-browser simulate fuzz lint bench generate
+.PHONY: demo test test-controllers test-browser test-renovate simulate fuzz lint bench generate
 
 demo:
 	$(call with,$(SANDBOX)) cargo run --locked -- demo $(ARGS)
@@ -27,6 +27,10 @@ simulate:
 # Needs chromium and chromedriver. SCREENSHOTS=DIR saves each view there.
 test-browser:
 	$(call with,$(SANDBOX)) cargo test --locked --test it -- --ignored browser::
+
+# deploy/renovate.json against the real Renovate, with a local Gitea and a stand-in for GitHub's releases.
+test-renovate:
+	tests/renovate/run
 
 # The fuzzers that `make test` runs briefly, for longer and with new seeds.
 CASES := 200000

@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "3"
+    varve.dev/revision: "4"
   name: metalclusters.talos.varve.dev
 spec:
   group: talos.varve.dev
@@ -57,7 +57,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "3"
+    varve.dev/revision: "4"
   name: metalmachines.talos.varve.dev
 spec:
   group: talos.varve.dev
@@ -115,7 +115,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "3"
+    varve.dev/revision: "4"
   name: talosjobs.talos.varve.dev
 spec:
   group: talos.varve.dev
@@ -165,7 +165,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "3"
+    varve.dev/revision: "4"
   name: operations.varve.dev
 spec:
   group: varve.dev
@@ -218,6 +218,11 @@ spec:
                         format: date-time
                         nullable: true
                         type: string
+                      only:
+                        description: "The settings to release ahead of the rest of the change. Empty means all."
+                        items:
+                          type: string
+                        type: array
                       plan:
                         description: "The digest of the one plan that it holds for."
                         type: string
@@ -285,7 +290,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "3"
+    varve.dev/revision: "4"
   name: fleets.varve.dev
 spec:
   group: varve.dev
@@ -337,9 +342,36 @@ spec:
           description: "How far the inventory in git has been applied."
           properties:
             spec:
-              description: "Written through varve's commands, or from the inventory."
+              description: "The `spec` of the `Fleet`."
+              properties:
+                halts:
+                  description: "Oldest first. The last one that reaches a cluster decides."
+                  items:
+                    description: "The clusters that an order is about, including those that are added later. An empty one means all."
+                    properties:
+                      by:
+                        type: string
+                      reason:
+                        type: string
+                      resume:
+                        description: "It lets clusters go on, instead of halting them."
+                        type: boolean
+                      select:
+                        additionalProperties:
+                          items:
+                            type: string
+                          type: array
+                        description: "Each name, layer or label must have one of its values."
+                        type: object
+                      time:
+                        format: date-time
+                        type: string
+                      wave:
+                        nullable: true
+                        type: string
+                    type: object
+                  type: array
               type: object
-              x-kubernetes-preserve-unknown-fields: true
             status:
               description: "Written by varve alone."
               type: object
@@ -355,7 +387,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    varve.dev/revision: "3"
+    varve.dev/revision: "4"
   name: managedclusters.varve.dev
 spec:
   group: varve.dev
@@ -431,6 +463,11 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    only:
+                      description: "The settings to release ahead of the rest of the change. Empty means all."
+                      items:
+                        type: string
+                      type: array
                     plan:
                       description: "The digest of the one plan that it holds for."
                       type: string

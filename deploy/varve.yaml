@@ -91,6 +91,8 @@ rules:
   - apiGroups: ["infrastructure.cluster.x-k8s.io"]
     resources: [proxmoxmachines]
     verbs: [get, list, watch]
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
 ---
 # Source: varve/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -127,7 +129,7 @@ metadata:
 rules:
   - {apiGroups: [varve.dev], resources: [fleets, managedclusters, operations], verbs: [get, list, watch]}
   - {apiGroups: [varve.dev], resources: [fleets/preview], verbs: [create]}
-  - {apiGroups: [varve.dev], resources: [managedclusters, operations], verbs: [patch]}
+  - {apiGroups: [varve.dev], resources: [fleets, managedclusters, operations], verbs: [patch]}
   - {apiGroups: [varve.dev], resources: [fleets/sync], verbs: [create]}
 ---
 # Source: varve/templates/rbac.yaml

@@ -159,7 +159,7 @@ impl Fleet {
         for file in &mut self.operations {
             let can_run = file.content.as_ref().is_some_and(|(operation, _)| operation.expires.0 >= now);
             let origin = if can_run { blame.of(&file.at.file, None) } else { None };
-            file.origin = origin.map(|Authorship { commit, author }| (commit, author));
+            file.origin = origin.map(|Authorship { commit, author, .. }| (commit, author));
         }
         self
     }

@@ -20,7 +20,7 @@ pub struct Upgrades {
 }
 
 /// At most one version for each minor.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Via {
     #[serde(default)]

@@ -10,8 +10,8 @@ use crate::backend::{Fleet, Member, Rendered};
 use crate::diagnostic::Diagnostic;
 use crate::model::Release;
 use crate::model::config::Config;
-use crate::plan::Change;
 use crate::plan::admission::{Before, refusals_on_route};
+use crate::plan::{Change, route};
 use crate::source::Snapshot;
 
 pub struct Commit {
@@ -104,7 +104,8 @@ pub fn is_untouched(name: &str, base: &Commit, head: &Fleet) -> bool {
     let new = head.get(name).and_then(|member| member.rendered.as_deref());
     base.rendered(name).zip(new).is_some_and(|(old, new)| {
         let removals = |cluster: &Rendered| cluster.cluster.spec.pools.values().filter(|pool| pool.remove).count();
-        std::ptr::eq(old, new) || (old.release == new.release && removals(old) == removals(new))
+        std::ptr::eq(old, new)
+            || (old.release == new.release && removals(old) == removals(new) && route::are_alike(old, new))
     })
 }
 

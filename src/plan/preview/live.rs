@@ -69,7 +69,8 @@ impl<'a> Preview<'a> {
     fn may_let_go(&self, member: &Member, base: Option<&Fleet>) -> bool {
         let old = base.and_then(|base| base.get(member.name())?.rendered.as_ref());
         let is_repaired = old.map(|old| &old.release) != member.rendered.as_ref().map(|new| &new.release);
-        is_repaired || self.policy.iter().any(|change| change.may_let_go(member.name()))
+        let has_another_route = old.zip(member.rendered.as_ref()).is_some_and(|(old, new)| !route::are_alike(old, new));
+        is_repaired || has_another_route || self.policy.iter().any(|change| change.may_let_go(member.name()))
     }
 }
 

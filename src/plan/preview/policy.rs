@@ -163,6 +163,7 @@ fn of_spec<'a>(old: &Side<'_>, new: &Side<'_>, now: Timestamp) -> Vec<PolicyChan
         });
         compare(&["maintenance", "freezes", name], thaws);
     }
+    compare(&["upgrades", "via"], false);
     compare(&["backups"], was.backups.is_some());
     for name in was.checks.keys().chain(is.checks.keys()).collect::<BTreeSet<_>>() {
         compare(&["checks", name], was.checks.contains_key(name));

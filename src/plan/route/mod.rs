@@ -15,7 +15,8 @@ use crate::backend::Rendered;
 use crate::diagnostic::Diagnostic;
 use crate::model::config::Config;
 use crate::model::operation::Step;
-use crate::model::{Effect, Facts, Release, Scope, Versions, digest};
+use crate::model::spec::Spec;
+use crate::model::{Effect, Facts, Release, Scope, Version, Versions, digest};
 
 /// What to release, in order, to get from `start` to `target`, which is the last.
 pub fn steps<'a>(start: &Stop, target: &'a Rendered, config: &Config) -> Result<Vec<&'a Rendered>, Vec<Diagnostic>> {
@@ -43,6 +44,18 @@ pub fn at<'a>(stop: &Stop, target: &'a Rendered) -> Result<&'a Rendered, Vec<Dia
     };
     let variant = target.variant(format!("{stop:?}"), |_| tree::at(stop, target));
     variant.as_ref().map_err(|errors| errors.iter().map(on_the_way).collect())
+}
+
+/// Whether routes to the two would go through the same steps. A version or an image that is added for a step renders
+/// nothing, and yet may let a refused change go.
+pub fn are_alike(old: &Rendered, new: &Rendered) -> bool {
+    let (was, is) = (&old.cluster.spec, &new.cluster.spec);
+    let image_of = |spec: &Spec, scope: &Scope, version: &Version| {
+        spec.refined(scope).map_or(&spec.machine, |refined| &refined.machine).images.get(&version.to_string()).cloned()
+    };
+    let has_same_images =
+        |version| is.machine_scopes().iter().all(|scope| image_of(was, scope, version) == image_of(is, scope, version));
+    was.upgrades.via == is.upgrades.via && is.upgrades.via.talos.iter().all(has_same_images)
 }
 
 pub fn versions_of(steps: &[&Rendered]) -> Vec<Versions> {

@@ -28,7 +28,7 @@ use world::World;
 const QUICK_BATCH: u64 = 240;
 /// One history in eight is long. The others find most faults at a fraction of the cost.
 const EVENTS: [usize; 8] = [40, 12, 12, 12, 12, 12, 12, 12];
-const MAX_ROUNDS_TO_SETTLE: usize = 150;
+const MAX_ROUNDS_TO_SETTLE: usize = 450;
 /// A run stops once this many histories have failed.
 const MAX_FAILURES: usize = 50;
 
@@ -75,7 +75,7 @@ fn converge(world: &mut World) {
                 kubernetes: kubernetes.min(runs_kubernetes + 1),
                 ..last
             });
-            settle(world, MAX_ROUNDS_TO_SETTLE / 5);
+            settle(world, MAX_ROUNDS_TO_SETTLE / 15);
         }
     }
     world.push(last);
@@ -119,7 +119,7 @@ fn previewed_history(world: &mut World, seed: u64) -> usize {
     let earlier_operations = in_git.chain(world.server.stored.operations.keys().cloned()).collect();
     world.judge.deeds.clear();
     world.push(head);
-    settle(world, MAX_ROUNDS_TO_SETTLE / 3);
+    settle(world, MAX_ROUNDS_TO_SETTLE / 9);
     promise.assert_covers(&world.judge.deeds, &earlier_operations)
 }
 

@@ -156,33 +156,47 @@ impl<'r, 'a> Historian<'r, 'a> {
         Some(ended(Phase::Succeeded, entry))
     }
 
-    fn blamed(&self, mut causes: Vec<Cause>) -> Vec<BlamedCause> {
-        causes.truncate(MAX_CAUSES);
-        let uncovering = self.uncovering_file(&causes);
+    fn blamed(&self, causes: Vec<Cause>) -> Vec<BlamedCause> {
+        let last_start = self
+            .cluster
+            .record
+            .and_then(|record| record.journal.entries.iter().rfind(|entry| entry.event == Event::Started));
+        let of_route = last_start.filter(|_| self.cluster.only_goes_on()).map_or(&[][..], |entry| &entry.causes);
+        let edited_files = self.edited_files();
         let blame = |cause: Cause| {
-            let found = match uncovering {
-                Some(file) => self.planner.blame.of(file, None),
-                None => self.planner.blame.of(&cause.file, (!cause.is_deletion()).then_some(cause.line as usize)),
-            };
-            let (commit, author) = found.map(|Authorship { commit, author }| (commit, author)).unzip();
+            if let Some(known) =
+                of_route.iter().find(|known| known.cause.path == cause.path && known.cause.new == cause.new)
+            {
+                return BlamedCause { cause, ..known.clone() };
+            }
+            let (commit, author) =
+                self.authorship(&cause, &edited_files).map(|found| (found.commit, found.author)).unzip();
             BlamedCause { cause, commit, author }
         };
-        causes.into_iter().map(blame).collect()
+        causes.into_iter().take(MAX_CAUSES).map(blame).collect()
     }
 
-    /// Deleting a pin or a lock uncovers an old line. It is the edit of the pin's file that counts, not that line's.
-    fn uncovering_file(&self, causes: &[Cause]) -> Option<&'r str> {
+    /// The cluster's files that have changed since its last release.
+    fn edited_files(&self) -> Vec<&'r str> {
         let (cluster, head) = (self.cluster, &self.planner.fleet.snapshot);
-        let released = head.at(&cluster.record?.released.as_ref()?.commit)?;
-        if cluster.only_goes_on() || causes.iter().any(|cause| !head.has_same(&released, &cause.file)) {
-            return None;
-        }
-        let entry = &cluster.member?.entry;
-        [&entry.file]
-            .into_iter()
-            .chain(entry.reads.iter().rev())
-            .find(|file| !head.has_same(&released, file))
-            .map(|file| &**file)
+        let Some((member, released)) = cluster.member.zip(cluster.record.and_then(|record| record.released.as_ref()))
+        else {
+            return Vec::new();
+        };
+        let Some(before) = self.planner.blame.commit(&released.commit) else { return Vec::new() };
+        member.entry.reads.iter().filter(|file| !head.has_same(&before, file)).map(|file| &**file).collect()
+    }
+
+    /// Deleting a pin or a lock uncovers an older line. It is then the deletion that changes the cluster.
+    fn authorship(&self, cause: &Cause, edited_files: &[&str]) -> Option<Authorship> {
+        let (blame, key) = (&self.planner.blame, cause.path.rsplit('.').next().unwrap_or_default());
+        let own = match cause.line {
+            0 if key.is_empty() => blame.of(&cause.file, None),
+            0 => blame.of_removal(&cause.file, key).or_else(|| blame.of(&cause.file, None)),
+            line => blame.of(&cause.file, Some(line as usize)),
+        };
+        let others = edited_files.iter().filter(|file| **file != cause.file);
+        own.into_iter().chain(others.filter_map(|file| blame.of_removal(file, key))).min_by_key(|found| found.age)
     }
 
     fn of_halt(&self) -> Option<Entry> {
