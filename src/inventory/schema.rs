@@ -120,7 +120,9 @@ fn loosen(schema: &mut Json, is_layer: bool) {
 
 /// Replaces each scope's copy of a section with a reference to one definition.
 fn share(schema: &mut Json, section: &str) {
-    if let Some(copy) = schema.get_mut("properties").and_then(|properties| properties.get_mut(section)) {
+    let copy = schema.get_mut("properties").and_then(|properties| properties.get_mut(section));
+    // `upgrades.via.talos` is a list of versions, and no scope's section.
+    if let Some(copy) = copy.filter(|copy| copy["anyOf"][0]["type"] != "array") {
         *copy = json!({"$ref": format!("#/definitions/{section}")});
     }
     match schema {

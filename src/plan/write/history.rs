@@ -176,15 +176,16 @@ impl<'r, 'a> Historian<'r, 'a> {
         causes.into_iter().take(MAX_CAUSES).map(blame).collect()
     }
 
-    /// The cluster's files that have changed since its last release.
+    /// The cluster's files that have changed since its last release, or all of them if that commit is gone.
     fn edited_files(&self) -> Vec<&'r str> {
         let (cluster, head) = (self.cluster, &self.planner.fleet.snapshot);
         let Some((member, released)) = cluster.member.zip(cluster.record.and_then(|record| record.released.as_ref()))
         else {
             return Vec::new();
         };
-        let Some(before) = self.planner.blame.commit(&released.commit) else { return Vec::new() };
-        member.entry.reads.iter().filter(|file| !head.has_same(&before, file)).map(|file| &**file).collect()
+        let before = self.planner.blame.commit(&released.commit);
+        let is_edited = |file: &&str| before.as_ref().is_none_or(|before| !head.has_same(before, file));
+        member.entry.reads.iter().map(|file| &**file).filter(is_edited).collect()
     }
 
     /// Deleting a pin or a lock uncovers an older line. It is then the deletion that changes the cluster.
