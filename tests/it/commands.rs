@@ -28,7 +28,7 @@ error: no proxmox image for Talos v1.14.0
   ┌─ sites/s1.yaml:5:12
 5 │   version: v1.14.0
   │            ^^^^^^^ reaches 2 clusters, such as c-4
-  = help: add it to machine.images in providers/proxmox.yaml
+  = help: add it to machine.images in providers/proxmox.yaml: {v1.14.0: IMAGE}
 ";
     let run =
         run.says(expected).says("reaches 10 clusters").says("did you mean `kubernetes`?").says("did you mean `s0`?");

@@ -109,7 +109,11 @@ fn the_demo_shows_a_change_arriving_and_leaves_nothing_behind() {
         .says("simulated controllers")
         .says("acme-metal  inSync")
         .says("12 clusters: 12 inSync")
-        .says("sites/fra1.yaml:3  talos.version v1.11.6 → v1.12.6");
+        .says("sites/fra1.yaml:3  talos.version v1.11.6 → v1.13.9")
+        .says("WAITS FOR")
+        .says("check `shop` fails: it answered 503")
+        .says("halted by sandbox-admin: the shop is down")
+        .says("take Talos to v1.13.9: succeeded");
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
     run(std::process::Command::new("ps").args(["-A", "-ww", "-o", "args="]))
         .ok()

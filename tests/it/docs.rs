@@ -94,7 +94,7 @@ fn every_command_line_parses_and_every_transcript_is_what_the_example_prints() {
     for transcript in transcripts {
         let (repo, (command, expected)) = (Repo::copy_of("inventory-example"), transcript.split_once('\n').unwrap());
         let mut arguments: Vec<&str> = command.strip_prefix("$ varve ").unwrap().split(' ').collect();
-        if arguments[0] == "preview" {
+        if arguments.contains(&"--base") {
             repo.commit();
             repo.replace("sites/fra1.yaml", "v1.11.6", "v1.12.6");
             arguments.push("--at=2026-12-25T00:00:00Z");

@@ -102,7 +102,7 @@ fn the_charts_arguments_start_a_daemon_whose_metrics_its_alerts_read() {
     site.repo.write("../rules.json", &rules);
     run(Command::new("promtool").args(["check", "rules"]).arg(site.repo.scratch("rules.json")))
         .ok()
-        .says("10 rules found");
+        .says("12 rules found");
     // These two have series only once a cluster reports them, as those of telling.rs do.
     let metrics =
         get("/metrics").text().unwrap() + "varve_backup_age_seconds{ varve_certificate_expiry_timestamp_seconds{";

@@ -79,17 +79,14 @@ fn a_preview_is_the_same_with_a_cache_a_stale_one_and_a_damaged_one() {
     repo.append("clusters/c-7.yaml", "typo: 1\n").commit();
     let cache = repo.scratch("cache/catalogs");
     let agree = |code: i32| {
-        let cached = repo.preview().exits(code).out;
-        assert_eq!(
-            cached,
-            crate::support::run(
-                repo.command()
-                    .env("VARVE_CACHE_DIR", "/dev/null/none")
-                    .args(["preview", "--base", "HEAD", "-o", "json"])
-            )
-            .exits(code)
-            .out
-        );
+        // The forecast counts from the moment of asking.
+        let timeless = |run: crate::support::Run| {
+            run.exits(code).out.lines().filter(|line| !line.contains("\"finish\"")).collect::<Vec<_>>().join("\n")
+        };
+        let cached = timeless(repo.preview());
+        let arguments = ["preview", "--base", "HEAD", "-o", "json"];
+        let uncached = crate::support::run(repo.command().env("VARVE_CACHE_DIR", "/dev/null/none").args(arguments));
+        assert_eq!(cached, timeless(uncached));
         cached
     };
     agree(1);

@@ -113,15 +113,15 @@ fn an_approval_does_not_outlive_a_revert() {
 
 #[test]
 fn a_refused_revert_still_stops_the_pools_that_have_not_started() {
-    let site = Site::applied("halt", 1);
-    let version = || site.pool("halt-0", "general")["spec"]["template"]["spec"]["version"].take();
+    let site = Site::applied("refused", 1);
+    let version = || site.pool("refused-0", "general")["spec"]["template"]["spec"]["version"].take();
     site.repo.replace("defaults.yaml", "v1.33.7", "v1.34.3");
     site.apply().ok();
-    site.make_healthy("halt-0");
+    site.make_healthy("refused-0");
     site.server.patch(
         "TalosControlPlane",
-        "halt-0",
-        "halt-0-control-plane/status",
+        "refused-0",
+        "refused-0-control-plane/status",
         json!({"status": {"version": "v1.34.3"}}),
     );
     site.repo.replace("defaults.yaml", "v1.34.3", "v1.33.7");

@@ -27,7 +27,8 @@ fn each_event_is_told_once_across_an_outage_and_a_new_leader() {
         let events = receiver.posts("/events").into_iter().flat_map(|post| post["events"].as_array().unwrap().clone());
         let line =
             |it: Value| format!("{} {}", it["kind"], it["cluster"].as_str().or(it["operation"].as_str()).unwrap());
-        let mut lines: Vec<String> = events.map(|event| line(event).replace('"', "")).collect();
+        let mut lines: Vec<String> =
+            events.filter(|event| event["kind"] != "history").map(|event| line(event).replace('"', "")).collect();
         lines.sort();
         lines
     };

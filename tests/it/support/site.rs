@@ -46,6 +46,30 @@ impl Site {
         site
     }
 
+    /// The same, healthy and committed. Every third cluster, from number 2, is in wave `prod`, with these settings.
+    pub fn in_waves(prefix: &str, clusters: usize, early: &str, prod: &str) -> Self {
+        let site = Self::new(Server::bare(), prefix, clusters);
+        let waves = format!(
+            "  - {{name: early, select: {{environment: [dev, staging]}}, {early}}}\n  - {{name: prod, {prod}}}\n"
+        );
+        site.repo.write("varve.yaml", format!("format: 1\nrollout:\n  waves:\n{waves}")).commit();
+        site.apply().ok();
+        for number in 0..clusters {
+            site.make_healthy(&format!("{prefix}-{number}"));
+        }
+        site.apply().ok();
+        site
+    }
+
+    /// Each entry as its event, and its outcome if it has one.
+    pub fn history(&self, cluster: &str) -> Vec<String> {
+        let entries = self.varve(&["history", cluster, "-o", "json"]).ok().json();
+        let line = |entry: &Value| {
+            [&entry["event"], &entry["outcome"]].iter().filter_map(|part| part.as_str()).collect::<Vec<_>>().join(" ")
+        };
+        entries.as_array().unwrap().iter().map(line).collect()
+    }
+
     pub fn command(&self) -> Command {
         let mut command = self.repo.command();
         command
