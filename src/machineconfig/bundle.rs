@@ -78,6 +78,10 @@ impl Bundle {
         BASE64_STANDARD.decode(self.get(key)).ok().and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default()
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(|key| self.get(key))
+    }
+
     /// A hash that tells nothing to whoever lacks the bundle.
     pub fn seal(&self, value: &[u8]) -> String {
         crate::model::digest(&(self.get("cluster.secret"), BASE64_STANDARD.encode(value)), 32)

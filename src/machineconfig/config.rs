@@ -185,6 +185,22 @@ fn merge_lists(old: &[Node], patch: &Node, items: &[Node], path: &str, talos: Mi
     Ok(patch.with_value(Value::List(merged)))
 }
 
+/// Talos accepts a change to these without a reboot, and goes on with the old value.
+fn is_read_only_at_boot(path: &str) -> bool {
+    // Pods keep tokens for the old endpoint, which is their issuer.
+    const STARTS: [&str; 5] = [
+        "cluster.etcd.",
+        "RegistryAuthConfig",
+        "EnvironmentConfig",
+        "cluster.controlPlane.endpoint",
+        "KubeClusterConfig.endpoint",
+    ];
+    let is_module = path.starts_with("machine.kernel.modules") || path.starts_with("KernelModuleConfig");
+    STARTS.iter().any(|start| path.starts_with(start))
+        || (path.starts_with("machine.registries.config.") && path.contains(".auth."))
+        || (is_module && path.contains(".parameters"))
+}
+
 /// Whether a value means the same to Talos as its absence.
 fn is_unset(value: &Json) -> bool {
     value.is_null() || *value == "" || value.as_array().is_some_and(Vec::is_empty)
@@ -232,18 +248,26 @@ impl Config {
         found.iter().map(|path| path.trim_start_matches('.').to_owned()).collect()
     }
 
-    /// The name and text of each inline manifest that is an add-on.
-    pub fn addons(&self) -> Vec<(&str, &str)> {
+    /// The name and text of each.
+    pub fn inline_manifests(&self) -> Vec<(&str, &str)> {
         let listed =
             self.0.iter().filter_map(|document| document.dig(&["cluster", "inlineManifests"])).flat_map(Node::items);
         let named = listed.chain(&self.0).filter_map(|node| {
             Some((node.get("name")?.text()?, node.get("contents").or(node.get("manifest"))?.text()?))
         });
-        named.filter(|(name, _)| name.starts_with(crate::model::addon::INLINE_PREFIX)).collect()
+        named.collect()
     }
 
-    /// Whether a node must reboot to go from this to `new`.
+    /// The inline manifests that are add-ons.
+    pub fn addons(&self) -> Vec<(&str, &str)> {
+        let mut manifests = self.inline_manifests();
+        manifests.retain(|(name, _)| name.starts_with(crate::model::addon::INLINE_PREFIX));
+        manifests
+    }
+
+    /// Whether a node must reboot before `new` is in force.
     pub fn needs_reboot(&self, new: &Self) -> bool {
         super::needs_reboot(&self.document("")["machine"], &new.document("")["machine"])
+            || self.differences(new).iter().any(|path| is_read_only_at_boot(path))
     }
 }

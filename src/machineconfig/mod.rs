@@ -2,15 +2,24 @@
 
 pub mod bundle;
 mod config;
+mod effect;
 pub mod generate;
 mod merge;
 mod patch;
+pub mod removed;
 mod schematic;
+mod settings;
 
 pub use config::Config;
+pub use effect::{is_network, may_cut_off, waiting_changes};
 pub use merge::{merge_sections, needs_reboot};
 pub use patch::{Patch, check_order, patched_value, patched_values};
-pub use schematic::{installer_image, is_same_schematic, schematic_id};
+pub use schematic::{
+    Flavour, Registration, extension_image, installer_image, is_same_schematic, schematic_id, schematics,
+};
+pub use settings::{
+    NodeTaint, SYSTEM_VOLUMES, encrypted_volumes, install_disk, install_disk_patch, registration_taints,
+};
 
 /// Whether a path that [`Config::differences`] gives is the installer image, which matters only at an install.
 pub fn is_installer(path: &str) -> bool {

@@ -2,17 +2,38 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::diagnostic::{Diagnostic, excerpt};
-use crate::model::spec::{Schematic, Talos};
+use crate::diagnostic::{Diagnostic, Span, excerpt};
+use crate::model::spec::{Schematic, Spec, Talos};
 use crate::yaml::Node;
 
 const EMPTY: &str = "customization: {}\n";
 
 /// The ID is the SHA-256 of the schematic as Go's YAML library writes it. `tree` locates errors.
 pub fn schematic_id(schematic: &Schematic, tree: &Node) -> Result<String, Diagnostic> {
-    if let Some(id) = &schematic.id {
-        return Ok(id.clone());
+    match &schematic.id {
+        Some(id) => Ok(id.clone()),
+        None => Ok(format!("{:x}", Sha256::digest(schematic_text(schematic, tree)?))),
     }
+}
+
+/// What a factory must be sent before it serves an ID.
+#[derive(PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct Registration {
+    pub factory: String,
+    pub id: String,
+    pub text: String,
+}
+
+/// For each group of machines whose schematic is given by its contents.
+pub fn schematics(spec: &Spec) -> impl Iterator<Item = Registration> {
+    spec.machine_scopes().into_iter().filter_map(|scope| {
+        let talos = Some(spec.talos_in(&scope)).filter(|talos| talos.schematic.id.is_none())?;
+        let text = schematic_text(&talos.schematic, &Node::string("", Span::file(""))).ok()?;
+        Some(Registration { factory: talos.factory().into(), id: format!("{:x}", Sha256::digest(&text)), text })
+    })
+}
+
+fn schematic_text(schematic: &Schematic, tree: &Node) -> Result<String, Diagnostic> {
     let list = |key: &str, items: &[&String], indent: &str| -> Result<String, Diagnostic> {
         items
             .iter()
@@ -29,7 +50,12 @@ pub fn schematic_id(schematic: &Schematic, tree: &Node) -> Result<String, Diagno
         }
     }
     let arguments: Vec<&String> = schematic.extra_kernel_args.iter().collect();
-    let mut text = String::from(if extensions.is_empty() && arguments.is_empty() { EMPTY } else { "customization:\n" });
+    let mut text = String::new();
+    if let Some(overlay) = &schematic.overlay {
+        let word = |item| go_scalar(item).ok_or_else(|| unwritable(tree, "overlay", item));
+        text += &format!("overlay:\n    image: {}\n    name: {}\n", word(&overlay.image)?, word(&overlay.name)?);
+    }
+    text += if extensions.is_empty() && arguments.is_empty() { EMPTY } else { "customization:\n" };
     if !arguments.is_empty() {
         text += "    extraKernelArgs:\n";
         text += &list("extraKernelArgs", &arguments, "        ")?;
@@ -38,7 +64,7 @@ pub fn schematic_id(schematic: &Schematic, tree: &Node) -> Result<String, Diagno
         text += "    systemExtensions:\n        officialExtensions:\n";
         text += &list("extensions", &extensions, "            ")?;
     }
-    Ok(format!("{:x}", Sha256::digest(text)))
+    Ok(text)
 }
 
 /// The text, if Go would certainly write it unquoted. A guess at its quoting could name another image.
@@ -70,14 +96,60 @@ pub fn installer_image(talos: &Talos, schematic: &str, platform: &str) -> String
     format!("{factory}/{platform}-installer{variant}/{schematic}:{}", talos.version)
 }
 
+/// The names that some extensions report or once had, and their images' names, as the Image Factory maps them.
+const RENAMED: [(&str, &str); 11] = [
+    ("amdgpu-firmware", "amdgpu"),
+    ("gasket", "gasket-driver"),
+    ("i915-ucode", "i915"),
+    ("nonfree-kmod-nvidia", "nonfree-kmod-nvidia-lts"),
+    ("nvidia-container-toolkit", "nvidia-container-toolkit-lts"),
+    ("nvidia-fabricmanager", "nvidia-fabric-manager-lts"),
+    ("nvidia-open-gpu-kernel-modules", "nvidia-open-gpu-kernel-modules-lts"),
+    ("talos-vmtoolsd", "vmtoolsd-guest-agent"),
+    ("usb-modem", "usb-modem-drivers"),
+    ("v4l-uvc", "v4l-uvc-drivers"),
+    ("xe-guest-utilities", "xen-guest-agent"),
+];
+
+/// One name for an extension, whether a node reports it or a schematic lists it.
+pub fn extension_image(name: &str) -> &str {
+    let name = name.rsplit('/').next().unwrap_or_default();
+    RENAMED.iter().find(|(other, _)| *other == name).map_or(name, |(_, image)| image)
+}
+
+/// What an installer must have in common with the machine that it is for.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Flavour {
+    pub platform: String,
+    pub secure_boot: bool,
+}
+
+impl Flavour {
+    pub fn of_installer(image: &str) -> Self {
+        let mut parts = image.split(['/', ':']);
+        let name = parts
+            .rfind(|part| part.ends_with("installer") || part.ends_with("installer-secureboot"))
+            .unwrap_or_default();
+        let platform = name.split_once("-installer").map_or("metal", |(platform, _)| platform);
+        Self { platform: platform.into(), secure_boot: name.ends_with("-secureboot") }
+    }
+}
+
+impl std::fmt::Display for Flavour {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {} Secure Boot", self.platform, if self.secure_boot { "with" } else { "without" })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::diagnostic::Span;
 
     fn id(extensions: &[&str], arguments: &[&str]) -> Result<String, Diagnostic> {
         let owned = |items: &[&str]| items.iter().map(|item| item.to_string()).collect();
-        let schematic = Schematic { extensions: owned(extensions), extra_kernel_args: owned(arguments), id: None };
+        let schematic =
+            Schematic { extensions: owned(extensions), extra_kernel_args: owned(arguments), ..Schematic::default() };
         schematic_id(&schematic, &Node::string("", Span::file("f")))
     }
 
@@ -93,6 +165,20 @@ mod tests {
             id(&[], &["noapic", "nolapic"]).unwrap(),
             "9cba8e32753f91a16c1837ab8abf356af021706ef284aef07380780177d9a06c"
         );
+    }
+
+    #[test]
+    fn a_raspberry_pis_overlay_has_the_public_factorys_id() {
+        let overlay = serde_json::json!({"overlay": {"name": "rpi_generic", "image": "siderolabs/sbc-raspberrypi"}});
+        let id = schematic_id(&serde_json::from_value(overlay).unwrap(), &Node::string("", Span::file("f")));
+        assert_eq!(id.unwrap(), "ee21ef4a5ef808a9b7484cc0dda0f25075021691c8c09a276591eedb638ea1f9");
+    }
+
+    #[test]
+    fn an_installers_name_tells_its_platform_and_secure_boot() {
+        let of = |image: &str| Flavour::of_installer(image).to_string();
+        assert_eq!(of("ghcr.io/siderolabs/installer:v1.12.6"), "metal without Secure Boot");
+        assert_eq!(of("f.example:5000/digital-ocean-installer-secureboot/a:v1.12.6"), "digital-ocean with Secure Boot");
     }
 
     #[test]

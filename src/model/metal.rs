@@ -1,7 +1,7 @@
 //! The objects through which varve's planner and its own Talos executor talk. The planner writes their specs, and
 //! the executor their statuses, as it would be with any other back end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -49,11 +49,31 @@ pub struct ClusterStatus {
     /// A digest of the add-ons that were last applied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub addons: Option<String>,
+    /// The boot of the chosen node in which it was asked to start etcd. A reboot forgets that.
+    pub bootstrap_boot: Option<String>,
+    /// The release whose configs every node has accepted in a dry run.
+    pub rehearsed: Option<String>,
+    /// The release during which the cluster's checks have passed. They must go on passing between its nodes.
+    pub checked: Option<String>,
+    /// etcd's members that are no node's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stray_members: Vec<String>,
+    /// For each of Talos's manifests, the objects that were not updated, and why.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_alone: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct MachineSpec {
     pub address: String,
+    pub maintenance_address: Option<String>,
+    /// Raised to replace the machine.
+    #[serde(default)]
+    pub revision: u32,
+    /// Those that a worker may not give itself.
+    #[serde(default)]
+    pub node_labels: BTreeMap<String, String>,
     pub role: Role,
     pub version: Version,
     pub schematic: String,
@@ -73,8 +93,11 @@ pub struct MachineStatus {
     pub failed: bool,
     pub unreachable: bool,
     pub message: String,
-    /// The hardware that first answered at its address.
+    /// The hardware that first answered at its address: its UUID, or else a MAC address. Empty if it has neither.
     pub uuid: Option<String>,
+    pub identity: Identity,
+    /// Of the spec for which this machine was taken on.
+    pub revision: u32,
     /// varve found it in maintenance mode, so it was part of no cluster.
     pub installed: bool,
     /// It has run as part of the cluster, so finding it wiped is no reason to install it.
@@ -92,10 +115,59 @@ pub struct MachineStatus {
     pub restart: Option<Restart>,
     /// When it was last given a config in place, until it has stayed healthy since.
     pub reconfigured: Option<Timestamp>,
+    /// What ailed it before the change that it is taking. That is no reason to stop the change.
+    pub ailed_before: Option<BTreeSet<String>>,
+    /// The Kubernetes component whose new version it has not shown to work yet.
+    pub component: Option<String>,
+    /// Its kubelet's last change of health before a config that restarts it.
+    pub kubelet_changed: Option<String>,
+    /// When it was given a config that it undoes by itself, unless that is sent again.
+    pub trial: Option<Timestamp>,
+    pub installs: Option<Installs>,
+    pub setback: Option<Setback>,
+    /// It is not healthy, and another node waits for it. So a change for it need not wait for its stage.
+    pub holds_others: bool,
+    /// Absent until its volumes have been ready.
+    pub encrypted: Option<BTreeSet<String>>,
+    /// Those that varve has put on its Node.
+    pub node_labels: BTreeMap<String, String>,
+    /// The node's own, about the last config that it took.
+    pub warnings: Vec<String>,
+}
+
+/// What a node last said of itself. Neither its etcd member nor its Node need have its address or its name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Identity {
+    /// Where it answered.
+    pub address: Option<String>,
+    /// In hexadecimal, as talosctl shows it.
+    pub member: Option<String>,
+    pub node_name: Option<String>,
+    /// Its Node has been Ready, so the cluster has a CNI.
+    pub was_ready: bool,
+}
+
+/// How often a node in maintenance mode has accepted one config.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Installs {
+    pub goal: String,
+    pub count: u32,
+    pub last: Timestamp,
+}
+
+/// A step that failed, and that is not to be tried again at once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    /// For another goal, it is tried afresh.
+    pub goal: String,
+    pub why: String,
+    /// Without it, only another goal ends it.
+    pub until: Option<Timestamp>,
 }
 
 /// A reboot that is about to be, or has been, asked for.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Restart {
     /// What it is for. For another goal, it is tried afresh.
@@ -104,6 +176,11 @@ pub struct Restart {
     /// Installing twice would overwrite the image to fall back to.
     #[serde(default)]
     pub installed: bool,
+    /// It may have been given an image, or a config, for its next boot. A revert must take that back.
+    #[serde(default)]
+    pub has_next_image: bool,
+    #[serde(default)]
+    pub has_next_config: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -138,4 +215,13 @@ pub struct Host {
     pub role: Role,
     pub pool: Option<String>,
     pub uuid: Option<String>,
+    pub maintenance_address: Option<String>,
+    pub identity: Identity,
+}
+
+impl Host {
+    /// One of which nothing more is known yet.
+    pub fn new(name: String, address: String, role: Role, pool: Option<String>) -> Self {
+        Self { name, address, role, pool, uuid: None, maintenance_address: None, identity: Identity::default() }
+    }
 }

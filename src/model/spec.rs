@@ -79,6 +79,8 @@ pub struct Spec {
     #[serde(default)]
     #[schemars(extend("propertyNames" = {"format": "dns-label"}))]
     pub checks: super::checks::Checks,
+    #[serde(default)]
+    pub drain: super::drain::Drain,
     pub backups: Option<Backups>,
     /// Values that are read as `${secrets.NAME}`, and filled in only when written.
     #[serde(default)]
@@ -182,6 +184,11 @@ pub struct Talos {
     pub schematic: Schematic,
     #[serde(default)]
     pub secure_boot: bool,
+    /// For the `talos` back end: what the machines run on, which decides their installer. Defaults to metal.
+    #[serde(default)]
+    pub platform: super::platform::Platform,
+    /// For the `talos` back end: the disk that a new machine is installed on, which erases it.
+    pub install_disk: Option<String>,
     /// The Image Factory that serves installers. Defaults to factory.talos.dev.
     pub factory: Option<String>,
     /// For the `talos` back end: the cluster's existing secrets. Without it, varve generates them once.
@@ -215,8 +222,19 @@ pub struct Schematic {
     pub extensions: Vec<String>,
     #[serde(default)]
     pub extra_kernel_args: Vec<String>,
+    pub overlay: Option<Overlay>,
     #[schemars(extend("format" = "sha256"))]
     pub id: Option<String>,
+}
+
+/// What a single-board computer needs in order to boot.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Overlay {
+    /// Such as siderolabs/sbc-raspberrypi.
+    pub image: String,
+    /// Such as rpi_generic.
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -345,6 +363,14 @@ pub struct NamedNode {
     /// Where the node's Talos API listens.
     #[schemars(extend("format" = "host"))]
     pub address: String,
+    /// For the `talos` back end: where it listens in maintenance mode, if its config gives it another address.
+    #[serde(rename = "maintenanceAddress")]
+    #[schemars(extend("format" = "host"))]
+    pub maintenance_address: Option<String>,
+    /// For the `talos` back end: raise it to replace the machine, or to wipe it and install it again.
+    #[serde(default)]
+    #[schemars(range(max = 100_000))]
+    pub revision: u32,
     pub role: Role,
     /// The pool whose settings a worker takes.
     pub pool: Option<String>,
@@ -511,6 +537,17 @@ impl Spec {
         let mut nodes: Vec<_> = self.nodes.iter().filter(|(_, node)| is_in(node)).collect();
         nodes.sort_by_key(|(_, node)| node.role);
         nodes.into_iter().map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn parallel_workers(&self) -> usize {
+        self.upgrades.parallel_workers.filter(|_| self.backend == BackendKind::Talos).unwrap_or(1) as usize
+    }
+
+    /// A rollout's stages, with those together that may run at the same time.
+    pub fn batches<'s>(&self, stages: &'s [Scope]) -> Vec<&'s [Scope]> {
+        let is_worker = |scope: &Scope| matches!(scope, Scope::Node(name) if self.nodes.get(name).is_some_and(|node| node.role == Role::Worker));
+        let runs = stages.chunk_by(|first, second| is_worker(first) && is_worker(second));
+        runs.flat_map(|run| run.chunks(self.parallel_workers())).collect()
     }
 
     /// The scopes that stand for machines. A cluster that names none is one such scope itself.

@@ -10,11 +10,11 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
 use super::machine::machine_service_client::MachineServiceClient;
-use super::machine::{self as api, Data, Empty, Images, Metadata, Reply, apply_request, members_reply::Member};
-use super::{Credentials, cosi};
+use super::machine::{self as api, Data, Empty, Images, Metadata, Reply, apply_request::Mode, members_reply::Member};
+use super::{Credentials, cosi, refusal};
 use crate::diagnostic::excerpt;
-use crate::model::Version;
 use crate::model::secret::Plaintext;
+use crate::model::{Minor, Version};
 
 pub const PORT: u16 = 50000;
 const CONNECT: Duration = Duration::from_secs(5);
@@ -38,7 +38,9 @@ fn failure(code: Code, message: impl ToString) -> NodeError {
 
 impl From<Status> for NodeError {
     fn from(status: Status) -> Self {
-        failure(status.code(), status.message())
+        // Only a failure on the way has a source. Its code would pass for the node's own refusal.
+        let is_lost = std::error::Error::source(&status).is_some();
+        failure(if is_lost { Code::Unavailable } else { status.code() }, status.message())
     }
 }
 
@@ -83,6 +85,10 @@ fn bytes(response: Response<tonic::Streaming<Data>>) -> impl Stream<Item = Resul
     items(QUICK * 4, response).map(|data| data.and_then(|data| check(&data.metadata).map(|()| data.bytes)))
 }
 
+fn system_images() -> api::Containerd {
+    api::Containerd { driver: api::containerd::Driver::Cri.into(), namespace: Images::System.into() }
+}
+
 /// A configured node, as it is now.
 pub struct NodeState {
     pub version: Version,
@@ -92,8 +98,31 @@ pub struct NodeState {
     pub config: Plaintext,
 }
 
+pub struct Service {
+    pub state: String,
+    pub is_healthy: bool,
+    /// When its health last changed, in a form that can only be compared.
+    pub changed: String,
+}
+
+/// How a node is to take a config.
+#[derive(Clone, Copy)]
+pub enum Delivery {
+    /// It only says whether it would.
+    DryRun,
+    /// In maintenance mode.
+    Install,
+    AtOnce,
+    AtNextBoot,
+    /// At once, and it goes back to the last one after this time, unless it is sent any other way meanwhile.
+    Trial(Duration),
+}
+
 #[derive(Clone)]
-pub struct Node(Channel);
+pub struct Node {
+    channel: Channel,
+    pub address: String,
+}
 
 impl Node {
     pub async fn connect(address: &str, credentials: &Credentials) -> Result<Self> {
@@ -110,15 +139,26 @@ impl Node {
         });
         let endpoint = Endpoint::from_shared(format!("http://{authority}")).map_err(|error| invalid(&error))?;
         let connected = endpoint.connect_timeout(CONNECT).connect_with_connector(connector).await;
-        connected.map(Self).map_err(|error| failure(Code::Unavailable, anyhow::Error::from(error).root_cause()))
+        connected
+            .map(|channel| Self { channel, address: address.into() })
+            .map_err(|error| failure(Code::Unavailable, anyhow::Error::from(error).root_cause()))
+    }
+
+    /// Fails for a node that has a config.
+    pub async fn in_maintenance(address: &str, unverified: &Credentials) -> Result<Self> {
+        let node = Self::connect(address, unverified).await?;
+        match node.status().await?.stage() {
+            cosi::machine_status::Stage::Maintenance => Ok(node),
+            _ => Err(failure(Code::FailedPrecondition, "it is not in maintenance mode")),
+        }
     }
 
     fn machine(&self) -> MachineServiceClient<Channel> {
-        MachineServiceClient::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE)
+        MachineServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE)
     }
 
     fn state(&self) -> cosi::state_client::StateClient<Channel> {
-        cosi::state_client::StateClient::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE)
+        cosi::state_client::StateClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE)
     }
 
     pub async fn resource(&self, (namespace, kind): (&str, &str), id: &str) -> Result<cosi::Resource> {
@@ -139,12 +179,30 @@ impl Node {
             .map_err(|_| failure(Code::DataLoss, "a resource of its is damaged"))
     }
 
-    pub async fn stage(&self) -> Result<cosi::machine_status::Stage> {
-        Ok(Self::content::<cosi::MachineStatus>(self.resource(cosi::STATUS, "machine").await?)?.stage())
+    /// Absent if the node has no such resource, or does not know its type.
+    pub async fn find<T: Message + Default>(&self, kind: (&str, &str), id: &str) -> Result<Option<T>> {
+        match self.resource(kind, id).await {
+            Err(NodeError { code: Code::NotFound | Code::PermissionDenied, .. }) => Ok(None),
+            found => Self::content(found?).map(Some),
+        }
     }
 
-    pub async fn uuid(&self) -> Result<String> {
-        Ok(Self::content::<cosi::SystemInformation>(self.resource(cosi::SYSTEM, "systeminformation").await?)?.uuid)
+    /// Each with its ID.
+    pub async fn all<T: Message + Default>(&self, kind: (&str, &str)) -> Result<Vec<(String, T)>> {
+        let with_id = |mut resource: cosi::Resource| {
+            Ok((resource.metadata.take().unwrap_or_default().id, Self::content(resource)?))
+        };
+        self.resources(kind).await?.into_iter().map(with_id).collect()
+    }
+
+    pub async fn status(&self) -> Result<cosi::MachineStatus> {
+        Self::content(self.resource(cosi::STATUS, "machine").await?)
+    }
+
+    /// The name of its Kubernetes Node. Absent if it registers none.
+    pub async fn node_name(&self) -> Result<Option<String>> {
+        let name: cosi::Nodename = Self::content(self.resource(cosi::NODE_NAME, "nodename").await?)?;
+        Ok((!name.skip_node_registration).then_some(name.nodename))
     }
 
     pub async fn inspect(&self) -> Result<NodeState> {
@@ -177,28 +235,39 @@ impl Node {
         Ok(String::from_utf8_lossy(&text).trim().to_owned())
     }
 
-    /// A service's state, and whether it is healthy.
-    pub async fn service(&self, id: &str) -> Result<(String, bool)> {
+    pub async fn service(&self, id: &str) -> Result<Service> {
         let reply = within(QUICK, self.machine().service_list(Empty {})).await?.into_inner();
-        let service =
-            only(reply.messages, |answer| &answer.metadata)?.services.into_iter().find(|service| service.id == id);
-        Ok(service
-            .map(|service| (service.state, service.health.is_some_and(|health| health.healthy)))
-            .unwrap_or_default())
+        let services = only(reply.messages, |answer| &answer.metadata)?.services;
+        let service = services.into_iter().find(|service| service.id == id).unwrap_or_default();
+        let health = service.health.unwrap_or_default();
+        let api::Time { seconds, nanos } = health.last_change.unwrap_or_default();
+        Ok(Service { state: service.state, is_healthy: health.healthy, changed: format!("{seconds}.{nanos:09}") })
     }
 
-    pub async fn apply(&self, config: &Plaintext, mode: apply_request::Mode) -> Result<()> {
-        let request = api::ApplyRequest { data: config.expose().to_vec(), mode: mode.into() };
-        let withheld = |error: NodeError| {
-            failure(
-                error.code,
-                format!(
-                    "it answered its config with {:?}; the message is withheld, as it may quote secrets",
-                    error.code
-                ),
-            )
+    /// Gives the node's warnings. Neither they nor an error hold a value of the config, or one of the `secrets`.
+    pub async fn apply(&self, config: &Plaintext, delivery: Delivery, secrets: &[&str]) -> Result<Vec<String>> {
+        let (mode, trial) = match delivery {
+            Delivery::Install => (Mode::Auto, None),
+            Delivery::AtOnce => (Mode::NoReboot, None),
+            Delivery::DryRun | Delivery::AtNextBoot => (Mode::Staged, None),
+            Delivery::Trial(time) => (Mode::Try, Some(api::Time { seconds: time.as_secs() as i64, nanos: 0 })),
         };
-        acknowledged(QUICK * 4, self.machine().apply_configuration(request)).await.map_err(withheld)
+        let request = api::ApplyRequest {
+            data: config.expose().to_vec(),
+            mode: mode.into(),
+            dry_run: matches!(delivery, Delivery::DryRun),
+            try_mode_timeout: trial,
+        };
+        let call = async {
+            let reply = self.machine().apply_configuration(request).await;
+            reply.map_err(|status| refusal::without_values(status, secrets))
+        };
+        let mut answers = within(QUICK * 4, call).await?.into_inner().messages;
+        for metadata in answers.iter_mut().filter_map(|answer| answer.metadata.as_mut()) {
+            metadata.error = refusal::reason(&metadata.error, secrets);
+        }
+        let warnings = only(answers, |answer| &answer.metadata)?.warnings;
+        Ok(warnings.iter().map(|warning| excerpt(&refusal::reason(warning, secrets), 200)).collect())
     }
 
     pub async fn bootstrap(&self, recover_etcd: bool) -> Result<()> {
@@ -235,18 +304,29 @@ impl Node {
         .await
     }
 
+    /// Shows that an installer can be had. The upgrade may pull it again.
+    pub async fn pull_installer(&self, image: &str, running: Minor) -> Result<()> {
+        if running >= Minor::v1(13) {
+            self.pull_by_stream(image).await.map(drop)
+        } else {
+            self.pull(image, Images::System).await
+        }
+    }
+
+    /// Gives the name under which the node has stored it.
+    async fn pull_by_stream(&self, image: &str) -> Result<String> {
+        let mut images = api::image_service_client::ImageServiceClient::new(self.channel.clone());
+        let request = api::PullRequest { containerd: Some(system_images()), image_ref: image.into() };
+        let events: Vec<api::PullEvent> = items(SLOW, within(SLOW, images.pull(request)).await?).try_collect().await?;
+        let name = events.into_iter().map(|event| event.name).rfind(|name| !name.is_empty());
+        name.ok_or_else(|| failure(Code::Unknown, "it pulled no image"))
+    }
+
     /// From Talos 1.13. The new image runs after the next reboot.
     pub async fn install(&self, image: &str) -> Result<()> {
-        let containerd =
-            Some(api::Containerd { driver: api::containerd::Driver::Cri.into(), namespace: Images::System.into() });
-        let mut images = api::image_service_client::ImageServiceClient::new(self.0.clone());
-        let pulling = within(SLOW, images.pull(api::PullRequest { containerd, image_ref: image.into() })).await?;
-        let events: Vec<api::PullEvent> = items(SLOW, pulling).try_collect().await?;
-        let image_name = events.into_iter().map(|event| event.name).rfind(|name| !name.is_empty());
-        let source = api::install_request::Source {
-            image_name: image_name.ok_or_else(|| failure(Code::Unknown, "it pulled no image"))?,
-        };
-        let mut lifecycle = api::lifecycle_service_client::LifecycleServiceClient::new(self.0.clone());
+        let containerd = Some(system_images());
+        let source = api::install_request::Source { image_name: self.pull_by_stream(image).await? };
+        let mut lifecycle = api::lifecycle_service_client::LifecycleServiceClient::new(self.channel.clone());
         let installing =
             within(SLOW, lifecycle.upgrade(api::InstallRequest { containerd, source: Some(source) })).await?;
         let events: Vec<api::InstallEvent> = items(SLOW, installing).try_collect().await?;
@@ -280,6 +360,22 @@ impl Node {
     pub async fn members(&self) -> Result<Vec<Member>> {
         let reply = within(QUICK, self.machine().etcd_member_list(Empty {})).await?.into_inner();
         Ok(only(reply.messages, |answer| &answer.metadata)?.members)
+    }
+
+    /// From its own etcd, so an answer also shows that this runs.
+    pub async fn member_id(&self) -> Result<u64> {
+        let reply = within(QUICK, self.machine().etcd_status(Empty {})).await?.into_inner();
+        Ok(only(reply.messages, |answer| &answer.metadata)?.member_status.unwrap_or_default().member_id)
+    }
+
+    pub async fn alarms(&self) -> Result<Vec<api::alarms_reply::Kind>> {
+        let reply = within(QUICK, self.machine().etcd_alarm_list(Empty {})).await?.into_inner();
+        Ok(only(reply.messages, |answer| &answer.metadata)?.member_alarms.iter().map(|alarm| alarm.alarm()).collect())
+    }
+
+    /// Every alarm of every member.
+    pub async fn disarm(&self) -> Result<()> {
+        acknowledged(QUICK, self.machine().etcd_alarm_disarm(Empty {})).await
     }
 
     pub async fn defragment(&self) -> Result<()> {
