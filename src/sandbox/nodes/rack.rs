@@ -1,181 +1,179 @@
-//! The simulated machines and their etcd clusters.
+//! The simulated machines together: their etcd clusters, their endpoints and their factory.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
 
-use crate::machineconfig::Config;
-use crate::model::{Minor, Version, digest};
-use crate::talos::pki::{self, Pair};
+use super::machine::{Image, Machine, new_id};
+use crate::talos::pki::Pair;
 
-#[derive(Clone, PartialEq)]
-pub struct Image {
-    pub version: Version,
-    pub schematic: String,
+#[derive(Clone)]
+pub struct Member {
+    pub id: u64,
+    pub hostname: String,
+    pub peer_url: String,
 }
 
-impl Image {
-    pub fn parse(reference: &str) -> Option<Self> {
-        let (name, tag) = reference.rsplit_once(':')?;
-        Some(Self {
-            version: tag.parse().ok()?,
-            schematic: name.rsplit('/').next().filter(|id| id.len() == 64).unwrap_or_default().into(),
-        })
+#[derive(Default)]
+pub struct Etcd {
+    pub members: Vec<Member>,
+    pub is_disarmed: bool,
+}
+
+#[derive(Default)]
+pub struct Factory {
+    /// As in an image's name.
+    pub name: String,
+    pub schematics: BTreeMap<String, String>,
+}
+
+impl Factory {
+    /// An extension exists unless its name says otherwise.
+    pub fn can_build(&self, id: &str) -> bool {
+        self.schematics.get(id).is_some_and(|text| !text.contains("no-such"))
     }
 }
 
 #[derive(Default)]
-pub struct Machine {
-    /// From its ConfigMap: `fault`, `uuid`, `extensions` and `snapshotKiB`.
-    pub settings: Json,
-    pub image: Option<Image>,
-    pub previous: Option<Image>,
-    /// Takes effect at the next boot.
-    pub next_image: Option<Image>,
-    pub config: Option<String>,
-    pub staged: Option<String>,
-    /// Its main document.
-    pub main: Json,
-    pub boot_id: String,
-    pub down_until: Option<Instant>,
-    pub has_etcd_data: bool,
-    /// It left etcd, and does not join again before it is wiped.
-    pub has_left: bool,
-    pub uploaded: bool,
-    pub log: Vec<String>,
-}
-
-impl Machine {
-    pub fn setting(&self, key: &str) -> &str {
-        self.settings[key].as_str().unwrap_or_default()
-    }
-
-    pub fn has_fault(&self, fault: &str) -> bool {
-        self.setting("fault") == fault
-    }
-
-    pub fn is_up(&self) -> bool {
-        self.down_until.is_none() && !self.has_fault("unreachable")
-    }
-
-    pub fn is_control_plane(&self) -> bool {
-        self.main["machine"]["type"] == "controlplane"
-    }
-
-    pub fn cluster(&self) -> &str {
-        self.main["machine"]["token"].as_str().unwrap_or_default()
-    }
-
-    pub fn minor(&self) -> Minor {
-        self.image.as_ref().map_or(Minor::v1(12), |image| image.version.minor)
-    }
-
-    pub fn configure(&mut self, text: Option<String>) {
-        self.main = text
-            .as_deref()
-            .and_then(|text| Config::parse(text).ok())
-            .map(|config| config.document(""))
-            .unwrap_or_default();
-        self.config = text;
-    }
-
-    /// The image that its config gives a Kubernetes component.
-    pub fn component(&self, name: &str) -> Option<&str> {
-        let words = self.config.as_deref()?.split_whitespace().map(|word| word.trim_matches('"'));
-        words.into_iter().find(|word| word.contains(&format!("/{name}:v")))
-    }
-
-    pub fn config_version(&self, component: &str) -> String {
-        u32::from_str_radix(&digest(&self.component(component), 6), 16).unwrap_or_default().to_string()
-    }
-}
-
 pub struct Rack {
     pub pace: Duration,
     pub kubeconfig: Vec<u8>,
+    /// By name.
     pub nodes: BTreeMap<String, Machine>,
-    /// The addresses of each cluster's etcd members.
-    pub etcd: BTreeMap<String, BTreeSet<String>>,
+    /// By cluster.
+    pub etcd: BTreeMap<String, Etcd>,
     /// The keys that control planes have shown, by certificate. They stand in for trustd, which signs for workers.
     pub authorities: BTreeMap<String, Pair>,
-}
-
-pub fn new_id() -> String {
-    digest(&pki::random::<16>(), 32)
+    pub factory: Factory,
 }
 
 impl Rack {
-    pub fn new(pace: Duration, kubeconfig: Vec<u8>) -> Self {
-        Self { pace, kubeconfig, nodes: BTreeMap::new(), etcd: BTreeMap::new(), authorities: BTreeMap::new() }
+    /// A new `serial` puts a blank machine in the old one's place.
+    pub fn describe(&mut self, name: &str, settings: &Json) {
+        let pace = self.pace;
+        let node = self.nodes.entry(name.into()).or_insert_with(|| Machine::new(name, pace));
+        if node.settings["serial"] != settings["serial"] {
+            let log = std::mem::take(&mut node.log);
+            *node = Machine::new(name, pace);
+            node.log = log;
+        }
+        node.settings = settings.clone();
     }
 
-    /// Says whether the machine is new.
-    pub fn describe(&mut self, address: &str, settings: &Json) -> bool {
-        let is_new = !self.nodes.contains_key(address);
-        self.nodes
-            .entry(address.into())
-            .or_insert_with(|| Machine { boot_id: new_id(), ..Machine::default() })
-            .settings = settings.clone();
-        is_new
+    pub fn node(&mut self, name: &str) -> &mut Machine {
+        self.nodes.entry(name.into()).or_default()
     }
 
-    pub fn node(&mut self, address: &str) -> &mut Machine {
-        self.nodes.entry(address.into()).or_default()
+    pub fn etcd_of(&mut self, name: &str) -> &mut Etcd {
+        self.etcd.entry(self.nodes[name].cluster().into()).or_default()
     }
 
-    pub fn members(&self, address: &str) -> BTreeSet<String> {
-        self.etcd.get(self.nodes[address].cluster()).cloned().unwrap_or_default()
+    /// Any other factory is taken to have every image.
+    pub fn pull(&self, name: &str, reference: &str) -> Option<Image> {
+        let image = Image::parse(reference).filter(|_| !self.nodes[name].has_fault("pull"))?;
+        let is_own = reference.split('/').next() == Some(&self.factory.name);
+        (!is_own || self.factory.can_build(&image.schematic)).then_some(image)
     }
 
-    fn runs_etcd(&self, address: &str) -> bool {
-        let node = &self.nodes[address];
-        node.is_up() && node.has_etcd_data && !node.has_fault("etcd")
+    fn peers<'a>(&'a self, node: &'a Machine) -> impl Iterator<Item = &'a Machine> {
+        self.nodes.values().filter(|other| other.is_control_plane() && other.cluster() == node.cluster())
     }
 
-    pub fn has_quorum(&self, address: &str) -> bool {
-        let members = self.members(address);
-        members.iter().filter(|member| self.runs_etcd(member)).count() > members.len() / 2
+    pub fn members(&self, node: &Machine) -> &[Member] {
+        self.etcd.get(node.cluster()).map_or(&[], |etcd| &etcd.members)
     }
 
-    pub fn is_healthy_member(&self, address: &str) -> bool {
-        self.runs_etcd(address) && self.members(address).contains(address) && self.has_quorum(address)
+    pub fn runs(&self, member: &Member) -> bool {
+        self.nodes.values().any(|node| node.member == Some(member.id) && node.runs_etcd())
+    }
+
+    pub fn has_quorum(&self, node: &Machine) -> bool {
+        let members = self.members(node);
+        members.iter().filter(|member| self.runs(member)).count() > members.len() / 2
+    }
+
+    pub fn is_healthy_member(&self, node: &Machine) -> bool {
+        node.runs_etcd()
+            && self.members(node).iter().any(|member| node.member == Some(member.id))
+            && self.has_quorum(node)
+    }
+
+    pub fn has_cni(&self, node: &Machine) -> bool {
+        self.peers(node).any(|peer| peer.config.as_ref().is_some_and(|config| config.has_cni()))
+    }
+
+    pub fn is_node_ready(&self, node: &Machine) -> bool {
+        node.is_healthy("kubelet") && self.has_cni(node) && !node.has_fault("notready")
+    }
+
+    /// A virtual IP follows etcd, and stays on a node whose API server is down. A load balancer finds one that is up.
+    pub fn serves_endpoint(&self, node: &Machine) -> bool {
+        let Some(host) = node.config.as_ref().map(|config| config.endpoint_host()) else { return false };
+        let serves = |peer: &Machine| self.has_quorum(peer) && peer.is_healthy("kube-apiserver");
+        let holds_it = |peer: &&Machine| {
+            let has_virtual_ip = peer.config.as_ref().is_some_and(|config| config.has_virtual_ip(&host));
+            peer.address() == host || (has_virtual_ip && self.is_healthy_member(peer))
+        };
+        let is_balanced = self
+            .nodes
+            .values()
+            .any(|any| any.setting("loadBalancer").split_whitespace().any(|address| address == host));
+        if is_balanced { self.peers(node).any(serves) } else { self.peers(node).find(holds_it).is_some_and(serves) }
     }
 
     /// Does something to a node, and notes it, and whether that cost etcd its quorum.
-    pub fn perform(&mut self, address: &str, what: &str, action: impl FnOnce(&mut Self)) {
-        let (members, had_quorum) = (self.members(address), self.has_quorum(address));
+    pub fn perform(&mut self, name: &str, what: &str, action: impl FnOnce(&mut Self)) {
+        let had_quorum = self.has_quorum(&self.nodes[name]) && self.members(&self.nodes[name]).len() > 1;
         action(self);
-        let is_lost = had_quorum && members.len() > 1 && !members.iter().any(|member| self.has_quorum(member));
-        self.node(address).log.push(format!("{what}{}", if is_lost { ", QUORUM LOST" } else { "" }));
+        let is_lost = had_quorum && !self.has_quorum(&self.nodes[name]);
+        self.node(name).log.push(format!("{what}{}", if is_lost { ", QUORUM LOST" } else { "" }));
     }
 
-    pub fn reboot(&mut self, address: &str) {
-        self.node(address).down_until = Some(Instant::now() + self.pace);
+    fn add_member(&mut self, name: &str) {
+        let node = self.node(name);
+        let id = u64::from_str_radix(&new_id()[..16], 16).unwrap_or_default() | 1 << 63;
+        node.member = Some(id);
+        let member =
+            Member { id, hostname: node.hostname(), peer_url: format!("https://{}:2380", node.internal_address()) };
+        self.etcd_of(name).members.push(member);
     }
 
-    /// Boots what is due, and lets control planes join their etcd.
-    pub fn tick(&mut self) {
-        for node in self.nodes.values_mut().filter(|node| node.down_until.is_some_and(|time| time <= Instant::now())) {
-            node.down_until = None;
-            node.boot_id = new_id();
-            if let Some(image) = node.next_image.take()
-                && !node.has_fault("fallback")
-            {
-                node.previous = node.image.replace(image);
-            }
-            if let Some(text) = node.staged.take() {
-                node.configure(Some(text));
-            }
+    /// It first removes a member that has its name. One that only has its peer URL keeps it out.
+    fn join(&mut self, name: &str) {
+        let (hostname, address) = (self.nodes[name].hostname(), self.nodes[name].internal_address());
+        let members = &mut self.etcd_of(name).members;
+        members.retain(|member| member.hostname != hostname);
+        if members.iter().all(|member| member.peer_url != format!("https://{address}:2380")) {
+            self.add_member(name);
         }
-        let waiting = self
-            .nodes
-            .iter()
-            .filter(|(_, node)| node.is_up() && node.is_control_plane() && !node.has_etcd_data && !node.has_left);
-        for address in waiting.map(|(address, _)| address.clone()).collect::<Vec<_>>() {
-            if self.has_quorum(&address) && !self.members(&address).contains(&address) {
-                self.node(&address).has_etcd_data = true;
-                self.etcd.entry(self.nodes[&address].cluster().into()).or_default().insert(address);
+    }
+
+    /// Lets time pass.
+    pub fn tick(&mut self) {
+        let now = Instant::now();
+        for name in self.nodes.keys().cloned().collect::<Vec<_>>() {
+            let was_broken = self.nodes[&name].is_broken();
+            self.node(&name).tick(now);
+            let node = &self.nodes[&name];
+            let has_settled = node.booted_at.is_some_and(|time| time + self.pace * 3 <= now);
+            if !was_broken && node.is_broken() {
+                let is_second = self.peers(node).filter(|peer| peer.is_broken()).count() > 1;
+                self.node(&name)
+                    .log
+                    .push(if is_second { "broken, AS IS ANOTHER CONTROL PLANE" } else { "broken" }.into());
+            } else if node.bootstrap.is_some_and(|time| time <= now) && node.is_up() {
+                self.node(&name).bootstrap = None;
+                *self.etcd_of(&name) = Etcd::default();
+                self.add_member(&name);
+            } else if node.is_control_plane()
+                && node.member.is_none()
+                && !node.has_left
+                && has_settled
+                && node.runs_services()
+                && self.has_quorum(node)
+            {
+                self.join(&name);
             }
         }
     }

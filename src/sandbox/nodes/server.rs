@@ -4,10 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use serde_json::Value as Json;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
@@ -25,13 +22,10 @@ use crate::talos::{Credentials, PORT, provider};
 #[derive(Clone)]
 pub struct Line {
     pub rack: Shared,
+    /// The machine's.
+    pub name: String,
     pub address: String,
     pub boot_id: String,
-}
-
-pub fn decoded(value: &Json) -> String {
-    String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).unwrap_or_default())
-        .unwrap_or_default()
 }
 
 pub async fn serve(rack: Shared, address: IpAddr) {
@@ -47,16 +41,13 @@ pub async fn serve(rack: Shared, address: IpAddr) {
     }
 }
 
-fn tls(rack: &Shared, address: &str) -> Result<(ServerConfig, String)> {
-    let (rack, hosts) = (lock(rack), vec![address.to_owned()]);
-    let node = rack.nodes.get(address).filter(|node| node.is_up()).context("it is down")?;
+fn tls(shared: &Shared, address: &str) -> Result<(ServerConfig, Line)> {
+    let (rack, hosts) = (lock(shared), vec![address.to_owned()]);
+    let node = rack.nodes.values().find(|node| node.answers_at(address)).context("it is down")?;
     let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let (builder, own) = if node.config.is_some() {
-        let machine = &node.main["machine"];
-        let accepted = machine["acceptedCAs"].as_array().into_iter().flatten().chain([&machine["ca"]]);
-        let roots = Credentials::roots(&accepted.map(|authority| decoded(&authority["crt"])).collect::<String>());
-        let authority =
-            rack.authorities.get(&decoded(&machine["ca"]["crt"])).context("no control plane can sign for it")?;
+    let (builder, own) = if let Some(config) = &node.config {
+        let roots = Credentials::roots(&config.accepted_authorities());
+        let authority = rack.authorities.get(&config.authority().crt).context("no control plane can sign for it")?;
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?;
         (builder.with_client_cert_verifier(verifier), authority.issue("", jiff::SignedDuration::from_hours(24), hosts)?)
     } else {
@@ -66,14 +57,16 @@ fn tls(rack: &Shared, address: &str) -> Result<(ServerConfig, String)> {
     let (chain, key) = own.for_rustls()?;
     let mut config = builder.with_single_cert(chain, key)?;
     config.alpn_protocols = vec![b"h2".to_vec()];
-    Ok((config, node.boot_id.clone()))
+    Ok((
+        config,
+        Line { rack: shared.clone(), name: node.name.clone(), address: address.into(), boot_id: node.boot_id.clone() },
+    ))
 }
 
 async fn answer(rack: Shared, address: String, stream: TcpStream) -> Result<()> {
-    let (config, boot_id) = tls(&rack, &address)?;
+    let (config, line) = tls(&rack, &address)?;
     stream.set_nodelay(true)?;
     let stream = tokio_rustls::TlsAcceptor::from(Arc::new(config)).accept(stream).await?;
-    let line = Line { rack, address, boot_id };
     let routes = tonic::service::Routes::new(MachineServiceServer::new(line.clone()))
         .add_service(ImageServiceServer::new(line.clone()))
         .add_service(LifecycleServiceServer::new(line.clone()))
