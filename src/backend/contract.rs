@@ -1,6 +1,6 @@
 //! What a back end answers. No method has a default, so a new back end must decide each one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde_json::Value as Json;
@@ -228,6 +228,10 @@ pub struct Running {
     pub newest_kubernetes: Option<Version>,
     pub endpoint: Option<Endpoint>,
     pub providers: BTreeMap<ObjectId, Version>,
+    /// Each machine's encrypted system volumes, where those are known.
+    pub encrypted: BTreeMap<Scope, BTreeSet<String>>,
+    /// Machines that are not healthy, and that an earlier stage waits for. Theirs cannot wait for that one.
+    pub awaited: BTreeSet<Scope>,
 }
 
 /// One release against what is live and on record.

@@ -105,17 +105,25 @@ pub fn why_unsupported(spec: &Spec, keys: &[&str]) -> Option<&'static str> {
             Some("it is for another back end")
         }
         (own, Scope::Pool(_), ["bootstrap"]) if own != BackendKind::Kamaji => Some("only kamaji has kubeadm pools"),
+        (
+            own,
+            _,
+            ["talos", "platform" | "installDisk"]
+            | ["upgrades", "parallelWorkers"]
+            | ["maintenanceAddress" | "revision"],
+        ) if own != BackendKind::Talos => Some("it is for the talos back end"),
         (own, ..) => of(own).why_unsupported(spec, &scope, rest),
     }
 }
 
 /// The sections of a spec that hold settings which only steer varve.
-pub const STEERING_SECTIONS: [&str; 7] = ["locked", "paused", "drift", "maintenance", "upgrades", "checks", "seam"];
+pub const STEERING_SECTIONS: [&str; 8] =
+    ["locked", "paused", "drift", "drain", "maintenance", "upgrades", "checks", "seam"];
 
 /// Whether the setting at `keys`, within its scope, steers varve and reaches no object.
 pub fn only_steers(spec: &Spec, keys: &[&str]) -> bool {
     match keys {
-        ["locked" | "drift" | "paused" | "upgrades" | "checks", ..]
+        ["locked" | "drift" | "drain" | "paused" | "upgrades" | "checks", ..]
         | ["maintenance", "freezes", ..]
         | ["seam", "executor", ..] => true,
         // Seam has an object for the windows.

@@ -137,6 +137,21 @@ pub fn notices(name: &str, release: &Release, live: &Live, now: Timestamp) -> Ve
         {
             found.push(format!("a certificate authority expires on {}", time.strftime("%F")));
         }
+        if let Ok(ClusterStatus { stray_members, left_alone, .. }) = status_of(seen) {
+            let stray = |member| {
+                format!("etcd has the member {member}, which is none of the nodes; see `talosctl etcd remove-member`")
+            };
+            found.extend(stray_members.into_iter().map(stray).chain(left_alone.into_values().flatten()));
+        }
+        if let Ok(MachineStatus { uuid, warnings, .. }) = status_of(seen) {
+            if uuid.as_deref() == Some("") {
+                found.push(format!(
+                    "{} has no UUID or MAC address, so any machine at its address is taken for it",
+                    object.scope()
+                ));
+            }
+            found.extend(warnings.iter().map(|warning| format!("{} warns: {warning}", object.scope())));
+        }
         match status_of(seen) {
             Ok(MachineStatus { removed: true, .. }) => {
                 found.push(format!("{} was wiped; take it out of the inventory", object.scope()));

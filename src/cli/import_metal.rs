@@ -12,7 +12,7 @@ use crate::import::metal::{Cluster, Running};
 use crate::inventory::{Files, Inventory};
 use crate::machineconfig::Config;
 use crate::source::{Snapshot, Source};
-use crate::talos::{Credentials, Node};
+use crate::talos::{Credentials, Node, facts};
 
 /// Nothing, after printing what is wrong.
 pub fn from_talhelper(path: &Path) -> Result<Option<Cluster>> {
@@ -39,9 +39,11 @@ pub async fn from_nodes(talosconfig: &Path, args: &ImportArgs, inventory: Option
     let addresses = if args.node.is_empty() { listed.collect() } else { args.node.clone() };
     ensure!(!addresses.is_empty(), "name every node with --node");
     let read = async |address: String| -> Result<Running> {
-        let state = async { Node::connect(&address, &credentials).await?.inspect().await }
-            .await
-            .with_context(|| format!("cannot read {address}"))?;
+        let look = async {
+            let node = Node::connect(&address, &credentials).await?;
+            futures::future::try_join(node.inspect(), facts::flavour(&node)).await
+        };
+        let (state, flavour) = look.await.with_context(|| format!("cannot read {address}"))?;
         let config = Config::parse(&String::from_utf8_lossy(state.config.expose()))
             .map_err(|why| anyhow!("{address}: {why}"))?;
         Ok(Running {
@@ -49,6 +51,7 @@ pub async fn from_nodes(talosconfig: &Path, args: &ImportArgs, inventory: Option
             version: state.version,
             schematic: state.schematic,
             extensions: state.extensions,
+            flavour,
             config,
         })
     };

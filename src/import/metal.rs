@@ -11,7 +11,8 @@ use crate::backend::{Reading, secret_in};
 use crate::diagnostic::{Problems, Span};
 use crate::machineconfig::bundle::Bundle;
 use crate::machineconfig::generate::{COMPONENTS, CONTRACTS, Inputs, slot};
-use crate::machineconfig::{Config, is_same_schematic, schematic_id};
+use crate::machineconfig::{Config, Flavour, extension_image, install_disk, is_same_schematic, schematic_id};
+use crate::model::platform::Platform;
 use crate::model::spec::{Role, Schematic, Talos};
 use crate::model::{Endpoint, Minor, Scope, Version, placeholder};
 use crate::source::Snapshot;
@@ -40,6 +41,8 @@ pub struct Running {
     pub version: Version,
     pub schematic: Option<String>,
     pub extensions: Vec<String>,
+    /// Absent if it does not say.
+    pub flavour: Option<Flavour>,
     pub config: Config,
 }
 
@@ -63,7 +66,7 @@ fn installer(config: &Config) -> String {
 impl Running {
     fn talos(&self) -> Json {
         let listed = Schematic {
-            extensions: self.extensions.iter().map(|name| format!("siderolabs/{name}")).collect(),
+            extensions: self.extensions.iter().map(|name| format!("siderolabs/{}", extension_image(name))).collect(),
             ..Schematic::default()
         };
         let id = schematic_id(&listed, &Node::string("", Span::file(""))).unwrap_or_default();
@@ -77,7 +80,10 @@ impl Running {
             .split('/')
             .next()
             .filter(|host| self.schematic.is_some() && !["", Talos::PUBLIC_FACTORY, "ghcr.io"].contains(host));
-        json!({"version": self.version, "schematic": schematic, "factory": factory, "secureBoot": image.contains("-secureboot/").then_some(true)})
+        let Flavour { platform, secure_boot } = self.flavour.clone().unwrap_or_else(|| Flavour::of_installer(&image));
+        let platform =
+            serde_json::from_value::<Platform>(json!(platform)).ok().filter(|platform| *platform != Platform::Metal);
+        json!({"version": self.version, "schematic": schematic, "factory": factory, "platform": platform, "secureBoot": secure_boot.then_some(true)})
     }
 }
 
@@ -253,7 +259,12 @@ fn spec(cluster: &Cluster, options: &Options) -> Result<Json, String> {
             &by_identity(inputs.documents().into_iter()),
             &by_identity(machine.config.0.iter().map(Node::to_json)),
         );
-        json!({"talos": tree::pruned(&machine.talos), "unset": unset, "set": set})
+        let mut talos = tree::pruned(&machine.talos).unwrap_or_default();
+        // No patch would state a disk that is Talos's default.
+        if let Some(disk) = install_disk(&machine.config).filter(|disk| disk == "/dev/sda") {
+            talos["installDisk"] = json!(disk);
+        }
+        json!({"talos": talos, "unset": unset, "set": set})
     };
     let oldest =
         cluster.machines.iter().filter_map(|machine| machine.talos["version"].as_str()?.parse::<Minor>().ok()).min();

@@ -37,7 +37,9 @@ fn talos(cluster: &Cluster, scope: &Scope, found: &mut Vec<Diagnostic>) {
         found.push(Diagnostic::error(tree.nearest(&["configVersion"]).at(), message).help(help));
     }
     let schematic = &talos.schematic;
-    if schematic.id.is_some() && !(schematic.extensions.is_empty() && schematic.extra_kernel_args.is_empty()) {
+    if schematic.id.is_some()
+        && !(schematic.extensions.is_empty() && schematic.extra_kernel_args.is_empty() && schematic.overlay.is_none())
+    {
         let error =
             Diagnostic::error(tree.nearest(&["schematic", "id"]).at(), "a schematic has an `id` or contents, not both");
         found.push(error.help("to drop inherited contents, write schematic: {$replace: {id: …}}"));

@@ -60,13 +60,15 @@ pub fn hosts(spec: &Spec, release: &Release, live: &Live) -> Vec<Host> {
         let deployment = release
             .all_objects()
             .find(|pool| pool.id().kind == DEPLOYMENT && machine.label(DEPLOYMENT_LABEL) == Some(&pool.id().name));
-        Some(Host {
-            name: machine["status"]["nodeRef"]["name"].as_str().map_or_else(|| machine.id().name, str::to_owned),
-            address: address["address"].as_str()?.into(),
-            role: if machine.label(CONTROL_PLANE_LABEL).is_some() { Role::ControlPlane } else { Role::Worker },
-            pool: deployment.and_then(|deployment| deployment.label(POOL_LABEL)).map(str::to_owned),
-            uuid: None,
-        })
+        let node_name = machine["status"]["nodeRef"]["name"].as_str().map(str::to_owned);
+        let mut host = Host::new(
+            node_name.clone().unwrap_or_else(|| machine.id().name),
+            address["address"].as_str()?.into(),
+            if machine.label(CONTROL_PLANE_LABEL).is_some() { Role::ControlPlane } else { Role::Worker },
+            deployment.and_then(|deployment| deployment.label(POOL_LABEL)).map(str::to_owned),
+        );
+        host.identity.node_name = node_name;
+        Some(host)
     };
     machines.into_iter().filter(|machine| !machine.is_terminating()).filter_map(host).collect()
 }

@@ -271,12 +271,8 @@ impl Operate for Seam {
     }
 
     fn hosts(&self, spec: &Spec, _: &Release, _: &Live) -> Option<Vec<Host>> {
-        let host = |(name, node): (&String, &NamedNode)| Host {
-            name: name.clone(),
-            address: node.address.clone(),
-            role: node.role,
-            pool: node.pool.clone(),
-            uuid: None,
+        let host = |(name, node): (&String, &NamedNode)| {
+            Host::new(name.clone(), node.address.clone(), node.role, node.pool.clone())
         };
         is_native(spec).then(|| spec.nodes.iter().map(host).collect())
     }

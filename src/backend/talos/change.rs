@@ -3,10 +3,14 @@
 use serde_json::Value as Json;
 
 use crate::backend::{self, Rendered, UpgradePlan};
-use crate::diagnostic::Diagnostic;
 use crate::machineconfig::Config;
-use crate::model::metal::{self, MachineStatus, NEEDS_REBOOT, NO_DRIFT, status_of};
-use crate::model::{Effect, Facts, Impact, Live, Release, Scope};
+use crate::model::metal::{self, NEEDS_REBOOT, NO_DRIFT};
+use crate::model::{Effect, Facts, Impact, Release, Scope};
+
+/// Lowering a revision does nothing, so that reverting a commit wipes no machine.
+pub fn is_replaced(old: &Json, new: &Json) -> bool {
+    new["revision"].as_u64() > old["revision"].as_u64()
+}
 
 fn impact_on_node(old: &Json, new: &Json) -> Impact {
     let configs = || {
@@ -14,8 +18,10 @@ fn impact_on_node(old: &Json, new: &Json) -> Impact {
         parse(old).zip(parse(new))
     };
     let drift = old["drift"].as_str().filter(|drift| *drift != NO_DRIFT && old["drift"] != new["drift"]);
-    let has_new_image = ["installer", "version", "schematic"].iter().any(|key| old[key] != new[key]);
-    if has_new_image || drift.is_some_and(|drift| drift.starts_with(NEEDS_REBOOT)) {
+    let has_new_image = ["version", "schematic"].iter().any(|key| old[key] != new[key]);
+    if is_replaced(old, new) {
+        Impact::Replace
+    } else if has_new_image || drift.is_some_and(|drift| drift.starts_with(NEEDS_REBOOT)) {
         Impact::Reboot
     } else if old["config"] == new["config"] {
         if drift.is_some() { Impact::InPlace } else { Impact::None }
@@ -58,29 +64,4 @@ pub fn plan_upgrade(
         stages.insert(if fits { stages.len() } else { 0 }, Scope::Cluster);
     }
     UpgradePlan { stages, ..UpgradePlan::default() }
-}
-
-pub fn lost_extensions(rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
-    let mut found = Vec::new();
-    for object in rendered.release.objects.iter().filter(|object| object.id().kind == metal::MACHINE) {
-        let (Some(Ok(status)), scope) = (live.find(object).map(status_of::<MachineStatus>), object.scope()) else {
-            continue;
-        };
-        let (spec, wanted) = (&object.manifest()["spec"], &rendered.cluster.spec.talos_in(&scope).schematic.extensions);
-        let is_same_schematic = status.schematic.as_deref() == spec["schematic"].as_str();
-        let is_upgraded = status.schematic.is_some() || serde_json::json!(status.version) != spec["version"];
-        let lost = status
-            .extensions
-            .iter()
-            .filter(|name| wanted.iter().all(|extension| extension.rsplit('/').next() != Some(name)));
-        let lost: Vec<&str> = lost.map(String::as_str).collect();
-        if is_upgraded && !is_same_schematic && !lost.is_empty() {
-            let at = rendered.cluster.scope(&scope).nearest(&["talos", "schematic"]).at();
-            found.push(Diagnostic::warning(
-                at,
-                format!("{scope} runs {}, which the schematic does not list", lost.join(", ")),
-            ));
-        }
-    }
-    found
 }

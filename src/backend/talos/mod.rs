@@ -1,6 +1,7 @@
 //! Bare metal: varve generates the machine configs, and its own executor talks to the nodes.
 
 mod change;
+mod hazards;
 mod render;
 
 use super::contract::{
@@ -87,6 +88,7 @@ impl Render for Talos {
         Some(match keys {
             ["spec", "version" | "installer"] => &["talos", "version"],
             ["spec", "kubernetesVersion"] => &["kubernetes", "version"],
+            ["spec", "revision"] => &["revision"],
             ["spec", "endpoint"] => &["network", "endpoint"],
             ["spec", "config" | "drift"] => &["talos", "patches"],
             _ => return None,
@@ -103,8 +105,8 @@ impl Transition for Talos {
         change::effects(old, new)
     }
 
-    fn is_harmless(&self, _: &str, _: &[&str]) -> bool {
-        false
+    fn is_harmless(&self, _: &str, keys: &[&str]) -> bool {
+        keys == ["spec", "maintenanceAddress"]
     }
 
     fn version_field(&self) -> &'static str {
@@ -115,16 +117,16 @@ impl Transition for Talos {
         to.minor < from.minor
     }
 
-    fn refusals(&self, _: &Release, _: &Rendered, _: &Running) -> Vec<Diagnostic> {
-        Vec::new()
+    fn refusals(&self, old: &Release, rendered: &Rendered, running: &Running) -> Vec<Diagnostic> {
+        hazards::refusals(old, rendered, running)
     }
 
-    fn warnings(&self, _: &Release, _: &Release, _: &Rendered) -> Vec<Diagnostic> {
-        Vec::new()
+    fn warnings(&self, old: &Release, _: &Release, rendered: &Rendered) -> Vec<Diagnostic> {
+        hazards::warnings(old, rendered)
     }
 
     fn losses(&self, rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
-        change::lost_extensions(rendered, live)
+        hazards::losses(rendered, live)
     }
 
     fn carry_over(&self, _: &Release, _: &mut Release, _: &Spec) -> Vec<String> {
@@ -189,14 +191,16 @@ impl Observe for Talos {
     fn running(&self, release: &Release, live: &Live) -> Running {
         let kubernetes =
             live_root(release, live).and_then(|root| status_of::<ClusterStatus>(root).ok()?.kubernetes_version);
-        let version = |(machine, status): (&LiveObject, MachineStatus)| {
-            Some((Scope::Node(machine.label(NODE_LABEL)?.into()), status.version?))
-        };
-        Running {
-            kubernetes,
-            talos_by_group: machines(release, live).filter_map(version).collect(),
-            ..Running::default()
+        let mut running = Running { kubernetes, ..Running::default() };
+        for (machine, status) in machines(release, live) {
+            let scope = Scope::Node(machine.label(NODE_LABEL).unwrap_or_default().into());
+            running.talos_by_group.extend(status.version.map(|version| (scope.clone(), version)));
+            running.encrypted.extend(status.encrypted.map(|volumes| (scope.clone(), volumes)));
+            if status.holds_others {
+                running.awaited.insert(scope);
+            }
         }
+        running
     }
 
     fn is_paused(&self, _: &Release, _: &Live) -> bool {
@@ -261,6 +265,8 @@ impl Operate for Talos {
                 role: serde::Deserialize::deserialize(&machine["spec"]["role"]).ok()?,
                 pool: spec.nodes.get(name).and_then(|node| node.pool.clone()),
                 uuid: status.uuid,
+                maintenance_address: machine["spec"]["maintenanceAddress"].as_str().map(str::to_owned),
+                identity: status.identity,
             })
         };
         Some(own.filter_map(host).collect())

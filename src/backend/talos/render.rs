@@ -1,16 +1,18 @@
 //! A spec to a `MetalCluster`, and a `MetalMachine` with its whole config for each node.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value as Json, json};
 
 use crate::backend::job::{Job, add_labels_and_taints};
 use crate::backend::manifest::Draft;
 use crate::diagnostic::Diagnostic;
-use crate::machineconfig::Config;
 use crate::machineconfig::generate::{CONTRACTS, Inputs, SPLIT, document};
+use crate::machineconfig::{Config, install_disk_patch, patched_value};
 use crate::model::addon::INLINE_PREFIX;
 use crate::model::metal::{self, NO_DRIFT};
-use crate::model::spec::{NamedNode, Role};
-use crate::model::{Endpoint, Scope};
+use crate::model::spec::{NamedNode, Role, Talos};
+use crate::model::{Edition, Endpoint, Scope};
 use crate::yaml::Node;
 
 fn add(job: &mut Job<'_>, scope: Scope, kind: &str, name: &str, spec: Json) {
@@ -38,6 +40,7 @@ pub fn render(job: &mut Job<'_>) -> Option<()> {
         );
         return job.fail(error.help("commit the output of `helm template`, and name it in `manifests`"));
     }
+    job.diagnostics.extend(shared_maintenance_address(job));
     let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": spec.namespace}});
     job.drafts.push(Draft { manifest, at: at.clone(), scope: Some(Scope::Cluster) });
     add(
@@ -52,19 +55,94 @@ pub fn render(job: &mut Job<'_>) -> Option<()> {
     nodes.into_iter().collect()
 }
 
-/// A pool's labels and taints.
-fn pool_patch(job: &Job<'_>, node: &NamedNode) -> Option<Json> {
+/// Kubernetes lets a kubelet set only these of the labels in its own domains.
+fn is_restricted(label: &str) -> bool {
+    const ALLOWED: [&str; 10] = [
+        "beta.kubernetes.io/arch",
+        "beta.kubernetes.io/instance-type",
+        "beta.kubernetes.io/os",
+        "failure-domain.beta.kubernetes.io/region",
+        "failure-domain.beta.kubernetes.io/zone",
+        "kubernetes.io/arch",
+        "kubernetes.io/hostname",
+        "kubernetes.io/os",
+        "topology.kubernetes.io/region",
+        "topology.kubernetes.io/zone",
+    ];
+    let domain = format!(".{}", label.split_once('/').map_or("", |(domain, _)| domain));
+    let is_in = |domains: [&str; 2]| domains.iter().any(|other| domain.ends_with(other));
+    is_in([".kubernetes.io", ".k8s.io"])
+        && !is_in([".kubelet.kubernetes.io", ".node.kubernetes.io"])
+        && !ALLOWED.contains(&label)
+}
+
+/// The labels of a node's pool that varve puts on its Node itself.
+fn restricted_labels(job: &mut Job<'_>, node: &NamedNode) -> BTreeMap<String, String> {
+    let Some((name, pool)) = node.pool.as_ref().and_then(|name| job.spec().pools.get_key_value(name)) else {
+        return BTreeMap::new();
+    };
+    let mut labels = pool.labels.0.clone();
+    labels.retain(|label, _| is_restricted(label));
+    if job.spec().edition >= Edition::SECOND {
+        return labels;
+    }
+    for label in labels.keys() {
+        let at = job.at(&Scope::Cluster, &["pools", name, "labels", label]);
+        let warning = Diagnostic::warning(
+            at,
+            format!("a worker may not give itself `{label}`, and then gets none of its labels"),
+        );
+        job.diagnostics.push(warning.help("with `edition: 2`, varve sets it through the Kubernetes API"));
+    }
+    BTreeMap::new()
+}
+
+/// A pool's labels and taints, but for the labels in `apart`.
+fn pool_patch(job: &Job<'_>, node: &NamedNode, apart: &BTreeMap<String, String>) -> Option<Json> {
     let pool = job
         .spec()
         .pools
         .get(node.pool.as_ref()?)
         .filter(|pool| !pool.labels.0.is_empty() || !pool.taints.is_empty())?;
+    let mut labels = pool.labels.0.clone();
+    labels.retain(|label, _| !apart.contains_key(label));
+    if node.refined.talos.config_version >= SPLIT {
+        return Some(document("KubeNodeConfig", json!({"labels": labels, "taints": pool.taints})));
+    }
     let mut machine = json!({});
-    add_labels_and_taints(&mut machine, pool, |_| true);
-    Some(if node.refined.talos.config_version >= SPLIT {
-        document("KubeNodeConfig", json!({"labels": pool.labels, "taints": pool.taints}))
-    } else {
-        json!({"machine": machine})
+    add_labels_and_taints(&mut machine, pool, |label| labels.contains_key(label));
+    Some(json!({"machine": machine}))
+}
+
+/// Without a stated disk, Talos's default is /dev/sda, whatever that holds.
+fn check_disk(job: &Job<'_>, scope: &Scope, talos: &Talos) -> Option<Diagnostic> {
+    const PATCHED: [&[&str]; 3] =
+        [&["machine", "install", "disk"], &["machine", "install", "diskSelector"], &["provisioning", "diskSelector"]];
+    if let Some(disk) = &talos.install_disk {
+        let error =
+            Diagnostic::error(job.at(scope, &["talos", "installDisk"]), "a disk is a path that starts with /dev/");
+        return (!disk.starts_with("/dev/")).then_some(error);
+    } else if PATCHED.iter().any(|keys| patched_value(job.cluster.all_patches(scope), keys).is_some()) {
+        return None;
+    }
+    let problem = Diagnostic::new(
+        job.spec().edition.severity(),
+        job.at(&Scope::Cluster, &["backend"]),
+        "no install disk is stated, so a new machine's /dev/sda would be erased",
+    );
+    Some(problem.help("set `talos.installDisk`; `varve nodes inspect` lists a machine's disks"))
+}
+
+/// Whatever waits there would be installed as both nodes.
+fn shared_maintenance_address(job: &Job<'_>) -> Option<Diagnostic> {
+    let nodes = &job.spec().nodes;
+    nodes.iter().find_map(|(name, node)| {
+        let address = node.maintenance_address.as_ref()?;
+        let has_it =
+            |other: &NamedNode| other.address == *address || other.maintenance_address.as_ref() == Some(address);
+        let (other, _) = nodes.iter().find(|(other_name, other)| *other_name != name && has_it(other))?;
+        let at = job.at(&Scope::Cluster, &["nodes", name, "maintenanceAddress"]);
+        Some(Diagnostic::error(at, format!("node `{other}` has this address too")))
     })
 }
 
@@ -92,7 +170,9 @@ fn render_node(job: &mut Job<'_>, name: &str, node: &NamedNode, endpoint: &Endpo
         );
         return job.fail(error.help(format!("it knows {} to {}", CONTRACTS.start(), CONTRACTS.end())));
     }
-    let image = job.talos(&scope, talos, "metal")?;
+    let image = job.talos(&scope, talos, &talos.platform.name())?;
+    job.diagnostics.extend(check_disk(job, &scope, talos));
+    let labels = restricted_labels(job, node);
     let inputs = Inputs {
         contract,
         role: node.role,
@@ -117,13 +197,14 @@ fn render_node(job: &mut Job<'_>, name: &str, node: &NamedNode, endpoint: &Endpo
         Some(patch) => config.merge(&Node::from_json(&patch, at), version),
         None => Ok(()),
     };
-    let patched = merge(&mut config, pool_patch(job, node))
+    let patched = merge(&mut config, pool_patch(job, node, &labels))
+        .and_then(|()| merge(&mut config, talos.install_disk.as_ref().map(|disk| install_disk_patch(disk, contract))))
         .and_then(|()| patches.into_iter().try_for_each(|patch| config.patch(&patch, version)))
         .and_then(|()| merge(&mut config, sysctls))
         .and_then(|()| addon_patches(job, node).into_iter().try_for_each(|patch| merge(&mut config, Some(patch))));
     job.keep(patched)?;
     job.diagnostics.extend(config.0.iter().find_map(|document| check_own_fields(document, &inputs)));
-    let machine = json!({
+    let mut machine = json!({
         "address": node.address,
         "role": node.role,
         "version": talos.version,
@@ -132,6 +213,15 @@ fn render_node(job: &mut Job<'_>, name: &str, node: &NamedNode, endpoint: &Endpo
         "config": config.text(),
         "drift": NO_DRIFT,
     });
+    if let Some(address) = &node.maintenance_address {
+        machine["maintenanceAddress"] = json!(address);
+    }
+    if node.revision > 0 {
+        machine["revision"] = json!(node.revision);
+    }
+    if !labels.is_empty() {
+        machine["nodeLabels"] = json!(labels);
+    }
     add(job, scope, metal::MACHINE, &format!("{}-{name}", spec.name), machine);
     Some(())
 }

@@ -9,7 +9,7 @@ use crate::backend::Reading;
 use crate::diagnostic::Diagnostic;
 use crate::inventory::Files;
 use crate::machineconfig::generate::{CONTRACTS, Inputs, SPLIT, document};
-use crate::machineconfig::{Config, Patch};
+use crate::machineconfig::{Config, Flavour, Patch};
 use crate::model::spec::{Role, Talos};
 use crate::model::{Endpoint, Minor, Version};
 use crate::yaml::{self, Node};
@@ -223,8 +223,8 @@ impl Talconfig<'_> {
             .all(|(key, _)| key == "extraKernelArgs" || key == "systemExtensions");
         let schematic = match image.as_str().map(|image| image.rsplit('/').next().filter(|id| id.len() == 64)) {
             Some(Some(id)) => json!({"id": id}),
-            None if is_plain && rest["overlay"].is_null() => {
-                json!({"extensions": custom["systemExtensions"]["officialExtensions"], "extraKernelArgs": custom["extraKernelArgs"]})
+            None if is_plain && rest["overlay"]["options"].is_null() => {
+                json!({"extensions": custom["systemExtensions"]["officialExtensions"], "extraKernelArgs": custom["extraKernelArgs"], "overlay": rest["overlay"]})
             }
             _ => {
                 return fail(
@@ -238,8 +238,11 @@ impl Talconfig<'_> {
             .and_then(|image| image.split('/').next())
             .or(self.tree.dig(&["imageFactory", "registryURL"]).and_then(Node::text));
         let is_secure = node.json("machineSpec")["secureboot"] == true || image.to_string().contains("-secureboot/");
+        let named = image.as_str().map(|image| json!(Flavour::of_installer(image).platform));
+        let platform =
+            Some(named.unwrap_or(node.json("machineSpec")["mode"].clone())).filter(|platform| platform != "metal");
         Ok(
-            json!({"version": self.version, "schematic": schematic, "factory": factory.filter(|host| *host != Talos::PUBLIC_FACTORY), "secureBoot": is_secure.then_some(true)}),
+            json!({"version": self.version, "platform": platform, "schematic": schematic, "factory": factory.filter(|host| *host != Talos::PUBLIC_FACTORY), "secureBoot": is_secure.then_some(true)}),
         )
     }
 

@@ -35,6 +35,7 @@ pub struct Before<'a> {
 /// Why the cluster must not become `rendered` in one step.
 pub fn refusals(before: &Before<'_>, rendered: &Rendered, config: &Config) -> Vec<Diagnostic> {
     let mut found = refusal::unsupported_versions(before.release.map(|old| &old.facts), rendered, config);
+    found.extend(refusal::removed_from_kubernetes(before.release.map(|old| &old.facts), rendered));
     match before.release {
         None => {
             let rename = refusal::probable_rename(rendered, before.orphans);

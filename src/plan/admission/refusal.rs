@@ -2,8 +2,10 @@
 
 use crate::backend::{self, Rendered, Running};
 use crate::diagnostic::{Diagnostic, Span};
+use crate::machineconfig::removed::{self, Use};
 use crate::model::config::Config;
-use crate::model::{CLUSTER_LABEL, Facts, Object, ObjectRole, Release, Scope, Size, Version};
+use crate::model::{CLUSTER_LABEL, Facts, Minor, Object, ObjectRole, Release, Scope, Size, Version};
+use crate::yaml::Node;
 
 fn at<'a>(rendered: &'a Rendered, scope: &Scope, keys: &[&str]) -> &'a Span {
     rendered.cluster.scope(scope).nearest(keys).at()
@@ -63,6 +65,27 @@ pub fn unsupported_versions(old: Option<&Facts>, rendered: &Rendered, config: &C
                 at(rendered, &Scope::Cluster, &["kubernetes", "version"])
             };
             found.push(Diagnostic::error(place, message).help(help));
+        }
+    }
+    found
+}
+
+/// Flags, feature gates and admission plugins that the new Kubernetes no longer has.
+pub fn removed_from_kubernetes(old: Option<&Facts>, rendered: &Rendered) -> Vec<Diagnostic> {
+    let new = &rendered.release.facts;
+    let minors = old.map_or(Minor::v1(0), |old| old.kubernetes.minor.next())..=new.kubernetes.minor;
+    if minors.is_empty() {
+        return Vec::new();
+    }
+    let mut found = Vec::new();
+    for scope in new.groups.keys() {
+        let patches: Vec<&Node> = rendered.cluster.all_patches(scope).collect();
+        for Use { node, removed_in, what } in removed::uses(&patches, &minors) {
+            let error = Diagnostic::error(
+                node.at(),
+                format!("Kubernetes {removed_in} removes {what}, and would not start with it"),
+            );
+            found.push(error.help("take it out, in this commit or an earlier one"));
         }
     }
     found

@@ -107,15 +107,15 @@ impl Change {
         }
         warnings.dedup();
         warnings.extend(last_workers(old, &release, rendered));
+        warnings.extend(backend::of(old.facts.backend).warnings(old, &release, rendered));
         if old.facts.endpoint.is_some() && old.facts.endpoint != release.facts.endpoint {
             let at = rendered.cluster.tree.nearest(&["network", "endpoint"]).at();
-            warnings.push(Diagnostic::warning(
-                at,
-                "the endpoint changes, but running machines keep the one they were configured with",
-            ));
+            // A back end that gives it to running machines has said so.
+            if warnings.iter().all(|warning| warning.span != *at) {
+                let message = "the endpoint changes, but running machines keep the one they were configured with";
+                warnings.push(Diagnostic::warning(at, message));
+            }
         }
-        let backend = backend::of(old.facts.backend);
-        warnings.extend(backend.warnings(old, &release, rendered));
         let effects = backend::effects(old, &release);
         Self { release, objects, effects, warnings }
     }

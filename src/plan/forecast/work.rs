@@ -148,7 +148,8 @@ impl Surveyor<'_, '_> {
         };
         let (groups, steps): (&[Scope], &[Step]) =
             rollout.upgrade.as_ref().map_or((&[], &[]), |upgrade| (&upgrade.stages, &upgrade.steps));
-        stages::of(&effects, groups, steps, &self.release.facts)
+        let groups = self.cluster.spec().map_or_else(|| groups.to_vec(), |spec| route::last_of_batches(groups, &spec));
+        stages::of(&effects, &groups, steps, &self.release.facts)
     }
 
     fn run_of(&self, rollout: &Rollout, index: usize) -> Option<&StepRun> {

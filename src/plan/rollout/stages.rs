@@ -30,7 +30,11 @@ impl Planner<'_> {
         let Some(awaited) = current.map(|index| &stages[index]).or_else(growing) else {
             return HeldBack { objects: Vec::new(), wait: steps.map(Wait::Upgrade) };
         };
-        let later = current.map_or(&[][..], |index| &stages[index + 1..]);
+        let batches = cluster.spec().map_or_else(|| stages.chunks(1).collect(), |spec| spec.batches(stages));
+        let mut later =
+            batches.into_iter().skip_while(|batch| !batch.contains(awaited)).skip(1).collect::<Vec<_>>().concat();
+        let mended_first = backend::of(release.facts.backend).running(release, live).awaited;
+        later.retain(|scope| current.is_some() && !mended_first.contains(scope));
         let mut objects = ids(cluster.unwritten(release).filter(|object| later.contains(&object.scope())).collect());
         let wait = if objects.is_empty() { Wait::Removal(awaited.clone()) } else { Wait::Stage(awaited.clone()) };
         // A group that has a stage, or that has grown and shrinks again, would otherwise wait for itself.

@@ -84,8 +84,14 @@ impl Leg {
     pub fn new(old: &Facts, to: &Rendered, effects: Vec<Effect>, config: &Config) -> Self {
         let next = first_upgrade(old, to, &effects, config);
         let (stages, steps) = next.upgrade.map(|upgrade| (upgrade.stages, upgrade.steps)).unwrap_or_default();
+        let stages = last_of_batches(&stages, &to.cluster.spec);
         Self { versions: to.release.facts.versions(), effects, stages, steps, warnings: next.warnings }
     }
+}
+
+/// Stages that run at the same time take as long as one.
+pub fn last_of_batches(stages: &[Scope], spec: &Spec) -> Vec<Scope> {
+    spec.batches(stages).into_iter().filter_map(<[Scope]>::last).cloned().collect()
 }
 
 pub fn legs(old: &Release, steps: &[&Rendered], config: &Config) -> Vec<Leg> {
