@@ -45,7 +45,7 @@ impl Cluster<'_> {
 
     pub(super) async fn back_up_etcd(&self, job: &Job) -> Result<String> {
         let ((storage, backups), quorum) = (self.storage().await?, self.quorum().await?);
-        let (_, node) = quorum.healthy.first().context("no etcd member is healthy")?;
+        let node = &quorum.healthy.first().context("no etcd member is healthy")?.node;
         let content = node.snapshot().await?.map_err(anyhow::Error::from);
         let key = storage.save(&self.key(job, ETCD), content, &backups.recipients, Some(Checksum::default())).await?;
         self.prune(&storage, ETCD, &backups.etcd).await?;
@@ -114,7 +114,7 @@ impl Cluster<'_> {
             return Err(StepError::from(error).on(first));
         }
         for host in &hosts {
-            self.until_healthy(host).await.map_err(|error| error.on(host))?;
+            self.until_etcd_is_healthy(host).await.map_err(|error| error.on(host))?;
         }
         Ok(format!("restored {key}"))
     }
@@ -124,7 +124,7 @@ impl Cluster<'_> {
         for host in self.control_planes() {
             let is_restored = hosts.iter().any(|other| other.name == host.name);
             match self.contact(host).await {
-                Ok((_, uuid)) if is_restored => job.status.note_begun(&host.name, &uuid),
+                Ok((_, hardware)) if is_restored => job.status.note_begun(&host.name, &hardware.pin()),
                 Err(error) if is_restored => {
                     let why = format!("{}; name the control planes to use in `nodes`", error.on(host).message());
                     return Err(StepError::Failed(why));
@@ -143,11 +143,14 @@ impl Cluster<'_> {
         if let NodeProgress::Rebooting { boot_id } = job.status.progress(&host.name) {
             self.until_rebooted(host, boot_id, BOOT).await?;
         }
-        let is_empty = async || match self.reach(host).await?.service("etcd").await?.0.as_str() {
-            "Preparing" => Ok(()),
+        let state = async || match self.reach(host).await?.service("etcd").await?.state {
+            state if state == "Preparing" || state == "Running" => Ok(state),
             _ => Err(StepError::Wait("its etcd is not waiting for data".into())),
         };
-        retry_for(BOOT, is_empty).await
+        match retry_for(BOOT, state).await?.as_str() {
+            "Running" => Err(StepError::Wait("its etcd has joined the old members again".into())),
+            _ => Ok(()),
+        }
     }
 
     /// A read that fails can only end the upload early, and the node takes whatever it gets. So this checks what was sent.
@@ -169,7 +172,7 @@ impl Cluster<'_> {
     async fn wipe_etcd(&self, job: &mut Job, host: &Host) -> Result<()> {
         let node = self.reach(host).await?;
         let boot_id = node.boot_id().await?;
-        if job.status.progress(&host.name).owes_reboot(&boot_id) || node.service("etcd").await?.0 == "Running" {
+        if job.status.progress(&host.name).owes_reboot(&boot_id) || node.service("etcd").await?.state == "Running" {
             job.status.note_rebooting(&host.name, &boot_id);
             self.save(job).await?;
             node.wipe("EPHEMERAL", &own_volumes(&node, &["ETCD"]).await?).await?;

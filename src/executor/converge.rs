@@ -1,28 +1,20 @@
-//! One look at a bare-metal cluster: install new nodes, start etcd once, and change the others one at a time.
+//! One look at a bare-metal cluster: install new nodes, start etcd once, and change the others in their turn.
 
+use futures::future::join_all;
 use serde::Deserialize;
-use tonic::Code;
 
-use super::machine::Machine;
-use super::node_state::{OnContact, Stage, Step, is_in_hand, next_step, on_contact};
-use super::nodes::Contact;
+use super::machine::{Look, Machine};
+use super::manifests::Manifests;
+use super::node_state::{Need, is_changing, is_in_hand};
+use super::order::{Choice, Standing, choose};
 use super::tracked::Tracked;
 use super::{Cluster, Next, Result, Session, StepError};
-use crate::machineconfig::bundle::all_at;
-use crate::model::Version;
+use crate::machineconfig::Config;
 use crate::model::metal::{self, ClusterStatus};
 use crate::model::spec::Role;
-use crate::talos::machine::apply_request::Mode;
-use crate::talos::{Node, NodeState};
+use crate::model::{Version, digest};
 
-type Root = Tracked<ClusterStatus>;
-
-/// What one look at a node came to.
-enum Outcome {
-    /// Everything is looked at again before any other node is changed.
-    Changed,
-    Ready,
-}
+pub(super) type Root = Tracked<ClusterStatus>;
 
 fn has_failed<T>(result: &Result<T>) -> bool {
     matches!(result, Err(StepError::Failed(_)))
@@ -50,181 +42,199 @@ impl Session<'_> {
     }
 }
 
+fn standing(machine: &Machine, look: &Result<Look>, result: &Option<Result<()>>) -> Standing {
+    let status = &machine.tracked.status;
+    let needed_change = !look.as_ref().is_ok_and(|look| look.need.is_none());
+    Standing {
+        role: machine.spec.role,
+        has_served: status.observed_generation > 0,
+        needs_change: result.is_none(),
+        is_changing: is_changing(status),
+        is_stuck: machine.is_behind() && needed_change && result.is_some(),
+        ailments: look.as_ref().map(|look| look.ailments.keys()).unwrap_or_default(),
+    }
+}
+
 impl Cluster<'_> {
     async fn converge(&self, root: &mut Root) -> Result<Next> {
         let target = Version::deserialize(&root.object["spec"]["kubernetesVersion"]).map_err(anyhow::Error::from)?;
         let running = root.status.kubernetes_version.get_or_insert(target.clone()).clone();
+        root.status.checked.take_if(|release| *release != self.assignment.release);
         self.save(root).await?;
         let mut machines = self.machines().await?;
         if machines.is_empty() {
             return Err(StepError::Wait("it has no nodes".into()));
         }
-        let contacts =
-            futures::future::join_all(machines.iter_mut().map(|machine| self.greet(machine, &running))).await;
+        let mut replacement = None;
+        if let Some(machine) = machines.iter_mut().find(|machine| machine.is_to_be_replaced()) {
+            match self.replace(machine).await {
+                Ok(()) => return Ok(Next::AtOnce),
+                Err(error) => replacement = Some(error),
+            }
+        }
+        let looks = self.look_at_all(&mut machines, &running, replacement).await;
         let bootstrapped = self.bootstrap(root, &machines).await;
-        let next = self.reconcile_nodes(&mut machines, contacts, root.status.bootstrapped).await?;
-        if next == Next::AtOnce {
-            return Ok(next);
+        let next = self.reconcile_nodes(root, &mut machines, &looks).await?;
+        if next == Next::AtOnce || self.finish_components(&mut machines, &target).await? {
+            return Ok(Next::AtOnce);
         }
         bootstrapped?;
-        self.reconcile_kubernetes(root, &mut machines, &running, target).await?;
+        self.audit_etcd(root, &machines).await?;
+        self.answering_workload().await?;
+        self.reconcile_kubernetes(root, &mut machines, &running, &target).await?;
         let addons = addons_of(&machines);
         if addons.is_some() && addons != root.status.addons {
-            self.apply_manifests(crate::model::addon::INLINE_PREFIX).await?;
+            self.update_manifests(root, Manifests::Addons).await?;
             root.status.addons = addons;
         }
         root.status.observed_generation = root.generation();
         Ok(next)
     }
 
-    /// Notes what is there, and installs a node that is new.
-    async fn greet(&self, machine: &mut Machine, kubernetes: &Version) -> Result<(Node, NodeState)> {
-        let contact = self.contact(&machine.host()).await;
-        let status = &mut machine.tracked.status;
-        let stage = Stage::of(status);
-        status.unreachable = !matches!(contact, Ok((Contact::Configured(_), _)));
-        if !stage.has_joined() {
-            status.components = all_at(kubernetes);
-        }
-        let (contact, uuid) = contact?;
-        let action = on_contact(stage, matches!(contact, Contact::Maintenance(_)));
-        let (Contact::Configured(node) | Contact::Maintenance(node)) = contact;
-        match action {
-            OnContact::RefuseWiped => {
-                let id = machine.tracked.object.id();
-                Err(StepError::Failed(format!("it has been wiped; to install it again, delete {id}")))
-            }
-            OnContact::Install => {
-                status.uuid = Some(uuid);
-                status.installed = true;
-                status.values.clear();
-                let config = self.wanted(machine)?;
-                self.save(&mut machine.tracked).await?;
-                self.send(&node, &config, Mode::Auto).await?;
-                Err(StepError::Wait("installing".into()))
-            }
-            OnContact::Adopt | OnContact::GoOn => {
-                let state = node.inspect().await?;
-                status.version = Some(state.version.clone());
-                status.schematic = state.schematic.clone();
-                status.extensions = state.extensions.clone();
-                if action == OnContact::Adopt {
-                    status.values.clear();
-                    self.check_first_contact(machine, &state)?;
-                }
-                machine.tracked.status.uuid = Some(uuid);
-                machine.tracked.status.joined = true;
-                Ok((node, state))
-            }
-        }
-    }
-
-    /// Changes at most one node.
-    async fn reconcile_nodes(
+    /// `replacement` is what keeps the first node that is to be replaced from going on.
+    async fn look_at_all(
         &self,
         machines: &mut [Machine],
-        contacts: Vec<Result<(Node, NodeState)>>,
-        is_bootstrapped: bool,
-    ) -> Result<Next> {
-        // After a change that has not ended well, the next node would only go the same way.
-        let mut is_held = false;
-        let mut next = Next::Idle;
-        for (machine, contact) in machines.iter_mut().zip(contacts) {
-            let result = match contact {
-                Ok(_) if machine.is_behind() && is_held => Err(StepError::Wait("waiting for its turn".into())),
-                Ok((node, state)) => self.reconcile_node(machine, &node, &state).await,
-                Err(error) => Err(error),
-            };
-            match result {
-                Ok(Outcome::Changed) => return Ok(Next::AtOnce),
-                Err(StepError::Wait(_)) => next = Next::Soon,
-                Ok(Outcome::Ready) | Err(StepError::Failed(_)) => {}
+        kubernetes: &Version,
+        replacement: Option<StepError>,
+    ) -> Vec<Result<Look>> {
+        let pins: Vec<_> =
+            machines.iter().map(Machine::host).filter_map(|host| Some((host.name, host.uuid?))).collect();
+        let (pins, mut replacement) = (&pins, replacement);
+        let looks = machines.iter_mut().map(|machine| {
+            let turn = || StepError::Wait("waiting for its turn to be replaced".into());
+            let held = machine.is_to_be_replaced().then(|| replacement.take().unwrap_or_else(turn));
+            async move {
+                match held {
+                    Some(error) => Err(error),
+                    None => self.look(machine, kubernetes, pins).await,
+                }
             }
-            let has_been_ready = machine.tracked.status.observed_generation > 0;
-            is_held |= result.is_err() && is_bootstrapped && has_been_ready && machine.is_behind();
-            machine.tracked.status.ready = result.is_ok();
-            machine.tracked.status.failed = has_failed(&result);
-            machine.tracked.status.message = message_of(&result);
+        });
+        join_all(looks).await
+    }
+
+    /// Changes at most one control plane, or one batch of workers.
+    async fn reconcile_nodes(&self, root: &mut Root, machines: &mut [Machine], looks: &[Result<Look>]) -> Result<Next> {
+        // Absent for a node that needs a change, until that has been tried.
+        let mut results: Vec<Option<Result<()>>> = Vec::new();
+        for (machine, look) in machines.iter_mut().zip(looks) {
+            results.push(match look {
+                Ok(look) if look.need.is_some() => None,
+                Ok(look) => Some(self.verify(machine, look).await),
+                Err(error) => Some(Err(error.clone())),
+            });
+        }
+        let (mut has_changed, mut awaited) = (false, None);
+        while !has_changed {
+            let standings: Vec<Standing> =
+                (0..machines.len()).map(|index| standing(&machines[index], &looks[index], &results[index])).collect();
+            match choose(&standings, self.assignment.parallel_workers) {
+                Choice::Nothing => break,
+                Choice::WaitFor(index) => {
+                    awaited = Some(index);
+                    break;
+                }
+                Choice::Change(batch) => {
+                    for (index, result) in self.change_batch(root, machines, looks, &batch).await {
+                        has_changed |= result.is_ok();
+                        results[index] = Some(result.and(Err(StepError::Wait("it has been changed".into()))));
+                    }
+                }
+            }
+        }
+        let turn = StepError::Wait(match awaited {
+            Some(index) => format!("waiting for {}", machines[index].host().name),
+            None => "waiting for its turn".into(),
+        });
+        let mut next = Next::Idle;
+        for (index, (machine, result)) in machines.iter_mut().zip(results).enumerate() {
+            let result = result.unwrap_or(Err(turn.clone()));
+            if matches!(result, Err(StepError::Wait(_))) {
+                next = Next::Soon;
+            }
+            let is_ill = looks[index].as_ref().is_ok_and(|look| look.ailments.summary().is_some());
+            let status = &mut machine.tracked.status;
+            status.holds_others = awaited == Some(index) && (is_ill || has_failed(&result));
+            status.ready = result.is_ok();
+            status.failed = has_failed(&result);
+            status.message = message_of(&result);
             self.save(&mut machine.tracked).await?;
         }
-        Ok(next)
+        Ok(if has_changed { Next::AtOnce } else { next })
     }
 
-    async fn reconcile_node(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<Outcome> {
-        let observation = self.observe(machine, node, state).await?;
-        let stage = Stage::of(&machine.tracked.status);
-        let step = next_step(stage, observation, jiff::Timestamp::now(), self.options.settle_time);
-        if step.changes_the_node() && !is_in_hand(&machine.tracked.status, &node.boot_id().await?) {
-            self.may_start_on_a_node().await?;
-        }
-        match step {
-            Step::Upgrade => self.upgrade(machine, node, state).await?,
-            Step::RebootWithConfig => self.reboot_with_config(machine, node).await?,
-            Step::ApplyInPlace => self.apply_in_place(machine, node).await?,
-            Step::Wait(why) => return Err(StepError::Wait(why)),
-            Step::ReturnToService => return self.return_to_service(machine).await.map(|()| Outcome::Ready),
-        }
-        Ok(Outcome::Changed)
-    }
-
-    async fn reconcile_kubernetes(
+    async fn change_batch(
         &self,
         root: &mut Root,
         machines: &mut [Machine],
-        running: &Version,
-        target: Version,
-    ) -> Result<()> {
-        let is_mixed = machines.iter().any(|machine| machine.tracked.status.components != all_at(&target));
-        if *running == target && !is_mixed {
-            return Ok(());
+        looks: &[Result<Look>],
+        batch: &[usize],
+    ) -> Vec<(usize, Result<()>)> {
+        if let Err(error) = self.may_begin(root, machines, looks, batch).await {
+            return batch.iter().map(|index| (*index, Err(error.clone()))).collect();
         }
-        if let Some(unready) = machines.iter().find(|machine| !machine.tracked.status.ready) {
-            return Err(StepError::Wait(format!(
-                "the upgrade to Kubernetes {target} waits for {}",
-                unready.host().name
-            )));
-        }
-        root.status.ready = false;
-        root.status.message = format!("upgrading to Kubernetes {target}");
-        self.save(root).await?;
-        self.upgrade_kubernetes(machines, running, &target).await?;
-        root.status.kubernetes_version = Some(target);
-        Ok(())
+        let chosen = machines.iter_mut().zip(looks).enumerate().filter(|(index, _)| batch.contains(index));
+        let changes = chosen.map(async |(index, (machine, look))| match look {
+            Ok(look) => (index, self.change(machine, look).await),
+            Err(error) => (index, Err(error.clone())),
+        });
+        join_all(changes).await
     }
 
-    /// Bootstrapping a second node, or one beside a cluster that runs, would make a second cluster. So it happens only
-    /// when varve has itself installed every control plane, and on the one node that is on record.
-    async fn bootstrap(&self, root: &mut Root, machines: &[Machine]) -> Result<()> {
-        let control_planes = || machines.iter().filter(|machine| machine.spec.role == Role::ControlPlane);
-        root.status.bootstrapped |=
-            control_planes().any(|machine| machine.tracked.status.joined && !machine.tracked.status.installed);
-        if root.status.bootstrapped {
+    /// A node whose change has begun waits for none of this, since it may be what is wrong.
+    async fn may_begin(
+        &self,
+        root: &mut Root,
+        machines: &[Machine],
+        looks: &[Result<Look>],
+        batch: &[usize],
+    ) -> Result<()> {
+        if batch.iter().any(|index| is_changing(&machines[*index].tracked.status)) {
             return Ok(());
-        } else if let Some(absent) = control_planes().find(|machine| !machine.tracked.status.joined) {
-            return Err(StepError::Wait(format!("etcd starts once {} is installed", absent.host().name)));
         }
-        let first = control_planes().next().map(|machine| machine.host().name);
-        root.status.bootstrap_node = root.status.bootstrap_node.take().or(first);
-        self.save(root).await?;
-        let chosen =
-            control_planes().map(Machine::host).find(|host| Some(&host.name) == root.status.bootstrap_node.as_ref());
-        let host = chosen.ok_or(StepError::Failed("the node that was chosen to start etcd is gone".into()))?;
-        match self.reach(&host).await?.bootstrap(false).await {
-            Err(error) if error.code != Code::AlreadyExists => return Err(StepError::from(error).on(&host)),
-            _ => root.status.bootstrapped = true,
+        self.rehearse(root, machines, looks).await?;
+        // Whatever reboots a node is a stage of its own, and the planner asks the checks between those.
+        let is_in_place =
+            |index: &usize| looks[*index].as_ref().is_ok_and(|look| look.need == Some(Need::ConfigInPlace));
+        if batch.iter().any(is_in_place) { self.check_between_changes(root).await } else { Ok(()) }
+    }
+
+    /// Checks that have passed during this release must pass before each further node. Any others may be what the
+    /// release is to mend.
+    pub(super) async fn check_between_changes(&self, root: &mut Root) -> Result<()> {
+        if self.assignment.checks.is_none() {
+            return Ok(());
+        }
+        match self.failing_check().await {
+            Some(why) if root.status.checked.is_some() => return Err(StepError::Wait(why)),
+            Some(_) => {}
+            None => root.status.checked = Some(self.assignment.release.clone()),
         }
         self.save(root).await
     }
+
+    async fn change(&self, machine: &mut Machine, look: &Look) -> Result<()> {
+        if !is_in_hand(&machine.tracked.status, &look.boot_id) {
+            self.may_start_on_a_node().await?;
+        }
+        match look.need {
+            Some(Need::Image) => self.upgrade(machine, look).await,
+            Some(Need::ConfigWithReboot) => self.reboot_with_config(machine, look).await,
+            Some(Need::ConfigInPlace) => self.apply_in_place(machine, look).await,
+            None => Ok(()),
+        }
+    }
 }
 
-/// A digest of the add-ons, once every control plane runs with the same ones.
+/// A digest of the add-ons, once every control plane has the same ones. They need not be healthy, which may take a CNI.
 fn addons_of(machines: &[Machine]) -> Option<String> {
     let digest_of = |machine: &Machine| {
-        if !machine.tracked.status.ready {
+        if machine.is_behind() {
             return None;
         }
-        let config = crate::machineconfig::Config::parse(&machine.spec.config).ok()?;
-        Some(config.addons()).filter(|addons| !addons.is_empty()).map(|addons| crate::model::digest(&addons, 16))
+        let config = Config::parse(&machine.spec.config).ok()?;
+        Some(config.addons()).filter(|addons| !addons.is_empty()).map(|addons| digest(&addons, 16))
     };
     let mut digests = machines.iter().filter(|machine| machine.spec.role == Role::ControlPlane).map(digest_of);
     digests.next()?.filter(|first| digests.all(|other| other.as_ref() == Some(first)))

@@ -31,9 +31,10 @@ impl NodeProgress<'_> {
     }
 }
 
-/// What a restore of etcd has done to the cluster as a whole.
+/// What a job has seen or done of the cluster as a whole.
 #[derive(Clone, Copy)]
 pub enum Milestone {
+    ChecksPassed,
     SnapshotVerified,
     SnapshotUploaded,
 }
@@ -41,6 +42,7 @@ pub enum Milestone {
 impl Milestone {
     fn key(self) -> &'static str {
         match self {
+            Self::ChecksPassed => "checked",
             Self::SnapshotVerified => "verified",
             Self::SnapshotUploaded => "uploaded",
         }

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::job_state::NodeProgress;
+use super::drain::Cordon;
+use super::job_state::{Milestone, NodeProgress};
 use super::machine::config_of;
 use super::nodes::BOOT;
 use super::tracked::Tracked;
@@ -14,8 +15,7 @@ use crate::model::metal::{self, Host, JobSpec, JobStatus};
 use crate::model::operation::Action;
 use crate::model::run::Phase;
 use crate::model::spec::Role;
-use crate::talos::Node;
-use crate::talos::machine::apply_request::Mode;
+use crate::talos::{Delivery, Hardware, Node};
 
 pub(super) type Job = Tracked<JobStatus>;
 
@@ -138,6 +138,9 @@ impl Cluster<'_> {
             if spec.stop && job.status.progress(&host.name) == NodeProgress::Pending {
                 return self.stop_before(host, action, job).await;
             }
+            if spec.step.impact().is_disruptive() && action != Action::Reset {
+                self.check_between_nodes(job, host).await?;
+            }
             self.run_on(host, action, snapshot, job).await.map_err(|error| error.on(host))?;
             job.status.message = format!("{} is done", host.name);
             job.status.note_done(&host.name);
@@ -146,7 +149,25 @@ impl Cluster<'_> {
         if hosts.len() > 1 {
             return Ok(Progress::NodeDone);
         }
+        if action == Action::EtcdDefrag {
+            self.clear_space_alarm().await?;
+        }
         Ok(Progress::succeeded(format!("done on {}", self.conclude(action, job).await?)))
+    }
+
+    /// Checks that passed before one node must pass before the next. Any others may be what the job is to mend.
+    async fn check_between_nodes(&self, job: &mut Job, next: &Host) -> Result<()> {
+        if self.assignment.checks.is_none() || job.status.progress(&next.name) != NodeProgress::Pending {
+            return Ok(());
+        }
+        match self.failing_check().await {
+            None => job.status.reach(Milestone::ChecksPassed),
+            Some(why) if job.status.has_reached(Milestone::ChecksPassed) && !job.status.done_nodes().is_empty() => {
+                return Err(StepError::Wait(why));
+            }
+            Some(_) => {}
+        }
+        Ok(())
     }
 
     async fn run_on(&self, host: &Host, action: Action, snapshot: &str, job: &mut Job) -> Result<()> {
@@ -154,8 +175,9 @@ impl Cluster<'_> {
             Action::Reboot => self.restart(job, host, Restarting::Reboot).await,
             Action::Rollback => self.restart(job, host, Restarting::Rollback).await,
             Action::Drain => {
+                let name = self.node_name(host).await?.ok_or(StepError::Failed("it registers no Node".into()))?;
                 self.may_act()?;
-                self.workload().await?.drain(host, true).await
+                self.workload().await?.drain(&name, Cordon::ForGood, self.assignment.drain).await
             }
             Action::EtcdDefrag => self.defragment(host).await,
             Action::Harden => self.harden(host).await,
@@ -175,8 +197,7 @@ impl Cluster<'_> {
             done => format!("stopped after {done}"),
         };
         // Its drain may have begun. An error here must not keep a job from being cancelled.
-        let uncordon = async { self.workload().await?.uncordon(next).await };
-        if let Err(error) = uncordon.await {
+        if let Err(error) = self.uncordon(next).await {
             message += &format!("; {} may still be cordoned: {}", next.name, error.message());
         }
         Ok(Progress::Ended(Phase::Cancelled, message))
@@ -216,13 +237,13 @@ impl Cluster<'_> {
             if let Some(why) = self.prepare_for_restart(host, &node).await?.undrained {
                 job.status.note_undrained(&host.name, &why);
             }
-            job.status.note_begun(&host.name, &node.uuid().await?);
+            job.status.note_begun(&host.name, &Hardware::read(&node).await?.pin());
             job.status.note_rebooting(&host.name, &boot_id);
             self.save(job).await?;
             match how {
                 Restarting::Reboot => node.reboot().await?,
                 Restarting::With(config) => {
-                    self.send(&node, config, Mode::Staged).await?;
+                    self.send(&node, config, Delivery::AtNextBoot).await?;
                     node.reboot().await?;
                 }
                 Restarting::Rollback => self.roll_back(host, &node).await?,
@@ -248,7 +269,7 @@ impl Cluster<'_> {
         self.check_quorum_without(host, &node).await?;
         self.may_act()?;
         node.defragment().await?;
-        self.until_healthy(host).await
+        self.until_etcd_is_healthy(host).await
     }
 
     /// The profile is part of every config, so this puts back whatever of the config has drifted.
@@ -262,7 +283,7 @@ impl Cluster<'_> {
         if config_of(&node.inspect().await?)?.needs_reboot(&wanted) {
             return Err(StepError::Failed("its config differs in a way that needs a reboot".into()));
         }
-        self.send(&node, &wanted, Mode::NoReboot).await?;
+        self.send(&node, &wanted, Delivery::AtOnce).await?;
         self.until_healthy(host).await
     }
 
@@ -272,11 +293,13 @@ impl Cluster<'_> {
         let node = self.reach(host).await?;
         let current = config_of(&node.inspect().await?)?;
         if current.differences(&saved).iter().any(|path| path.starts_with("machine.ca.")) {
-            Err(StepError::Failed("the backup is from before a rotation, and would lock varve out".into()))
-        } else if current.needs_reboot(&saved) || job.status.progress(&host.name) != NodeProgress::Pending {
+            return Err(StepError::Failed("the backup is from before a rotation, and would lock varve out".into()));
+        }
+        self.try_out(&node, &saved).await?;
+        if current.needs_reboot(&saved) || job.status.progress(&host.name) != NodeProgress::Pending {
             self.restart(job, host, Restarting::With(&saved)).await
         } else {
-            self.send(&node, &saved, Mode::NoReboot).await?;
+            self.send(&node, &saved, Delivery::AtOnce).await?;
             self.until_healthy(host).await
         }
     }

@@ -1,62 +1,109 @@
-//! Upgrading Kubernetes: one component at a time, and each on one node at a time.
+//! Upgrading Kubernetes: one component at a time, and each on one control plane or one batch of workers at a time.
 
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::ResourceExt;
-use serde_json::Value as Json;
 use tonic::Code;
 
+use super::converge::Root;
 use super::machine::Machine;
-use super::nodes::SETTLE;
-use super::{Cluster, Result, StepError, retry_for};
-use crate::kube::Patch;
+use super::manifests::Manifests;
+use super::{BRIEFLY, Cluster, Result, StepError, retry_for};
+use crate::kube::ApiError;
+use crate::machineconfig::bundle::all_at;
 use crate::machineconfig::generate::{COMPONENTS, image, slot};
-use crate::model::Version;
+use crate::machineconfig::removed;
 use crate::model::metal::Host;
 use crate::model::spec::Role;
-use crate::talos::cosi;
+use crate::model::{Kind, Version};
 use crate::talos::machine::Images;
 
-fn pod_runs(pod: &Pod, target: &Version, config_version: &str) -> bool {
-    let image = pod.spec.as_ref().and_then(|spec| spec.containers.first()?.image.as_deref());
-    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
-    image.is_some_and(|image| image.contains(&format!(":{target}")))
-        && pod.annotations().get("talos.dev/config-version").is_some_and(|version| version == config_version)
-        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-}
-
-/// A node that only lacks a CNI will never be Ready, and its kubelet runs all the same.
-fn kubelet_runs(node: &Node, target: &Version) -> bool {
-    let Some(status) = &node.status else { return false };
-    let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
-    let lacks_cni =
-        ready.and_then(|ready| ready.message.as_ref()).is_some_and(|why| why.contains("NetworkPluginNotReady"));
-    status.node_info.as_ref().is_some_and(|info| info.kubelet_version == target.to_string())
-        && (lacks_cni || ready.is_some_and(|ready| ready.status == "True"))
+fn lacks(machine: &Machine, component: &str, target: &Version) -> bool {
+    machine.tracked.status.components.get(component) != Some(target)
 }
 
 impl Cluster<'_> {
-    pub(super) async fn upgrade_kubernetes(
+    /// A component that was changed and has not shown to work comes before all else, since its node holds up every
+    /// other. After a revert, this is what puts it back. Says whether there was one.
+    pub(super) async fn finish_components(&self, machines: &mut [Machine], target: &Version) -> Result<bool> {
+        let mut has_finished = false;
+        for machine in machines.iter_mut().filter(|machine| !machine.is_behind()) {
+            if let Some(component) = machine.tracked.status.component.clone() {
+                self.change_component(machine, &component, target).await?;
+                has_finished = true;
+            }
+        }
+        Ok(has_finished)
+    }
+
+    pub(super) async fn reconcile_kubernetes(
         &self,
+        root: &mut Root,
         machines: &mut [Machine],
         running: &Version,
         target: &Version,
     ) -> Result<()> {
-        if target.minor < running.minor || target.minor > running.minor.next() {
+        if running == target && machines.iter().all(|machine| machine.tracked.status.components == all_at(target)) {
+            return Ok(());
+        } else if let Some(unready) = machines.iter().find(|machine| !machine.tracked.status.ready) {
+            return Err(StepError::Wait(format!(
+                "the upgrade to Kubernetes {target} waits for {}",
+                unready.host().name
+            )));
+        } else if target.minor < running.minor || target.minor > running.minor.next() {
             return Err(StepError::Failed(format!("Kubernetes cannot go from {running} to {target}")));
         }
-        let uses = |machine: &Machine, component: &str| machine.spec.config.contains(&slot(component));
+        let has_begun = machines.iter().any(|machine| machine.tracked.status.components != all_at(running));
+        if !has_begun && target.minor > running.minor {
+            self.check_removed_apis(target).await?;
+        }
+        root.status.ready = false;
+        root.status.message = format!("upgrading to Kubernetes {target}");
+        self.save(root).await?;
+        self.pull_components(machines, target).await?;
+        self.change_components(root, machines, target).await?;
+        // The first release of varve could be stopped between noting a version and sending it.
+        for machine in machines.iter_mut() {
+            self.refresh_config(machine).await.map_err(|error| error.on(&machine.host()))?;
+        }
+        self.update_manifests(root, Manifests::Talos).await?;
+        root.status.kubernetes_version = Some(target.clone());
+        Ok(())
+    }
+
+    /// The new API server could not read such an object, and a control plane cannot go back.
+    async fn check_removed_apis(&self, target: &Version) -> Result<()> {
+        for (api_version, kind) in removed::apis(target.minor) {
+            let objects = match self.workload().await?.0.list(&Kind::new(api_version, kind), "").await {
+                Err(ApiError::NotServed(_) | ApiError::Refused { code: 404, .. }) => continue,
+                objects => objects?,
+            };
+            if let Some(first) = objects.first() {
+                return Err(StepError::Failed(format!(
+                    "Kubernetes {} removes {kind} of {api_version}, and the cluster has {}, such as {}; delete them first",
+                    target.minor,
+                    objects.len(),
+                    first.id()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    async fn pull_components(&self, machines: &[Machine], target: &Version) -> Result<()> {
         for (machine, component) in machines.iter().flat_map(|machine| COMPONENTS.map(|component| (machine, component)))
         {
             let is_stock = machine.spec.config.contains(&image(component, &slot(component)));
-            if is_stock && machine.tracked.status.components.get(component) != Some(target) {
+            if is_stock && lacks(machine, component, target) {
                 let (host, namespace) =
                     (machine.host(), if component == "kubelet" { Images::System } else { Images::Cri });
-                let pulled = self.reach(&host).await?.pull(&image(component, &target.to_string()), namespace).await;
-                pulled.or_else(|error| {
-                    if error.code == Code::Unimplemented { Ok(()) } else { Err(StepError::from(error).on(&host)) }
-                })?;
+                match self.reach(&host).await?.pull(&image(component, &target.to_string()), namespace).await {
+                    Err(error) if error.code != Code::Unimplemented => return Err(StepError::from(error).on(&host)),
+                    _ => {}
+                }
             }
         }
+        Ok(())
+    }
+
+    async fn change_components(&self, root: &mut Root, machines: &mut [Machine], target: &Version) -> Result<()> {
         // Going back after a partial upgrade takes the kubelets first, so that none is ever ahead of an API server.
         let mut order = COMPONENTS;
         if machines
@@ -67,71 +114,51 @@ impl Cluster<'_> {
             order.reverse();
         }
         for component in order {
-            for machine in machines.iter_mut() {
+            let mut behind: Vec<&mut Machine> =
+                machines.iter_mut().filter(|machine| lacks(machine, component, target)).collect();
+            let runs = behind
+                .chunk_by_mut(|first, second| first.spec.role == Role::Worker && second.spec.role == Role::Worker);
+            for batch in runs.flat_map(|run| run.chunks_mut(self.assignment.parallel_workers)) {
                 self.may_start_on_a_node().await?;
-                let host = machine.host();
-                let changes =
-                    machine.tracked.status.components.insert(component.into(), target.clone()).as_ref() != Some(target);
-                if uses(machine, component) {
-                    self.refresh_config(machine).await?;
-                    retry_for(SETTLE * 3, async || self.check_runs(&host, component, target).await)
-                        .await
-                        .map_err(|error| error.on(&host))?;
-                } else if changes {
-                    self.save(&mut machine.tracked).await?;
-                }
-            }
-        }
-        self.apply_manifests("").await
-    }
-
-    async fn check_runs(&self, host: &Host, component: &str, target: &Version) -> Result<()> {
-        let workload = self.workload().await?;
-        let node = workload.node(host).await?.ok_or(StepError::Wait("it has no Node".into()))?;
-        let is_there = match cosi::STATIC_PODS.iter().find(|(name, _)| *name == component) {
-            Some((_, kind)) => {
-                let version =
-                    self.reach(host).await?.resource(*kind, component).await?.metadata.unwrap_or_default().version;
-                let name = format!("{component}-{}", node.name_any());
-                let pod: Option<Pod> = workload.0.get_typed("kube-system", &name).await?;
-                pod.is_some_and(|pod| pod_runs(&pod, target, &version))
-            }
-            None if component == "kubelet" => kubelet_runs(&node, target),
-            None => true,
-        };
-        if is_there { Ok(()) } else { Err(StepError::Wait(format!("its {component} is not ready at {target}"))) }
-    }
-
-    /// Talos creates its manifests once and never updates them, so kube-proxy, CoreDNS, Flannel and add-ons would
-    /// stay old. This applies those whose names hold `wanted`.
-    pub(super) async fn apply_manifests(&self, wanted: &str) -> Result<()> {
-        let host = self
-            .assignment
-            .hosts
-            .iter()
-            .find(|host| host.role == Role::ControlPlane)
-            .ok_or(StepError::Wait("it has no control plane".into()))?;
-        let workload = self.workload().await?;
-        for resource in self.reach(host).await?.resources(cosi::MANIFESTS).await? {
-            let name = resource.metadata.unwrap_or_default().id;
-            if !name.contains(wanted) {
-                continue;
-            }
-            let objects: Vec<Json> =
-                crate::yaml::parse_credentials(resource.spec.unwrap_or_default().yaml_spec.as_bytes())
-                    .and_then(|list| serde_json::from_value(list).ok())
-                    .ok_or_else(|| StepError::Failed(format!("manifest {name} is not a list of objects")))?;
-            for mut object in objects {
-                crate::backend::drop_nulls(&mut object);
-                if object["metadata"].is_object() && object["metadata"]["namespace"].is_null() {
-                    object["metadata"]["namespace"] = "default".into();
-                }
-                self.may_act()?;
-                let applied = workload.0.patch(Patch::Apply("talos"), &object).await;
-                applied
-                    .map_err(|error| StepError::Wait(format!("cannot apply manifest {name}: {}", error.withheld())))?;
+                self.check_between_changes(root).await?;
+                let changes = batch.iter_mut().map(|machine| self.change_component(machine, component, target));
+                futures::future::join_all(changes).await.into_iter().collect::<Result<()>>()?;
             }
         }
         Ok(())
+    }
+
+    async fn change_component(&self, machine: &mut Machine, component: &str, target: &Version) -> Result<()> {
+        let host = machine.host();
+        machine.tracked.status.components.insert(component.into(), target.clone());
+        if machine.spec.config.contains(&slot(component)) {
+            machine.tracked.status.component = Some(component.into());
+            self.refresh_config(machine).await.map_err(|error| error.on(&host))?;
+            let works = async || self.check_runs(&host, component, target).await;
+            retry_for(BRIEFLY, works).await.map_err(|error| error.on(&host))?;
+        }
+        machine.tracked.status.component = None;
+        self.save(&mut machine.tracked).await
+    }
+
+    async fn check_runs(&self, host: &Host, component: &str, target: &Version) -> Result<()> {
+        let node = self.reach(host).await?;
+        self.check_health(host, &node).await?;
+        let Some(name) = node.node_name().await? else { return Ok(()) };
+        let workload = self.workload().await?;
+        let runs = match component {
+            "kube-proxy" => true,
+            "kubelet" => {
+                let info = workload.registered_node(&name).await?.status.and_then(|status| status.node_info);
+                info.is_some_and(|info| info.kubelet_version == target.to_string())
+            }
+            _ => {
+                let pod =
+                    workload.0.get(&Kind::new("v1", "Pod"), "kube-system", &format!("{component}-{name}")).await?;
+                // One that is turned off has no pod, and any other is there, as the node is healthy.
+                pod.is_none_or(|pod| pod["spec"]["containers"][0]["image"].to_string().contains(&format!(":{target}")))
+            }
+        };
+        if runs { Ok(()) } else { Err(StepError::Wait(format!("its {component} is not ready at {target}"))) }
     }
 }

@@ -1,37 +1,53 @@
-//! Bringing one node to its `MetalMachine`.
+//! One node beside its `MetalMachine`: how it differs, and the beginning and the end of a change to it.
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::node_state::{Observation, Stage, owed_restart};
-use super::nodes::BOOT;
+use super::etcd::{healthy_member, member_text};
+use super::health::NODE_READY;
+use super::install::check_booted_from_disk;
+use super::node_state::{Ailments, Need, OnContact, Stage, is_changing, on_contact, why_unverified};
+use super::nodes::{BOOT, Contact};
 use super::tracked::Tracked;
 use super::{Cluster, Result, StepError};
 use crate::kube::Patch;
+use crate::machineconfig::bundle::all_at;
 use crate::machineconfig::{Config, is_installer, is_same_schematic};
-use crate::model::metal::{self, Host, MachineSpec, MachineStatus, NEEDS_REBOOT, NO_DRIFT, Restart};
-use crate::model::secret::Plaintext;
-use crate::model::{Minor, NODE_LABEL, placeholder};
-use crate::talos::machine::apply_request::Mode;
-use crate::talos::{Node, NodeState};
+use crate::model::metal::{self, Host, MachineSpec, MachineStatus, NEEDS_REBOOT, NO_DRIFT, Setback};
+use crate::model::spec::Role;
+use crate::model::{NODE_LABEL, Version, digest, placeholder};
+use crate::talos::{Node, NodeState, cosi, facts};
 
 /// It writes what it finds on a node into the machine's spec, and drift reports name it.
 const OBSERVER: &str = "talos-node";
+/// A step that has failed is tried again after this many times the settle time.
+const SETBACK: u32 = 5;
 
 pub(super) struct Machine {
     pub spec: MachineSpec,
     pub tracked: Tracked<MachineStatus>,
 }
 
+/// A configured node, as one look has found it.
+pub(super) struct Look {
+    pub node: Node,
+    pub state: NodeState,
+    pub boot_id: String,
+    pub need: Option<Need>,
+    pub ailments: Ailments,
+}
+
 impl Machine {
     pub fn host(&self) -> Host {
-        let name = self.tracked.object.label(NODE_LABEL).unwrap_or_default().into();
         Host {
-            name,
+            name: self.tracked.object.label(NODE_LABEL).unwrap_or_default().into(),
             address: self.spec.address.clone(),
             role: self.spec.role,
             pool: None,
             uuid: self.tracked.status.uuid.clone(),
+            maintenance_address: self.spec.maintenance_address.clone(),
+            identity: self.tracked.status.identity.clone(),
         }
     }
 
@@ -40,8 +56,47 @@ impl Machine {
         self.tracked.status.observed_generation != self.tracked.generation() && self.spec.drift == NO_DRIFT
     }
 
+    pub fn is_to_be_replaced(&self) -> bool {
+        self.tracked.status.uuid.is_some() && self.spec.revision > self.tracked.status.revision
+    }
+
     fn runs_its_image(&self, state: &NodeState) -> bool {
         state.version == self.spec.version && is_same_schematic(state.schematic.as_deref(), &self.spec.schematic)
+    }
+
+    /// Names a step towards its present config.
+    pub fn goal(&self, step: &str) -> String {
+        format!("{step} {}", digest(&(&self.spec.config, &self.spec.address), 12))
+    }
+
+    pub fn check_setback(&self, goal: &str) -> Result<()> {
+        match &self.tracked.status.setback {
+            Some(setback) if setback.goal == goal && setback.until.is_none_or(|until| Timestamp::now() < until) => {
+                Err(StepError::Failed(setback.why.clone()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What it cannot tell now stays as it last told it.
+    pub async fn note_identity(&mut self, node: &Node) -> Result<()> {
+        let identity = &mut self.tracked.status.identity;
+        identity.address = Some(node.address.clone());
+        if let Some(name) = node.find::<cosi::Nodename>(cosi::NODE_NAME, "nodename").await? {
+            identity.node_name = (!name.skip_node_registration).then_some(name.nodename);
+        }
+        if self.spec.role == Role::ControlPlane
+            && let Some(id) = healthy_member(node).await?
+        {
+            identity.member = Some(member_text(id));
+        }
+        if !identity.was_ready && identity.node_name.is_some() {
+            let status = node.status().await?;
+            let is_running = status.stage() == cosi::machine_status::Stage::Running;
+            identity.was_ready = is_running
+                && status.status.unwrap_or_default().unmet_conditions.iter().all(|unmet| unmet.name != NODE_READY);
+        }
+        Ok(())
     }
 }
 
@@ -49,7 +104,7 @@ pub(super) fn config_of(state: &NodeState) -> Result<Config> {
     Config::parse(&String::from_utf8_lossy(state.config.expose())).map_err(StepError::Failed)
 }
 
-fn listed(paths: &[String]) -> String {
+pub(super) fn listed(paths: &[String]) -> String {
     let more = if paths.len() > 5 { format!(" and {} more", paths.len() - 5) } else { String::new() };
     format!("its config differs at {}{more}", paths[..paths.len().min(5)].join(", "))
 }
@@ -92,13 +147,72 @@ impl Cluster<'_> {
         Ok(config)
     }
 
-    pub(super) async fn send(&self, node: &Node, config: &Config, mode: Mode) -> Result<()> {
-        self.may_act()?;
-        Ok(node.apply(&Plaintext::new(config.text()), mode).await?)
+    /// It is ahead of the machine's own spec until that one's stage has come.
+    pub(super) fn released_spec(&self, machine: &Machine) -> Option<MachineSpec> {
+        let released =
+            self.assignment.released_machines.iter().find(|object| *object.id() == machine.tracked.object.id())?;
+        MachineSpec::deserialize(&released.manifest()["spec"]).ok()
+    }
+
+    /// Notes what is there, and installs a node that is new. `pins` are those of all the cluster's nodes, by name.
+    pub(super) async fn look(
+        &self,
+        machine: &mut Machine,
+        kubernetes: &Version,
+        pins: &[(String, String)],
+    ) -> Result<Look> {
+        let host = machine.host();
+        let contact = self.contact(&host).await;
+        let status = &mut machine.tracked.status;
+        let stage = Stage::of(status);
+        status.unreachable = !matches!(contact, Ok((Contact::Configured(_), _)));
+        if !stage.has_joined() {
+            status.components = all_at(kubernetes);
+        }
+        if status.uuid.is_none() {
+            status.revision = machine.spec.revision;
+        }
+        let (contact, hardware) = contact?;
+        let others = pins.iter().filter(|(name, _)| *name != host.name).map(|(_, pin)| pin.as_str());
+        let pin = Some(hardware.next_pin(host.uuid.as_deref(), others));
+        let action = on_contact(stage, matches!(contact, Contact::Maintenance(_)));
+        let (Contact::Configured(node) | Contact::Maintenance(node)) = contact;
+        match action {
+            OnContact::RefuseWiped => {
+                return Err(StepError::Failed("it has been wiped; to install it again, raise its `revision`".into()));
+            }
+            OnContact::Install => {
+                // Until it has taken a config, the wrong machine can still be swapped for the right one.
+                let known = std::mem::replace(&mut status.uuid, pin);
+                let result = self.install(machine, &node).await;
+                if !machine.tracked.status.installed {
+                    machine.tracked.status.uuid = known;
+                }
+                return result.and(Err(StepError::Wait("installing".into())));
+            }
+            OnContact::GoOn if stage == Stage::Installing => check_booted_from_disk(&node).await?,
+            OnContact::Adopt | OnContact::GoOn => {}
+        }
+        let state = node.inspect().await?;
+        status.version = Some(state.version.clone());
+        status.schematic = state.schematic.clone();
+        status.extensions = state.extensions.clone();
+        status.encrypted = facts::encrypted_volumes(&node).await?.or(status.encrypted.take());
+        if action == OnContact::Adopt {
+            status.values.clear();
+            self.check_first_contact(machine, &state)?;
+        }
+        machine.tracked.status.uuid = pin;
+        machine.tracked.status.joined = true;
+        machine.tracked.status.installs = None;
+        machine.note_identity(&node).await?;
+        let boot_id = node.boot_id().await?;
+        let need = self.need(machine, &state, &boot_id).await?;
+        Ok(Look { ailments: self.ailments(&node).await?, node, state, boot_id, need })
     }
 
     /// A node that varve did not install is taken on only as it is.
-    pub(super) fn check_first_contact(&self, machine: &mut Machine, state: &NodeState) -> Result<()> {
+    fn check_first_contact(&self, machine: &mut Machine, state: &NodeState) -> Result<()> {
         let mut paths = config_of(state)?.differences(&self.wanted(machine)?);
         paths.retain(|path| !is_installer(path));
         let why = if !machine.runs_its_image(state) {
@@ -113,105 +227,101 @@ impl Cluster<'_> {
         )))
     }
 
-    pub(super) async fn upgrade(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<()> {
-        machine.tracked.status.rolled_back = false;
-        let (host, image) = (machine.host(), machine.spec.installer.clone());
-        let (from, to) = (&state.version, &machine.spec.version);
-        if to.minor > from.minor.next() || from.minor > to.minor.next() {
-            return Err(StepError::Failed(format!("it runs Talos {from}, and {to} would skip a minor version")));
+    /// A node is compared with its spec only while it is behind. Otherwise a difference is drift, for the planner to judge.
+    async fn need(&self, machine: &mut Machine, state: &NodeState, boot_id: &str) -> Result<Option<Need>> {
+        if !machine.is_behind() {
+            return self.report_drift(machine, state).await.map(|()| None);
         }
-        let goal = format!("image of generation {}", machine.tracked.generation());
-        let fell_back = || StepError::Failed(format!("it came back with {}, and not with {image}", state.version));
-        let restart = owed_restart(&machine.tracked.status, goal, node.boot_id().await?).ok_or_else(fell_back)?;
-        let installs_first = state.version.minor >= Minor::v1(13);
-        machine.tracked.status.restart = Some(restart.clone());
-        machine.tracked.status.message = format!("upgrading to {}", machine.spec.version);
-        self.check_quorum_without(&host, node).await?;
-        self.save(&mut machine.tracked).await?;
-        if installs_first && !restart.installed {
-            node.install(&image).await?;
-            machine.tracked.status.restart = Some(Restart { installed: true, ..restart.clone() });
-            self.save(&mut machine.tracked).await?;
-        }
-        let is_only_member = self.prepare_for_restart(&host, node).await?.is_only_member;
-        if installs_first {
-            node.reboot().await?
+        let (current, wanted) = (config_of(state)?, self.wanted(machine)?);
+        let status = &machine.tracked.status;
+        let boots_another = status
+            .restart
+            .as_ref()
+            .is_some_and(|restart| (restart.has_next_image || restart.installed) && restart.boot_id == boot_id);
+        // A node that is taken on may name the same image in another way.
+        let counts = |path: &String| !is_installer(path) || status.observed_generation > 0 || status.restart.is_some();
+        if !machine.runs_its_image(state) || boots_another {
+            Ok(Some(Need::Image))
+        } else if !current.differences(&wanted).iter().any(counts) {
+            machine.tracked.status.applied = self.bundle()?.seal(state.config.expose());
+            Ok(None)
         } else {
-            node.upgrade(&image, is_only_member).await?
+            Ok(Some(if current.needs_reboot(&wanted) { Need::ConfigWithReboot } else { Need::ConfigInPlace }))
         }
-        self.until_rebooted(&host, &restart.boot_id, BOOT).await
     }
 
-    pub(super) async fn apply_in_place(&self, machine: &mut Machine, node: &Node) -> Result<()> {
-        let wanted = self.wanted(machine)?;
-        // Any config may cost the node its network. Two members have no quorum without either, and yet must be able to change.
-        if self.control_planes().count() > 2 {
-            self.check_quorum_without(&machine.host(), node).await?;
+    /// A change that follows an unverified one is judged against how the node was before both.
+    pub(super) async fn begin_change(&self, machine: &mut Machine, node: &Node) -> Result<()> {
+        if !is_changing(&machine.tracked.status) {
+            machine.tracked.status.ailed_before = Some(self.all_ailments(&machine.host(), node).await?.keys());
         }
-        machine.tracked.status.reconfigured = Some(jiff::Timestamp::now());
-        self.save(&mut machine.tracked).await?;
-        self.send(node, &wanted, Mode::NoReboot).await?;
-        self.until_taken(machine, &wanted).await
+        Ok(())
     }
 
-    pub(super) async fn reboot_with_config(&self, machine: &mut Machine, node: &Node) -> Result<()> {
-        let (host, wanted) = (machine.host(), self.wanted(machine)?);
-        let goal = format!("config of generation {}", machine.tracked.generation());
-        let restart = owed_restart(&machine.tracked.status, goal, node.boot_id().await?)
-            .ok_or(StepError::Failed("it rebooted without its new config".into()))?;
-        machine.tracked.status.restart = Some(restart.clone());
-        machine.tracked.status.message = "rebooting for its new config".into();
-        self.save(&mut machine.tracked).await?;
-        self.prepare_for_restart(&host, node).await?;
-        self.send(node, &wanted, Mode::Staged).await?;
-        node.reboot().await?;
-        self.until_rebooted(&host, &restart.boot_id, BOOT).await
-    }
-
-    /// Until a fresh connection shows the config in force.
-    async fn until_taken(&self, machine: &mut Machine, wanted: &Config) -> Result<()> {
-        let host = machine.host();
-        let look = async || {
-            let state = self.reach(&host).await?.inspect().await?;
-            match &config_of(&state)?.differences(wanted)[..] {
-                [] => Ok(self.bundle()?.seal(state.config.expose())),
-                paths => Err(StepError::Wait(listed(paths))),
-            }
-        };
-        machine.tracked.status.applied = super::retry_for(super::nodes::SETTLE, look).await?;
+    pub(super) async fn watch_after_reboot(&self, machine: &mut Machine, boot_id: &str) -> Result<()> {
+        self.until_rebooted(&machine.host(), boot_id, BOOT).await?;
+        machine.tracked.status.reconfigured = Some(Timestamp::now());
         self.save(&mut machine.tracked).await
     }
 
-    /// A node is compared with its spec only while it is behind. Otherwise a difference is drift, for the planner to judge.
-    pub(super) async fn observe(&self, machine: &mut Machine, node: &Node, state: &NodeState) -> Result<Observation> {
-        if machine.is_behind() {
-            let (current, wanted) = (config_of(state)?, self.wanted(machine)?);
-            // A node that is taken on may name the same image in another way.
-            let counts = |path: &String| !is_installer(path) || machine.tracked.status.restart.is_some();
-            if !machine.runs_its_image(state) {
-                return Ok(Observation::OtherImage);
-            } else if current.differences(&wanted).iter().any(counts) {
-                return Ok(Observation::OtherConfig { needs_reboot: current.needs_reboot(&wanted) });
-            }
-            machine.tracked.status.applied = self.bundle()?.seal(state.config.expose());
-        } else {
-            self.report_drift(machine, state).await?;
-        }
-        Ok(self.ailment(&machine.host(), node).await?.map_or(Observation::Healthy, Observation::Unwell))
+    /// Gives the error, and keeps the step from being tried again for a while.
+    pub(super) fn set_back(&self, machine: &mut Machine, goal: String, why: String) -> StepError {
+        let until = Timestamp::now().checked_add(self.options.settle_time * SETBACK).ok();
+        machine.tracked.status.setback = Some(Setback { goal, why: why.clone(), until });
+        StepError::Failed(why)
     }
 
-    pub(super) async fn return_to_service(&self, machine: &mut Machine) -> Result<()> {
-        machine.tracked.status.reconfigured = None;
-        if Stage::of(&machine.tracked.status) == Stage::Restarting {
-            self.workload().await?.uncordon(&machine.host()).await?;
+    /// For a node that is not going to reboot after all. It takes pods again meanwhile.
+    pub(super) async fn abandon_restart(&self, machine: &mut Machine, goal: String, mut why: String) -> StepError {
+        if machine.tracked.status.restart.is_some()
+            && let Err(error) = self.uncordon(&machine.host()).await
+        {
+            why += &format!("; it may still be cordoned: {}", error.message());
         }
-        machine.tracked.status.restart = None;
+        self.set_back(machine, goal, why)
+    }
+
+    /// For a node that needs no change. It ends the last one once that has gone well, and fails unless the node is healthy.
+    pub(super) async fn verify(&self, machine: &mut Machine, look: &Look) -> Result<()> {
+        let status = &machine.tracked.status;
+        let has_changed = status.restart.is_some() || status.reconfigured.is_some();
+        if has_changed || machine.is_behind() {
+            self.save_running_config(machine, look).await?;
+            let ailments =
+                if has_changed { self.all_ailments(&machine.host(), &look.node).await? } else { look.ailments.clone() };
+            if let Some(why) =
+                why_unverified(&machine.tracked.status, ailments, Timestamp::now(), self.options.settle_time)
+            {
+                return Err(StepError::Wait(why));
+            }
+            self.return_to_service(machine).await?;
+        }
         machine.tracked.status.observed_generation = machine.tracked.generation();
         // A secret that has changed without its revision is reported even while nothing else is wrong.
-        match self.wanted(machine) {
-            Ok(_) | Err(StepError::Wait(_)) => Ok(()),
-            Err(failure) => Err(failure),
+        if let Err(failure @ StepError::Failed(_)) = self.wanted(machine) {
+            return Err(failure);
         }
+        look.ailments.summary().map_or(Ok(()), |why| Err(StepError::Wait(why)))
+    }
+
+    async fn return_to_service(&self, machine: &mut Machine) -> Result<()> {
+        let (host, status) = (machine.host(), &mut machine.tracked.status);
+        if status.node_labels != machine.spec.node_labels
+            && let Some(name) = &status.identity.node_name
+        {
+            self.may_act()?;
+            self.workload().await?.relabel(name, &status.node_labels, &machine.spec.node_labels).await?;
+            status.node_labels = machine.spec.node_labels.clone();
+        }
+        if status.restart.is_some() {
+            self.uncordon(&host).await?;
+        }
+        status.restart = None;
+        status.reconfigured = None;
+        status.kubelet_changed = None;
+        status.ailed_before = None;
+        status.setback = None;
+        Ok(())
     }
 
     /// Writes into the spec how the node differs from it, where the planner sees that as drift and may heal it.
@@ -245,35 +355,6 @@ impl Cluster<'_> {
             machine.tracked.object = self.api.patch(Patch::Merge(OBSERVER), &patch).await?;
             machine.spec.drift = drift;
             machine.tracked.status.observed_generation = machine.tracked.generation();
-        }
-        Ok(())
-    }
-
-    /// Gives a node what has changed in its config other than through its spec: a component's version, or an authority.
-    pub(super) async fn refresh_config(&self, machine: &mut Machine) -> Result<()> {
-        let host = machine.host();
-        let refresh = async {
-            let node = self.reach(&host).await?;
-            let (state, wanted) = (node.inspect().await?, self.wanted(machine)?);
-            let paths = config_of(&state)?.differences(&wanted);
-            if machine.is_behind() {
-                return Err(StepError::Failed("it has yet to take a change from git".into()));
-            } else if !paths.is_empty() && self.bundle()?.seal(state.config.expose()) != machine.tracked.status.applied
-            {
-                return Err(StepError::Failed(format!("it has drifted, and this would undo that: {}", listed(&paths))));
-            } else if !paths.is_empty() {
-                self.save(&mut machine.tracked).await?;
-                self.send(&node, &wanted, Mode::NoReboot).await?;
-            }
-            self.until_taken(machine, &wanted).await?;
-            self.until_healthy(&host).await
-        };
-        refresh.await.map_err(|error| error.on(&host))
-    }
-
-    pub(super) async fn refresh_configs(&self) -> Result<()> {
-        for machine in &mut self.machines().await? {
-            self.refresh_config(machine).await?;
         }
         Ok(())
     }

@@ -2,45 +2,59 @@
 //! another. What it is about to do is in those objects' statuses first, so any procedure resumes after a kill.
 
 mod backup;
+mod configure;
 mod converge;
+mod drain;
+mod etcd;
+mod factory;
+mod health;
+mod install;
 mod job_state;
 mod jobs;
 mod kubernetes;
 mod machine;
+mod manifests;
 mod node_state;
 mod nodes;
+mod order;
 mod removal;
 mod schedule;
 mod secrets;
 mod store;
 mod tracked;
+mod upgrade;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use futures::StreamExt;
+use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use tokio::sync::{Semaphore, watch};
 use tonic::Code;
 
+pub use factory::{FactoryError, register_schematic};
 pub use secrets::{bundle_name, read_bundle};
 pub use store::list_backups;
 
 use crate::kube::{Api, ApiError, HaltStore, LeaseGuard};
 use crate::machineconfig::bundle::Bundle;
-use crate::model::Attributes;
+use crate::model::drain::Drain;
 use crate::model::metal::Host;
 use crate::model::secret::Values;
 use crate::model::spec::Backups;
+use crate::model::{Attributes, Object};
 use crate::talos::{Credentials, NodeError};
 
 const CONCURRENT_BACKUPS: usize = 4;
 const HALTED: &str = "the cluster is halted";
 const RETRY: Duration = Duration::from_secs(2);
+/// For a wait that the next look takes up again. A revert is seen only then.
+const BRIEFLY: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(500);
 
 /// What the planner lets the executor do for one cluster.
@@ -62,8 +76,22 @@ pub struct Assignment {
     pub values: Values,
     /// The inventory's secrets bundle, if it has one.
     pub seed: Result<Option<Bundle>, String>,
+    /// The digest of its last release, and that release's `MetalMachine`s. Later stages have not been written yet.
+    pub release: String,
+    pub released_machines: Vec<Object>,
+    /// What the Image Factory must be sent, by schematic ID.
+    pub schematics: BTreeMap<String, String>,
+    pub drain: Drain,
+    pub parallel_workers: usize,
+    pub checks: Option<Box<dyn Checks>>,
     /// Differs whenever there may be something new to do.
     pub fingerprint: String,
+}
+
+/// A cluster's own health checks.
+pub trait Checks: Send + Sync {
+    /// Asks them now. Absent if all pass.
+    fn failure<'a>(&'a self, executor: &'a Executor) -> LocalBoxFuture<'a, Option<String>>;
 }
 
 #[derive(Clone, Default)]
@@ -151,6 +179,8 @@ struct Cluster<'a> {
     session: &'a Session<'a>,
     credentials: Credentials,
     bundle: Option<Bundle>,
+    /// The last attempt to reach its Kubernetes API, and when that ended.
+    connection: tokio::sync::Mutex<Option<(Instant, Result<workload::Workload>)>>,
 }
 
 impl<'a> std::ops::Deref for Cluster<'a> {

@@ -1,5 +1,6 @@
 //! The states of a bare-metal node, and what the executor does next in each. Nothing here talks to a node.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,13 +14,7 @@ pub enum Stage {
     New,
     /// It was found in maintenance mode, and has been given its first config.
     Installing,
-    InService,
-    /// It was drained for a reboot, and is not back in service yet.
-    Restarting,
-    /// It took a config in place then, and is watched before the next node gets it.
-    Verifying {
-        since: Timestamp,
-    },
+    Joined,
     /// An operation has wiped it.
     Removed,
 }
@@ -30,12 +25,8 @@ impl Stage {
             Self::Removed
         } else if !status.joined {
             if status.installed { Self::Installing } else { Self::New }
-        } else if let Some(since) = status.reconfigured {
-            Self::Verifying { since }
-        } else if status.restart.is_some() {
-            Self::Restarting
         } else {
-            Self::InService
+            Self::Joined
         }
     }
 
@@ -64,28 +55,41 @@ pub fn on_contact(stage: Stage, is_in_maintenance: bool) -> OnContact {
     }
 }
 
-/// How a configured node stands against what was released. The first that applies counts, so the image comes before
+/// How a configured node differs from what was released. The first that applies counts, so the image comes before
 /// the config, which may have fields that only the new Talos knows.
-pub enum Observation {
-    OtherImage,
-    OtherConfig { needs_reboot: bool },
-    Unwell(String),
-    Healthy,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Image,
+    ConfigWithReboot,
+    ConfigInPlace,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Step {
-    Upgrade,
-    RebootWithConfig,
-    ApplyInPlace,
-    Wait(String),
-    ReturnToService,
-}
+pub const WATCHED: &str = "it is being watched after its change";
 
-impl Step {
-    pub fn changes_the_node(&self) -> bool {
-        matches!(self, Self::Upgrade | Self::RebootWithConfig | Self::ApplyInPlace)
+/// What is wrong with a node. Each has a key that is the same on any node, and a sentence.
+#[derive(Clone, Default)]
+pub struct Ailments(Vec<(String, String)>);
+
+impl Ailments {
+    /// The key for a node that has not finished booting.
+    pub const STAGE: &str = "stage";
+
+    pub fn add(&mut self, key: &str, why: String) {
+        self.0.push((key.into(), why));
     }
+
+    pub fn keys(&self) -> BTreeSet<String> {
+        self.0.iter().map(|(key, _)| key.clone()).collect()
+    }
+
+    pub fn summary(&self) -> Option<String> {
+        let sentences: Vec<&str> = self.0.iter().take(3).map(|(_, why)| why.as_str()).collect();
+        (!sentences.is_empty()).then(|| sentences.join("; "))
+    }
+}
+
+pub fn is_changing(status: &MachineStatus) -> bool {
+    status.restart.is_some() || status.reconfigured.is_some() || status.component.is_some()
 }
 
 /// Whether the node is new, or has been rebooted and is not back in service. A halt lets it be finished.
@@ -93,27 +97,33 @@ pub fn is_in_hand(status: &MachineStatus, boot_id: &str) -> bool {
     status.observed_generation == 0 || status.restart.as_ref().is_some_and(|restart| restart.boot_id != boot_id)
 }
 
-pub fn next_step(stage: Stage, observation: Observation, now: Timestamp, settle_time: Duration) -> Step {
-    match (observation, stage) {
-        (Observation::OtherImage, _) => Step::Upgrade,
-        (Observation::OtherConfig { needs_reboot: true }, _) => Step::RebootWithConfig,
-        (Observation::OtherConfig { needs_reboot: false }, _) => Step::ApplyInPlace,
-        (Observation::Unwell(why), _) => Step::Wait(why),
-        // Talos reports the last result of a periodic check, so harm takes a while to show.
-        (Observation::Healthy, Stage::Verifying { since })
-            if since.checked_add(settle_time).is_ok_and(|end| end > now) =>
-        {
-            Step::Wait("it is being watched after its new config".into())
-        }
-        (Observation::Healthy, _) => Step::ReturnToService,
-    }
+/// Why a node's change does not count as having ended well yet. What ailed it before is not held against the change.
+pub fn why_unverified(
+    status: &MachineStatus,
+    mut ailments: Ailments,
+    now: Timestamp,
+    settle_time: Duration,
+) -> Option<String> {
+    let was_there =
+        |key: &String| key != Ailments::STAGE && status.ailed_before.as_ref().is_some_and(|keys| keys.contains(key));
+    ailments.0.retain(|(key, _)| !was_there(key));
+    // Talos reports the last result of a periodic check, so harm takes a while to show.
+    let is_watched = status.reconfigured.is_some_and(|since| since.checked_add(settle_time).is_ok_and(|end| end > now));
+    ailments.summary().or(is_watched.then(|| WATCHED.into()))
 }
 
 /// The reboot to ask for. Absent if the node has had one for this goal already, and another would go the same way.
 pub fn owed_restart(status: &MachineStatus, goal: String, boot_id: String) -> Option<Restart> {
     match &status.restart {
         Some(begun) if begun.goal == goal => (begun.boot_id == boot_id).then(|| begun.clone()),
-        _ => Some(Restart { goal, boot_id, installed: false }),
+        // What it was given for its next boot is still there.
+        Some(begun) if begun.boot_id == boot_id => Some(Restart {
+            goal,
+            installed: false,
+            has_next_image: begun.has_next_image || begun.installed,
+            ..begun.clone()
+        }),
+        _ => Some(Restart { goal, boot_id, ..Restart::default() }),
     }
 }
 
@@ -142,22 +152,25 @@ mod tests {
     #[test]
     fn a_node_returns_to_service_once_it_is_healthy_and_has_been_watched_long_enough() {
         let second = |number: i64| Timestamp::from_second(number).unwrap();
-        let at = |now: i64, stage, observation| next_step(stage, observation, second(now), Duration::from_secs(30));
-        let verifying = Stage::Verifying { since: second(0) };
-        assert!(matches!(at(29, verifying, Observation::Healthy), Step::Wait(_)));
-        assert_eq!(at(30, verifying, Observation::Healthy), Step::ReturnToService);
-        assert_eq!(at(30, verifying, Observation::Unwell("no".into())), Step::Wait("no".into()));
-        assert_eq!(at(0, Stage::Restarting, Observation::Healthy), Step::ReturnToService);
-        assert_eq!(at(0, verifying, Observation::OtherConfig { needs_reboot: false }), Step::ApplyInPlace);
+        let ailed_before = Some(["old".to_owned(), Ailments::STAGE.into()].into());
+        let status = MachineStatus { reconfigured: Some(second(0)), ailed_before, ..MachineStatus::default() };
+        let at = |now: i64, keys: &[&str]| {
+            let ailments = Ailments(keys.iter().map(|key| (key.to_string(), key.to_string())).collect());
+            why_unverified(&status, ailments, second(now), Duration::from_secs(30))
+        };
+        assert_eq!([at(29, &[]), at(29, &["old"])], [Some(WATCHED.to_owned()), Some(WATCHED.into())]);
+        assert_eq!([at(30, &[]), at(30, &["old"])], [None, None]);
+        assert_eq!([at(30, &["old", "new"]), at(30, &["stage"])], [Some("new".to_owned()), Some("stage".into())]);
     }
 
     #[test]
     fn a_node_reboots_once_for_each_goal() {
-        let begun = Restart { goal: "a".into(), boot_id: "1".into(), installed: true };
+        let begun = Restart { goal: "a".into(), boot_id: "1".into(), installed: true, ..Restart::default() };
         let status = MachineStatus { restart: Some(begun.clone()), ..MachineStatus::default() };
         let owed = |goal: &str, boot_id: &str| owed_restart(&status, goal.into(), boot_id.into());
         assert_eq!(owed("a", "1"), Some(begun));
         assert_eq!(owed("a", "2"), None);
-        assert_eq!(owed("b", "2"), Some(Restart { goal: "b".into(), boot_id: "2".into(), installed: false }));
+        assert_eq!(owed("b", "2"), Some(Restart { goal: "b".into(), boot_id: "2".into(), ..Restart::default() }));
+        assert!(owed("b", "1").is_some_and(|restart| restart.has_next_image && !restart.installed));
     }
 }

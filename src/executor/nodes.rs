@@ -1,13 +1,12 @@
-//! What every procedure needs of nodes: that each is the machine it was, that it is healthy, and that etcd keeps its quorum without it.
+//! Reaching a node, making sure that it is the machine it was, and taking it out of service and back.
 
 use std::time::Duration;
 
+use super::drain::Cordon;
 use super::{Cluster, Result, StepError, retry_for};
 use crate::model::metal::Host;
 use crate::model::spec::Role;
-use crate::talos::cosi::machine_status::Stage;
-use crate::talos::machine::members_reply::Member;
-use crate::talos::{Credentials, Node};
+use crate::talos::{Credentials, Hardware, Node};
 
 pub(super) const BOOT: Duration = Duration::from_secs(15 * 60);
 pub(super) const SETTLE: Duration = Duration::from_secs(120);
@@ -24,47 +23,50 @@ pub(super) struct Prepared {
     pub undrained: Option<String>,
 }
 
-pub(super) fn is_host(member: &Member, host: &Host) -> bool {
-    let has_address =
-        |url: &String| url.parse::<crate::model::Endpoint>().is_ok_and(|endpoint| endpoint.host == host.address);
-    member.peer_urls.iter().any(has_address) || member.hostname == host.name
-}
-
-/// etcd's voting members, and those of them that are healthy.
-pub(super) struct Quorum<'a> {
-    pub members: Vec<Member>,
-    pub healthy: Vec<(&'a Host, Node)>,
-}
-
-impl Quorum<'_> {
-    pub fn healthy_without(&self, host: &Host) -> usize {
-        self.healthy.iter().filter(|(other, _)| other.name != host.name).count()
-    }
-}
-
 impl<'a> Cluster<'a> {
-    /// Also gives its UUID. A machine other than the one on record is never talked to further.
-    pub(super) async fn contact(&self, host: &Host) -> Result<(Contact, String)> {
-        let configured = async {
-            let node = Node::connect(&host.address, &self.credentials).await?;
-            node.uuid().await.map(|uuid| (Contact::Configured(node), uuid))
+    /// Tries its address, the last one that worked, and that of maintenance mode. A machine other than the one on
+    /// record is never talked to further.
+    pub(super) async fn contact(&self, host: &Host) -> Result<(Contact, Hardware)> {
+        let error = match self.contact_at(&host.address, host).await {
+            Ok(found) => return Ok(found),
+            Err(error) => error,
         };
-        let (contact, uuid) = match configured.await {
+        let is_pinned = host.uuid.as_ref().is_some_and(|pin| !pin.is_empty());
+        let mut others = Vec::from_iter([&host.identity.address, &host.maintenance_address].into_iter().flatten());
+        others.dedup();
+        for address in others.into_iter().filter(|address| **address != host.address) {
+            match self.contact_at(address, host).await {
+                // The address may have gone to another of the cluster's nodes.
+                Ok((Contact::Configured(_), _)) if !is_pinned && host.maintenance_address.as_ref() == Some(address) => {
+                }
+                Ok(found) => return Ok(found),
+                Err(_) => {}
+            }
+        }
+        Err(error)
+    }
+
+    async fn contact_at(&self, address: &str, host: &Host) -> Result<(Contact, Hardware)> {
+        let configured = async {
+            let node = Node::connect(address, &self.credentials).await?;
+            Hardware::read(&node).await.map(|hardware| (Contact::Configured(node), hardware))
+        };
+        let (contact, hardware) = match configured.await {
             Ok(found) => found,
             Err(error) => {
-                let unreachable = || StepError::Wait(format!("cannot reach {}: {error}", host.address));
+                let unreachable = |_| StepError::Wait(format!("cannot reach {address}: {error}"));
                 let node =
-                    Node::connect(&host.address, &Credentials::for_maintenance()?).await.map_err(|_| unreachable())?;
-                node.stage().await.ok().filter(|stage| *stage == Stage::Maintenance).ok_or_else(unreachable)?;
-                let uuid = node.uuid().await?;
-                (Contact::Maintenance(node), uuid)
+                    Node::in_maintenance(address, &Credentials::for_maintenance()?).await.map_err(unreachable)?;
+                let hardware = Hardware::read(&node).await?;
+                (Contact::Maintenance(node), hardware)
             }
         };
         match &host.uuid {
-            Some(known) if *known != uuid => {
-                Err(StepError::Failed(format!("another machine answers at {}: {uuid}, not {known}", host.address)))
-            }
-            _ => Ok((contact, uuid)),
+            Some(known) if !hardware.matches(known) => Err(StepError::Failed(format!(
+                "another machine answers at {address}: {}, not {known}; if it is a replacement, raise the node's `revision`",
+                hardware.pin()
+            ))),
+            _ => Ok((contact, hardware)),
         }
     }
 
@@ -75,78 +77,39 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// What the node itself says is wrong with it. A call that fails says nothing either way, and is an error.
-    pub(super) async fn ailment(&self, host: &Host, node: &Node) -> Result<Option<String>> {
-        for service in (host.role == Role::ControlPlane).then_some("etcd").into_iter().chain(["kubelet"]) {
-            if !node.service(service).await?.1 {
-                return Ok(Some(format!("its {service} is not healthy yet")));
-            }
-        }
-        Ok((node.stage().await? != Stage::Running).then(|| "it is still booting".into()))
-    }
-
-    pub(super) async fn check_health(&self, host: &Host, node: &Node) -> Result<()> {
-        self.ailment(host, node).await?.map_or(Ok(()), |why| Err(StepError::Wait(why)))
-    }
-
-    pub(super) async fn until_healthy(&self, host: &Host) -> Result<()> {
-        retry_for(SETTLE, async || self.check_health(host, &self.reach(host).await?).await).await
-    }
-
     pub(super) fn control_planes(&self) -> impl Iterator<Item = &'a Host> + use<'a> {
         self.session.assignment.hosts.iter().filter(|host| host.role == Role::ControlPlane)
     }
 
-    pub(super) async fn quorum(&self) -> Result<Quorum<'a>> {
-        let probes = self.control_planes().map(async |host| {
-            let node = self.reach(host).await.ok()?;
-            node.service("etcd").await.ok()?.1.then_some((host, node))
-        });
-        let mut healthy: Vec<_> = futures::future::join_all(probes).await.into_iter().flatten().collect();
-        let mut lists = Vec::new();
-        for (_, node) in &healthy {
-            let mut members = node.members().await?;
-            members.retain(|member| !member.is_learner);
-            members.sort_by_key(|member| member.id);
-            lists.push(members);
+    /// As the node tells it, or else as it last did. Absent if it registers no Node.
+    pub(super) async fn node_name(&self, host: &Host) -> Result<Option<String>> {
+        match async { Ok(self.reach(host).await?.node_name().await?) }.await {
+            Err(_) if host.identity.node_name.is_some() => Ok(host.identity.node_name.clone()),
+            told => told,
         }
-        lists.dedup();
-        let [members] = <[_; 1]>::try_from(lists).map_err(|lists| {
-            StepError::Wait(
-                if lists.is_empty() { "no etcd member is healthy" } else { "etcd's members disagree on who they are" }
-                    .into(),
-            )
-        })?;
-        healthy.retain(|(host, _)| members.iter().any(|member| is_host(member, host)));
-        Ok(Quorum { members, healthy })
     }
 
-    /// Waits unless etcd keeps a healthy majority while the node is away. Says whether it is etcd's only member.
-    pub(super) async fn check_quorum_without(&self, host: &Host, node: &Node) -> Result<bool> {
-        // One whose etcd is down already takes nothing with it.
-        if host.role != Role::ControlPlane || !node.service("etcd").await?.1 {
-            return Ok(false);
+    /// Says why not, for a node that is too ill for it: its pods would never be seen to go.
+    pub(super) async fn drain(&self, node: &Node, cordon: Cordon) -> Result<Option<String>> {
+        if let Some(why) = self.ailments(node).await?.summary()
+            && !self.is_ready_in_kubernetes(node).await
+        {
+            return Ok(Some(why));
         }
-        let quorum = self.quorum().await?;
-        let (all, others) = (quorum.members.len(), quorum.healthy_without(host));
-        if all != 1 && others <= all / 2 {
-            let why = format!("etcd would lose quorum: only {others} of its {all} members would be healthy");
-            return Err(StepError::Wait(why));
+        if let Some(name) = node.node_name().await? {
+            self.may_act()?;
+            self.workload().await?.drain(&name, cordon, self.assignment.drain).await?;
         }
-        Ok(all == 1)
+        Ok(None)
     }
 
     /// Makes the node safe to take down.
     pub(super) async fn prepare_for_restart(&self, host: &Host, node: &Node) -> Result<Prepared> {
         self.check_quorum_without(host, node).await?;
-        let mut undrained = None;
-        if self.assignment.hosts.len() > 1 {
-            // A sick node may be just what keeps Kubernetes from answering.
-            undrained = self.ailment(host, node).await?;
-            match &undrained {
-                None => self.workload().await?.drain(host, false).await?,
-                Some(why) => tracing::warn!(cluster = self.assignment.name, "{} is not drained, as {why}", host.name),
-            }
+        let undrained =
+            if self.assignment.hosts.len() > 1 { self.drain(node, Cordon::ForRestart).await? } else { None };
+        if let Some(why) = &undrained {
+            tracing::warn!(cluster = self.assignment.name, "{} is not drained, as {why}", host.name);
         }
         self.may_act()?;
         Ok(Prepared { is_only_member: self.check_quorum_without(host, node).await?, undrained })
@@ -160,8 +123,13 @@ impl<'a> Cluster<'a> {
         retry_for(limit, has_rebooted).await
     }
 
+    pub(super) async fn uncordon(&self, host: &Host) -> Result<()> {
+        let Some(name) = self.node_name(host).await? else { return Ok(()) };
+        self.workload().await?.uncordon(&name).await
+    }
+
     pub(super) async fn back_in_service(&self, host: &Host) -> Result<()> {
         self.until_healthy(host).await?;
-        retry_for(SETTLE, async || self.workload().await?.uncordon(host).await).await
+        retry_for(SETTLE, async || self.uncordon(host).await).await
     }
 }

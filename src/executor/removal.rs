@@ -1,12 +1,13 @@
-//! Taking nodes out of a cluster, and wiping them.
+//! Taking nodes out of a cluster, wiping them, and replacing them.
 
+use super::drain::Cordon;
 use super::job_state::NodeProgress;
 use super::jobs::Job;
-use super::nodes::{Contact, SETTLE, is_host};
+use super::machine::Machine;
+use super::nodes::{Contact, SETTLE};
 use super::{Cluster, Result, StepError, retry_for};
 use crate::model::Minor;
-use crate::model::metal::Host;
-use crate::model::spec::Role;
+use crate::model::metal::{Host, MachineStatus};
 use crate::talos::Node;
 
 /// From Talos 1.14 these may be volumes of their own, beside EPHEMERAL.
@@ -15,14 +16,19 @@ pub(super) async fn own_volumes<'a>(node: &Node, labels: &[&'a str]) -> Result<V
 }
 
 impl Cluster<'_> {
+    async fn order_wipe(&self, node: &Node) -> Result<()> {
+        let more = [vec!["EPHEMERAL"], own_volumes(node, &["CRI", "KUBELET", "ETCD", "LOG"]).await?].concat();
+        self.may_act()?;
+        Ok(node.wipe("STATE", &more).await?)
+    }
+
     /// Back to maintenance mode. A node whose address was in its config comes back at another, or at none.
     pub(super) async fn wipe(&self, job: &mut Job, host: &Host) -> Result<()> {
         match self.contact(host).await {
-            Ok((Contact::Configured(node), uuid)) => {
-                let more = [vec!["EPHEMERAL"], own_volumes(&node, &["CRI", "KUBELET", "ETCD", "LOG"]).await?].concat();
-                job.status.note_begun(&host.name, &uuid);
+            Ok((Contact::Configured(node), hardware)) => {
+                job.status.note_begun(&host.name, &hardware.pin());
                 self.save(job).await?;
-                node.wipe("STATE", &more).await?;
+                self.order_wipe(&node).await?;
             }
             Err(error) if job.status.progress(&host.name) == NodeProgress::Pending => return Err(error),
             _ => {}
@@ -40,38 +46,54 @@ impl Cluster<'_> {
         }
     }
 
-    async fn leave_etcd(&self, host: &Host, node: Option<&Node>) -> Result<()> {
-        let quorum = self.quorum().await?;
-        let Some(member) = quorum.members.iter().find(|member| is_host(member, host)) else { return Ok(()) };
-        let (all, others) = (quorum.members.len(), quorum.healthy_without(host));
-        let survivor = quorum.healthy.iter().find(|(other, _)| other.name != host.name);
-        let keeps_majority = quorum.healthy.len() > all / 2 && others > (all - 1) / 2;
-        let (Some((_, survivor)), true) = (survivor, keeps_majority) else {
-            return Err(StepError::Failed(format!(
-                "etcd needs a healthy majority before and after, and {others} of its other {} members are healthy",
-                all - 1
-            )));
-        };
-        self.may_act()?;
-        let is_healthy = quorum.healthy.len() > others;
-        match node {
-            Some(node) if is_healthy => Ok(node.leave_etcd().await?),
-            _ => Ok(survivor.remove_member(member.id).await?),
+    /// For a node that still runs. Says why it was not drained, if it was not.
+    async fn retire(&self, host: &Host, node: &Node) -> Result<Option<String>> {
+        if self.control_planes().all(|other| other.name == host.name) {
+            return Err(StepError::Failed("it is the last control plane; see `reset`".into()));
         }
+        self.check_may_leave(host).await?;
+        self.drain(node, Cordon::ForGood).await
+    }
+
+    /// Its Node is known by the name that it last told.
+    async fn delete_node(&self, host: &Host) -> Result<()> {
+        let Some(name) = &host.identity.node_name else { return Ok(()) };
+        let has_it = |other: &Host| other.name != host.name && other.identity.node_name.as_ref() == Some(name);
+        if self.assignment.hosts.iter().any(has_it) {
+            return Ok(());
+        }
+        let workload = self.workload().await?;
+        let Some(node) = workload.node(name).await? else { return Ok(()) };
+        self.may_act()?;
+        workload.delete(&node).await
+    }
+
+    /// What the node says of itself goes on record first, since it can say nothing once it is wiped.
+    async fn identified(&self, host: &Host, node: Option<&Node>) -> Result<Host> {
+        let mut machines = self.machines().await?;
+        let Some(machine) = machines.iter_mut().find(|machine| machine.host().name == host.name) else {
+            return Ok(host.clone());
+        };
+        if let Some(node) = node {
+            machine.note_identity(node).await?;
+            self.save(&mut machine.tracked).await?;
+        }
+        let status = &machine.tracked.status;
+        if status.joined && status.identity.address.is_none() {
+            let why = "it has never told who it is; remove its Node, any etcd member and its MetalMachine by hand";
+            return Err(StepError::Failed(why.into()));
+        }
+        Ok(Host { identity: status.identity.clone(), ..host.clone() })
     }
 
     pub(super) async fn remove_node(&self, job: &mut Job, host: &Host) -> Result<()> {
         let was_reached = job.status.progress(&host.name) != NodeProgress::Pending;
-        // Its etcd member and its Node are found by address.
-        if let Some(heir) =
-            self.assignment.hosts.iter().find(|other| other.address == host.address && other.name != host.name)
-        {
-            return Err(StepError::Failed(format!(
-                "{} has its address now; remove its etcd member, Node and MetalMachine by hand",
-                heir.name
-            )));
-        }
-        let node = match retry_for(SETTLE, async || self.contact(host).await).await {
+        let heir = self.assignment.hosts.iter().find(|other| other.address == host.address && other.name != host.name);
+        let contact = match heir {
+            Some(heir) => Err(StepError::Failed(format!("{} has its address now", heir.name))),
+            None => retry_for(self.options.settle_time * 2, async || self.contact(host).await).await,
+        };
+        let node = match contact {
             Ok((Contact::Configured(node), _)) => Some(node),
             Ok((Contact::Maintenance(_), _)) => None,
             Err(_) if was_reached => None,
@@ -82,32 +104,51 @@ impl Cluster<'_> {
                 None
             }
         };
-        if !was_reached && let Some(node) = &node {
-            if self.control_planes().all(|other| other.name == host.name) {
-                return Err(StepError::Failed("it is the last control plane; see `reset`".into()));
-            }
-            self.may_act()?;
-            match self.ailment(host, node).await? {
-                None => self.workload().await?.drain(host, true).await?,
-                Some(why) => {
-                    job.status.note_undrained(&host.name, &why);
-                    self.save(job).await?;
-                }
-            }
+        let host = &self.identified(host, node.as_ref()).await?;
+        if !was_reached
+            && let Some(node) = &node
+            && let Some(why) = self.retire(host, node).await?
+        {
+            job.status.note_undrained(&host.name, &why);
+            self.save(job).await?;
         }
-        if host.role == Role::ControlPlane {
-            self.leave_etcd(host, node.as_ref()).await?;
-        }
+        self.leave_etcd(host).await?;
         if node.is_some() {
             self.wipe(job, host).await?;
         }
-        let workload = self.workload().await?;
-        match workload.node(host).await? {
-            Some(object) => {
-                self.may_act()?;
-                workload.delete_node(&object).await
-            }
-            None => Ok(()),
+        self.delete_node(host).await
+    }
+
+    /// Clears away the machine that a node was, so that whatever waits in maintenance mode is installed as it.
+    pub(super) async fn replace(&self, machine: &mut Machine) -> Result<()> {
+        let old = machine.host();
+        let released = self.released_spec(machine);
+        if released.is_none_or(|released| released.revision < machine.spec.revision) {
+            return Err(StepError::Wait("its `revision` was not released from git".into()));
         }
+        match self.contact(&old).await {
+            Ok((Contact::Configured(node), _)) => {
+                self.may_start_on_a_node().await?;
+                self.retire(&old, &node).await?;
+                self.leave_etcd(&old).await?;
+                self.order_wipe(&node).await?;
+                // A reset is acknowledged before it acts.
+                let is_gone =
+                    async || self.reach(&old).await.err().map(drop).ok_or(StepError::Wait("it is being wiped".into()));
+                return retry_for(SETTLE, is_gone).await;
+            }
+            Ok((Contact::Maintenance(_), _)) => {}
+            // The old machine may yet come back, so it keeps its place until there is another.
+            Err(_) => match self.contact(&Host { uuid: None, ..old.clone() }).await {
+                Ok((Contact::Maintenance(_), _)) => {}
+                _ => return Err(StepError::Wait("waiting for a machine in maintenance mode to take its place".into())),
+            },
+        }
+        if machine.tracked.status.joined {
+            self.leave_etcd(&old).await?;
+            self.delete_node(&old).await?;
+        }
+        machine.tracked.status = MachineStatus { revision: machine.spec.revision, ..MachineStatus::default() };
+        self.save(&mut machine.tracked).await
     }
 }

@@ -2,14 +2,19 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::jobs::Job;
+use super::machine::{Machine, config_of};
+use super::node_state::WATCHED;
+use super::nodes::SETTLE;
 use super::tracked::Tracked;
-use super::{Cluster, Result, Session, StepError};
+use super::{Cluster, Result, Session, StepError, retry_for};
 use crate::kube::{Api, ApiError};
 use crate::machineconfig::bundle::{Bundle, ROTATED};
 use crate::model::metal::ClusterStatus;
+use crate::model::spec::Role;
 use crate::model::{Kind, LiveObject};
 use crate::talos::{Credentials, pki};
 
@@ -36,7 +41,12 @@ pub async fn read_bundle(api: &Api, namespace: &str, cluster: &str) -> anyhow::R
 
 impl<'a> Session<'a> {
     fn with(&'a self, bundle: Bundle) -> Result<Cluster<'a>> {
-        Ok(Cluster { session: self, credentials: Credentials::of(&bundle)?, bundle: Some(bundle) })
+        Ok(Cluster {
+            session: self,
+            credentials: Credentials::of(&bundle)?,
+            bundle: Some(bundle),
+            connection: Default::default(),
+        })
     }
 
     async fn stored_bundle(&self) -> Result<Option<Bundle>> {
@@ -53,7 +63,12 @@ impl<'a> Session<'a> {
         let text = text.ok_or_else(|| {
             StepError::Failed(format!("there is no talosconfig in Secret/{}/{name}", self.assignment.namespace))
         })?;
-        Ok(Cluster { session: self, credentials: Credentials::from_talosconfig(&text)?, bundle: None })
+        Ok(Cluster {
+            session: self,
+            credentials: Credentials::from_talosconfig(&text)?,
+            bundle: None,
+            connection: Default::default(),
+        })
     }
 
     pub(super) async fn open_or_create(&'a self, root: &mut Tracked<ClusterStatus>) -> Result<Cluster<'a>> {
@@ -110,7 +125,7 @@ impl<'a> Session<'a> {
             let current = bundle.seal(bundle.get("certs.os.crt").as_bytes());
             let original = job.status.rotating_from(&current, bundle.is_rotating());
             self.save(job).await?;
-            cluster.refresh_configs().await?;
+            cluster.take_authorities(job).await?;
             if !bundle.is_rotating() && original != current {
                 return Ok(
                     "both authorities are new; issue new talosconfigs and kubeconfigs, and export the secrets again"
@@ -148,6 +163,50 @@ fn advance_rotation(bundle: &mut Bundle) -> Result<()> {
 }
 
 impl Cluster<'_> {
+    /// Brings every node to the bundle's authorities. It ends only once all are healthy with them.
+    async fn take_authorities(&self, job: &mut Job) -> Result<()> {
+        let mut machines = self.machines().await?;
+        for machine in &mut machines {
+            let host = machine.host();
+            if self.give_authorities(machine).await.map_err(|error| error.on(&host))? {
+                job.status.stalled = None;
+            }
+        }
+        // A later node's restart may have cost an earlier one its health.
+        for host in machines.iter().map(Machine::host) {
+            self.until_healthy(&host).await.map_err(|error| error.on(&host))?;
+        }
+        Ok(())
+    }
+
+    /// Says whether the node had anything to do.
+    async fn give_authorities(&self, machine: &mut Machine) -> Result<bool> {
+        let host = machine.host();
+        let node = self.reach(&host).await?;
+        if !config_of(&node.inspect().await?)?.differences(&self.wanted(machine)?).is_empty() {
+            machine.tracked.status.kubelet_changed = Some(node.service("kubelet").await?.changed);
+            machine.tracked.status.reconfigured = Some(Timestamp::now());
+        }
+        self.refresh_config(machine).await?;
+        let status = &machine.tracked.status;
+        let (Some(before), Some(since)) = (&status.kubelet_changed, status.reconfigured) else { return Ok(false) };
+        // Until its kubelet has restarted, its health is that of the old authorities.
+        let has_restarted = async || {
+            let (node, waited) = (self.reach(&host).await?, Timestamp::now().duration_since(since).unsigned_abs());
+            if node.service("kubelet").await?.changed == *before && waited < SETTLE {
+                return Err(StepError::Wait("its kubelet has not restarted yet".into()));
+            } else if host.role == Role::ControlPlane && waited < self.options.settle_time {
+                return Err(StepError::Wait(WATCHED.into()));
+            }
+            self.check_health(&host, &node).await
+        };
+        retry_for(SETTLE, has_restarted).await?;
+        machine.tracked.status.kubelet_changed = None;
+        machine.tracked.status.reconfigured = None;
+        self.save(&mut machine.tracked).await?;
+        Ok(true)
+    }
+
     pub(super) fn bundle(&self) -> Result<&Bundle> {
         self.bundle.as_ref().ok_or(StepError::Failed("varve does not have this cluster's secrets".into()))
     }

@@ -1,116 +1,130 @@
-//! A cluster's own Kubernetes API: draining, and seeing what runs there.
+//! A cluster's own Kubernetes API, and its Nodes.
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use kube::api::ListParams;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
-use super::nodes::SETTLE;
-use super::{Cluster, Result, StepError, retry_for};
+use super::{Cluster, Result, StepError};
 use crate::kube::{Api, Patch};
+use crate::machineconfig::NodeTaint;
 use crate::model::metal::Host;
 use crate::model::{Kind, MANAGER, ObjectId};
 
-/// Marks a node that varve cordoned for a restart, so that it lifts no one else's cordon.
-const CORDONED: &str = "varve.dev/cordoned";
+/// One look at many nodes makes one connection, and new authorities are soon used.
+const REUSE: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub(super) struct Workload(pub Api);
 
+pub(super) enum Readiness {
+    Ready,
+    LacksCni,
+    /// Or there is no such Node.
+    NotReady,
+}
+
 impl Cluster<'_> {
+    /// Through the cluster's endpoint, which a node's kubeconfig names.
     pub(super) async fn workload(&self) -> Result<Workload> {
-        let mut error = StepError::Wait("it has no control plane".into());
-        for host in self.control_planes() {
-            match async { Ok(self.reach(host).await?.kubeconfig().await?) }.await {
-                Ok(kubeconfig) => {
-                    let api = Api::of_workload(kubeconfig.expose()).await;
-                    return api
-                        .map(Workload)
-                        .map_err(|error| StepError::Wait(format!("its Kubernetes API: {error:#}")));
-                }
-                Err(other) => error = other,
+        let mut connection = self.connection.lock().await;
+        match &*connection {
+            Some((ended, last)) if ended.elapsed() < REUSE => last.clone(),
+            _ => {
+                let result = self.connect_to_workload().await;
+                connection.insert((Instant::now(), result)).1.clone()
             }
         }
-        Err(error)
     }
-}
 
-fn must_go(pod: &Pod) -> bool {
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    !pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet")
-        && !pod.annotations().contains_key("kubernetes.io/config.mirror")
-        && !matches!(phase, Some("Succeeded" | "Failed"))
-}
+    async fn connect_to_workload(&self) -> Result<Workload> {
+        let ask = |host: &'_ Host| {
+            let host = host.clone();
+            Box::pin(async move { Ok::<_, StepError>(self.reach(&host).await?.kubeconfig().await?) })
+        };
+        let asking: Vec<_> = self.control_planes().map(ask).collect();
+        if asking.is_empty() {
+            return Err(StepError::Wait("it has no control plane".into()));
+        }
+        let (kubeconfig, _) = futures::future::select_ok(asking).await?;
+        Api::of_workload(kubeconfig.expose()).await.map(Workload).map_err(|error| {
+            StepError::Wait(format!(
+                "its endpoint does not answer: {error:#}; \
+                 Talos serves it only if it is a control plane's address or a virtual IP in their config"
+            ))
+        })
+    }
 
-fn describe(pod: &Pod) -> String {
-    format!("Pod/{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
-}
-
-/// What one round of evictions has left on a node.
-enum Evicted {
-    All,
-    StillGoing(String),
-    Protected(String),
+    pub(super) async fn answering_workload(&self) -> Result<Workload> {
+        let workload = self.workload().await?;
+        if workload.0.is_ready().await {
+            Ok(workload)
+        } else {
+            Err(StepError::Wait("the API server at its endpoint is not ready".into()))
+        }
+    }
 }
 
 impl Workload {
-    pub async fn node(&self, host: &Host) -> Result<Option<Node>> {
-        let nodes: Vec<Node> = self.0.list_typed(ListParams::default()).await?;
-        let has_address = |node: &&Node| {
-            let mut addresses = node.status.iter().flat_map(|status| &status.addresses).flatten();
-            addresses.any(|entry| entry.address == host.address)
-        };
-        Ok(nodes.iter().find(has_address).or(nodes.iter().find(|node| node.name_any() == host.name)).cloned())
+    pub async fn node(&self, name: &str) -> Result<Option<Node>> {
+        let found = self.0.get(&Kind::new("v1", "Node"), "", name).await?;
+        let typed = found.map(|node| serde_json::from_value((*node).clone())).transpose();
+        Ok(typed.map_err(crate::kube::ApiError::from)?)
+    }
+
+    pub async fn registered_node(&self, name: &str) -> Result<Node> {
+        self.node(name).await?.ok_or_else(|| StepError::Wait(format!("Kubernetes has no Node {name}")))
+    }
+
+    pub async fn readiness(&self, name: &str) -> Result<Readiness> {
+        let conditions = self.node(name).await?.and_then(|node| node.status?.conditions).unwrap_or_default();
+        let ready = conditions.into_iter().find(|condition| condition.type_ == "Ready").unwrap_or_default();
+        Ok(if ready.status == "True" {
+            Readiness::Ready
+        } else if ready.message.is_some_and(|why| why.contains("NetworkPluginNotReady")) {
+            Readiness::LacksCni
+        } else {
+            Readiness::NotReady
+        })
     }
 
     /// A merge patch, since only that can remove a field.
-    async fn edit(&self, node: &Node, unschedulable: Option<bool>, mark: Option<&str>) -> Result<()> {
-        let metadata = json!({"name": node.name_any(), "annotations": {CORDONED: mark}});
-        let patch =
-            json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"unschedulable": unschedulable}});
+    pub async fn edit_node(&self, node: &Node, mut patch: Json) -> Result<()> {
+        json_patch::merge(
+            &mut patch,
+            &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name_any()}}),
+        );
         Ok(self.0.patch(Patch::Merge(MANAGER), &patch).await.map(drop)?)
     }
 
-    /// Evicts, so disruption budgets hold. With `for_good`, the node is not uncordoned after its next restart.
-    pub async fn drain(&self, host: &Host, for_good: bool) -> Result<()> {
-        let Some(node) = self.node(host).await? else { return Ok(()) };
-        if for_good {
-            self.edit(&node, Some(true), None).await?;
-        } else if node.spec.as_ref().and_then(|spec| spec.unschedulable) != Some(true) {
-            self.edit(&node, Some(true), Some("true")).await?;
-        }
-        let until_gone = async || match self.evict_all(&node).await? {
-            Evicted::StillGoing(pod) => Err(StepError::Wait(format!("{pod} is still on it"))),
-            evicted => Ok(evicted),
-        };
-        match retry_for(SETTLE, until_gone).await? {
-            Evicted::Protected(pod) => Err(StepError::Wait(format!("a disruption budget keeps {pod} on it"))),
-            _ => Ok(()),
-        }
+    pub async fn relabel(
+        &self,
+        name: &str,
+        old: &BTreeMap<String, String>,
+        new: &BTreeMap<String, String>,
+    ) -> Result<()> {
+        let labels: BTreeMap<&String, Option<&String>> =
+            old.keys().chain(new.keys()).map(|key| (key, new.get(key))).collect();
+        self.edit_node(&self.registered_node(name).await?, json!({"metadata": {"labels": labels}})).await
     }
 
-    async fn evict_all(&self, node: &Node) -> Result<Evicted> {
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name_any()));
-        let mut pods: Vec<Pod> = self.0.list_typed(on_node).await?;
-        pods.retain(must_go);
-        let mut evicted = pods.first().map_or(Evicted::All, |pod| Evicted::StillGoing(describe(pod)));
-        for pod in pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
-            match self.0.evict(pod).await {
-                Err(error) if error.is(429) => evicted = Evicted::Protected(describe(pod)),
-                result => result?,
-            }
-        }
-        Ok(evicted)
+    /// Only what differs between the two is touched. A Node that has yet to register will bring its own.
+    pub async fn retaint(&self, name: &str, old: &BTreeSet<NodeTaint>, new: &BTreeSet<NodeTaint>) -> Result<()> {
+        let Some(node) = self.node(name).await? else { return Ok(()) };
+        let mut taints = node.spec.clone().and_then(|spec| spec.taints).unwrap_or_default();
+        taints.retain(|taint| {
+            old.symmetric_difference(new).all(|other| (&other.key, &other.effect) != (&taint.key, &taint.effect))
+        });
+        let taints: Vec<Json> =
+            taints.iter().map(|taint| json!(taint)).chain(new.difference(old).map(|taint| json!(taint))).collect();
+        let metadata = json!({"resourceVersion": node.resource_version()});
+        self.edit_node(&node, json!({"metadata": metadata, "spec": {"taints": taints}})).await
     }
 
-    pub async fn uncordon(&self, host: &Host) -> Result<()> {
-        match self.node(host).await? {
-            Some(node) if node.annotations().contains_key(CORDONED) => self.edit(&node, None, None).await,
-            _ => Ok(()),
-        }
-    }
-
-    pub async fn delete_node(&self, node: &Node) -> Result<()> {
-        let (manifest, uid) = (json!(node), node.uid().unwrap_or_default());
+    pub async fn delete<T: serde::Serialize + ResourceExt>(&self, object: &T) -> Result<()> {
+        let (manifest, uid) = (json!(object), object.uid().unwrap_or_default());
         Ok(self.0.delete(&Kind::of(&manifest), &ObjectId::of(&manifest), &uid).await?)
     }
 }

@@ -37,6 +37,8 @@ struct Page<'a> {
 pub enum Patch<'a> {
     /// Server-side apply, taking over any field in conflict.
     Apply(&'a str),
+    /// The same, but a conflict is an error.
+    ApplyUnforced(&'a str),
     Merge(&'a str),
     MergeStatus(&'a str),
     /// RFC 6902 operations on the object that the body names.
@@ -186,6 +188,7 @@ impl Api {
         let params = |manager: &str| PatchParams { dry_run: self.dry_run, ..PatchParams::apply(manager) };
         let request = match how {
             Patch::Apply(manager) => collection.patch(&id.name, &params(manager).force(), &api::Patch::Apply(body)),
+            Patch::ApplyUnforced(manager) => collection.patch(&id.name, &params(manager), &api::Patch::Apply(body)),
             Patch::Merge(manager) => collection.patch(&id.name, &params(manager), &api::Patch::Merge(body)),
             Patch::MergeStatus(manager) => {
                 collection.patch_subresource("status", &id.name, &params(manager), &api::Patch::Merge(body))

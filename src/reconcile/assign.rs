@@ -3,6 +3,7 @@
 use super::Reconciler;
 use crate::backend::{self, Health};
 use crate::executor::Assignment;
+use crate::machineconfig::schematics;
 use crate::model::secret::Values;
 use crate::model::{CLUSTER_LABEL, Live, digest, metal};
 use crate::plan::{Blocker, ClusterPlan};
@@ -79,6 +80,21 @@ impl Reconciler {
             hosts,
             backups,
             is_current,
+            release: release.digest(),
+            released_machines: release
+                .objects
+                .iter()
+                .filter(|object| object.id().kind == metal::MACHINE)
+                .cloned()
+                .collect(),
+            schematics: if has_own_nodes {
+                schematics(&spec).map(|sent| (sent.id, sent.text)).collect()
+            } else {
+                Default::default()
+            },
+            drain: spec.drain,
+            parallel_workers: spec.parallel_workers(),
+            checks: self.checker.for_executor(cluster),
             values: values.clone(),
             seed,
         })

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, watch};
@@ -16,10 +17,10 @@ use tokio::sync::{Notify, Semaphore, watch};
 pub use self::hosts::CheckHost;
 use self::probe::Prober;
 use crate::backend::{self, Credential, SecretEntry};
-use crate::executor::Executor;
+use crate::executor::{self, Executor};
 use crate::kube::Api;
 use crate::model::checks::{Answer, Answered, Answers, Checks};
-use crate::plan::ClusterPlan;
+use crate::plan::{Assessment, ClusterPlan};
 
 const CONCURRENT_CLUSTERS: usize = 32;
 /// Or the daemon's interval, if that is shorter.
@@ -49,13 +50,34 @@ impl Question {
         if !decision.needs_checks || !cluster.is_selected {
             return None;
         }
+        Self::on(cluster, cluster.checked.as_ref()?.occasion.clone())
+    }
+
+    fn on(cluster: &Assessment<'_>, occasion: String) -> Option<Self> {
         let release = cluster.released.as_ref()?;
         Some(Self {
             cluster: cluster.name.into(),
-            occasion: cluster.checked.as_ref()?.occasion.clone(),
+            occasion,
             checks: cluster.spec()?.checks.clone(),
             namespace: release.facts.namespace.clone(),
             kubeconfig: backend::of(release.facts.backend).credential(Credential::Kubeconfig, cluster.name, release),
+        })
+    }
+}
+
+/// For the executor to ask between two nodes.
+struct StandingQuestion {
+    prober: Arc<Prober>,
+    question: Question,
+}
+
+impl executor::Checks for StandingQuestion {
+    fn failure<'a>(&'a self, executor: &'a Executor) -> LocalBoxFuture<'a, Option<String>> {
+        Box::pin(async {
+            match self.prober.ask(&self.question, executor).await {
+                Answer::Passed => None,
+                Answer::Failed(why) => Some(why),
+            }
         })
     }
 }
@@ -72,7 +94,7 @@ impl Known {
 }
 
 pub struct Checker {
-    prober: Prober,
+    prober: Arc<Prober>,
     questions: watch::Sender<BTreeMap<String, Arc<Question>>>,
     known: Mutex<HashMap<String, Known>>,
     turns: Semaphore,
@@ -81,11 +103,17 @@ pub struct Checker {
 impl Checker {
     pub fn new(api: &Api, options: CheckOptions) -> Self {
         Self {
-            prober: Prober::new(api, options),
+            prober: Prober::new(api, options).into(),
             questions: watch::Sender::default(),
             known: Mutex::default(),
             turns: Semaphore::new(CONCURRENT_CLUSTERS),
         }
+    }
+
+    /// Absent for a cluster that has no checks.
+    pub fn for_executor(&self, cluster: &Assessment<'_>) -> Option<Box<dyn executor::Checks>> {
+        let question = Question::on(cluster, String::new()).filter(|question| !question.checks.is_empty())?;
+        Some(Box::new(StandingQuestion { prober: self.prober.clone(), question }))
     }
 
     pub fn answers(&self) -> Answers {
