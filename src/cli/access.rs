@@ -65,7 +65,7 @@ pub fn bare_metal<'a>(fleet: &'a Fleet, name: &str) -> Result<&'a Rendered> {
 }
 
 /// The management cluster has the current ones, since a rotation changes them only there.
-async fn secrets(shared: &Shared, rendered: &Rendered) -> Result<(Bundle, Sources)> {
+pub async fn secrets(shared: &Shared, rendered: &Rendered) -> Result<(Bundle, Sources)> {
     let (spec, api) = (&rendered.cluster.spec, shared.api().await);
     let api = if rendered.bundle.is_empty() { Some(api?) } else { api.ok() };
     let sources = Sources::new(shared.secret_options(), api.clone());

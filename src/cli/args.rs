@@ -102,6 +102,15 @@ pub enum Command {
         #[arg(long)]
         reveal: bool,
     },
+    /// Look at bare-metal machines
+    #[command(subcommand)]
+    Nodes(super::nodes::NodesCommand),
+    /// Print the schematics that an Image Factory must be sent before it serves their images
+    Schematics {
+        /// Send each to its `talos.factory`, and check the ID that it gives
+        #[arg(long)]
+        send: bool,
+    },
     /// Print a cluster's talosconfig
     Talosconfig(super::access::CredentialArgs),
     /// Print a cluster's kubeconfig

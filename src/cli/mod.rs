@@ -19,6 +19,7 @@ mod import_metal;
 mod index_cache;
 mod inquire;
 mod inspect;
+mod nodes;
 mod op;
 mod preview;
 mod progress;
@@ -27,6 +28,7 @@ mod render;
 mod run;
 mod sandbox;
 mod scaffold;
+mod schematics;
 mod secret;
 mod shared;
 mod status;
@@ -103,6 +105,8 @@ fn dispatch(Cli { shared, command }: Cli) -> Result<Answer> {
         Command::Machineconfig { cluster, node, reveal } => {
             block_on(access::show(&shared, &cluster, Wanted::MachineConfig { node: &node, reveal }))
         }
+        Command::Nodes(command) => block_on(nodes::run(&shared, command)),
+        Command::Schematics { send } => block_on(schematics::run(&shared, send)),
         Command::Talosconfig(args) => block_on(access::credential(&shared, &args, Credential::Talosconfig)),
         Command::Kubeconfig(args) => block_on(access::credential(&shared, &args, Credential::Kubeconfig)),
         Command::Bootstrap { cluster, dir } => block_on(bootstrap::bootstrap(&shared, &cluster, dir.as_deref())),

@@ -9,6 +9,7 @@ pub mod forecast;
 pub mod halts;
 pub mod history;
 pub mod list;
+pub mod nodes;
 pub mod operations;
 pub mod plans;
 pub mod preview;

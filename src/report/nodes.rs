@@ -1,0 +1,46 @@
+//! What machines say of their hardware.
+
+use serde_json::{Value as Json, json};
+
+use super::Format;
+use super::text::{Cell, brief, cell, header, table};
+
+/// A machine's words are not trusted with the terminal.
+fn text(value: &Json) -> Cell {
+    cell(if value == "" { String::new() } else { brief(value) })
+}
+
+fn rows(machine: &Json, key: &str, names: &[&str], row: impl Fn(&Json) -> Vec<Cell>) -> String {
+    let items = machine[key].as_array().into_iter().flatten();
+    table("  ", &[header(names)].into_iter().chain(items.map(row)).collect::<Vec<_>>())
+}
+
+fn describe(machine: &Json) -> String {
+    let [name, address, talos, platform, uuid] =
+        ["name", "address", "talos", "platform", "uuid"].map(|key| brief(&machine[key]));
+    let place = if name == address { name } else { format!("{name} at {address}") };
+    let state =
+        if machine["maintenanceMode"] == true { "in maintenance mode".into() } else { format!("Talos {talos}") };
+    let secure = if machine["secureBoot"] == true { "on" } else { "off" };
+    let disks = rows(machine, "disks", &["disk", "size", "model", "serial", "transport", "holds"], |disk| {
+        let size = cell(format!("{} GB", disk["bytes"].as_u64().unwrap_or(0) / 1_000_000_000));
+        let holds = cell(if disk["path"] == machine["systemDisk"] { "Talos" } else { "" });
+        vec![text(&disk["path"]), size, text(&disk["model"]), text(&disk["serial"]), text(&disk["transport"]), holds]
+    });
+    let interfaces = rows(machine, "interfaces", &["interface", "mac", "driver", "link"], |link| {
+        vec![
+            text(&link["name"]),
+            text(&link["mac"]),
+            text(&link["driver"]),
+            cell(if link["isUp"] == true { "up" } else { "down" }),
+        ]
+    });
+    format!("{place}: {state}, platform {platform}, Secure Boot {secure}, UUID {uuid}\n{disks}{interfaces}")
+}
+
+pub fn write(machines: &[Json], format: Format) -> String {
+    match format {
+        Format::Json => super::json(&json!({"nodes": machines})),
+        _ => machines.iter().map(describe).collect::<Vec<_>>().join("\n"),
+    }
+}
