@@ -172,6 +172,23 @@ fn on_simulated_bare_metal_an_operation_keeps_its_slot_until_the_workload_is_bac
 }
 
 #[test]
+fn on_simulated_bare_metal_the_next_node_waits_for_checks_that_passed_before_the_last() {
+    let mut metal = Metal::new("check-nodes", 74, 1, 1);
+    metal.repo.append(&metal.file, &workload_check("check-nodes"));
+    metal.settle();
+    set_available(&metal, "check-nodes", 2);
+    metal.site.env.push(("VARVE_NODE_SETTLE_TIME", "1h".into()));
+    metal.patch("{machine: {sysctls: {a: b}}}");
+    metal.until_node_says("c1", "being watched");
+    set_available(&metal, "check-nodes", 1);
+    metal.site.env.pop();
+    metal.until_node_says("w1", "1 of the 2 pods");
+    assert_eq!(metal.count("w1", "apply NoReboot"), 0);
+    set_available(&metal, "check-nodes", 2);
+    metal.settle();
+}
+
+#[test]
 fn a_daemon_goes_on_once_a_check_passes_and_tells_of_a_rollout_that_is_past_its_deadline() {
     let (mut site, receiver) = (Site::in_waves("stall", 2, "deadline: 2s", ""), Receiver::start());
     let status = Arc::new(AtomicUsize::new(503));

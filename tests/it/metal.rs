@@ -56,7 +56,7 @@ fn commits_alone_take_six_nodes_through_their_whole_life_though_the_daemon_is_ki
     commit_and("the Kubernetes upgrade", &|| runs("/status/components/kubelet", json!("v1.34.3")));
     assert_eq!(SIX.map(|node| metal.count(node, "upgrade v1.13.9")), [1; 6]);
     assert_eq!(
-        metal.server.get("ConfigMap", "kube-system", "kube-proxy-sim-127-7-1-1")["data"]["image"],
+        metal.server.get("ConfigMap", "kube-system", "kube-proxy-life")["data"]["image"],
         "registry.k8s.io/kube-proxy:v1.34.3"
     );
 
@@ -86,7 +86,7 @@ fn commits_alone_take_six_nodes_through_their_whole_life_though_the_daemon_is_ki
     let mut removal = metal.log("c3").split_off(before[2]);
     removal.retain(|entry| entry != "forfeit");
     assert_eq!(removal, ["leave", "reset STATE EPHEMERAL"]);
-    metal.talosctl("c1", &["etcd", "members"]).ok().says("127.7.1.2").omits("127.7.1.3");
+    metal.talosctl("c1", &["etcd", "members"]).ok().says("10.7.1.2").omits("10.7.1.3");
     operate("reset", "action: reset");
     metal.apply();
     assert_eq!(
@@ -121,18 +121,22 @@ fn the_real_talosctl_makes_the_same_calls_to_simulated_nodes() {
         ("c1", "kubeconfig -", "server: https://127.0.0.1", ""),
         ("c1", "get machineconfigs v1alpha1 -o json", "MachineConfigs.config.talos.dev", ""),
         ("c1", "get extensionstatuses -o json", "schematic", ""),
-        ("c1", "etcd members", "https://127.7.2.3:2380", ""),
+        ("c1", "etcd members", "https://10.7.2.3:2380", ""),
+        ("c1", "etcd status", "MEMBER", ""),
+        ("c1", "etcd alarm disarm", "", "disarm"),
         ("c1", "etcd snapshot ../snapshot", "262176 bytes", ""),
         ("c1", "etcd defrag", "", "defragment"),
         ("c1", "etcd forfeit-leadership", "", "forfeit"),
         ("c1", "image pull a", "", "pull"),
         ("c1", "apply-config -f ../config.yaml -m no-reboot", "", "apply NoReboot"),
+        ("c1", "apply-config -f ../config.yaml -m try", "", "apply Try"),
+        ("c1", "apply-config -f ../config.yaml -m auto --dry-run", "", "apply Try"),
         ("c1", "apply-config -f ../config.yaml -m staged", "", "apply Staged"),
         ("c1", "reboot --wait=false", "", "reboot"),
         ("c1", &format!("upgrade --wait=false --image {image}"), "", "upgrade v1.12.7"),
         ("c1", "rollback", "", "rollback"),
         ("c3", "etcd leave", "", "leave"),
-        ("c1", "etcd remove-member ID", "", "remove 127.7.2.2"),
+        ("c1", "etcd remove-member ID", "", &format!("remove {}", metal.told("c2", "hostname"))),
         ("c1", "reset --wait=false --graceful=false --reboot --system-labels-to-wipe EPHEMERAL", "", "reset EPHEMERAL"),
         ("c1", "bootstrap --recover-from ../real.db", "", "recover"),
         ("c1", "reset --wait=false --graceful=false --reboot --system-labels-to-wipe EPHEMERAL", "", "reset EPHEMERAL"),
@@ -143,7 +147,7 @@ fn the_real_talosctl_makes_the_same_calls_to_simulated_nodes() {
             if command.ends_with("ID") { metal.talosctl("c1", &["etcd", "members"]).out } else { String::new() };
         let id = members
             .lines()
-            .find(|line| line.contains("sim-127-7-2-2"))
+            .find(|line| line.contains("10.7.2.2"))
             .and_then(|line| line.split_whitespace().find(|word| word.len() == 16));
         let command = command.replace("ID", id.unwrap_or_default());
         let answer = metal.talosctl(node, &command.split(' ').collect::<Vec<_>>());
@@ -200,47 +204,33 @@ fn an_upgrade_stops_for_etcd_a_budget_a_lost_extension_and_a_bad_installer() {
     let metal = Metal::new("stop", 4, 3, 0);
     metal.repo.replace("defaults.yaml", "v1.12.6", "v1.13.8");
     metal.settle();
-    metal.set("c1", "extensions", "zfs");
+    metal.set("c1", "extensions", "zfs talos-vmtoolsd");
     metal.apply();
-    metal.repo.replace("defaults.yaml", "v1.13.8,", "v1.13.9, schematic: {extensions: [siderolabs/nvme-cli]},");
+    metal.repo.replace(
+        "defaults.yaml",
+        "v1.13.8,",
+        "v1.13.9, schematic: {extensions: [siderolabs/vmtoolsd-guest-agent]},",
+    );
     assert_eq!(metal.apply().cluster("stop")["reason"], "WaitingForApproval");
-    metal.set("c3", "fault", "etcd");
+    metal.set("c3", "fault", "unreachable");
     metal.varve(&["approve", "stop"]).ok().says("runs zfs, which the schematic does not list");
     metal.until_node_says("c1", "etcd would lose quorum");
 
     metal.set("c1", "fault", "installer");
     metal.set("c3", "fault", "");
     metal.until_node_says("c1", "its installer exited with 1");
+    assert!(metal.node("c1")["spec"]["unschedulable"].is_null());
 
-    let pod = json!({"metadata": {"labels": {"app": "a"}}, "spec": {"nodeName": "sim-127-7-4-1", "containers": [{"name": "a", "image": "a"}]}});
-    metal.server.create("ServiceAccount", "stop", "default", json!({}));
-    metal.server.create("Pod", "stop", "a", pod);
-    metal.server.patch(
-        "Pod",
-        "stop",
-        "a/status",
-        json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
-    );
-    metal.server.create(
-        "PodDisruptionBudget",
-        "stop",
-        "a",
-        json!({"spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "a"}}}}),
-    );
-    let allow = |count: u32| {
-        let status = json!({"observedGeneration": 1, "disruptionsAllowed": count, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1});
-        metal.server.patch("PodDisruptionBudget", "stop", "a/status", json!({"status": status}))
-    };
-    allow(0);
+    metal.protect_a_pod("c1");
     metal.set("c1", "fault", "");
     metal.set("c2", "fault", "fallback");
     metal.until_node_says("c1", "a disruption budget keeps Pod/stop/a");
     metal.apply();
-    assert_eq!((metal.count("c1", "install"), metal.count("c1", "reboot")), (1, 0));
-    allow(1);
+    assert_eq!((metal.count("c1", "install"), metal.count("c1", "reboot")), (0, 0));
+    metal.allow_disruptions(1);
     metal.until_node_says("c2", "it came back with v1.13.8");
     assert_eq!(["c1", "c2", "c3"].map(|node| metal.count(node, "reboot")), [1, 1, 0]);
-    assert!(metal.server.get("Node", "", "sim-127-7-4-1")["spec"]["unschedulable"].is_null());
+    assert!(metal.node("c1")["spec"]["unschedulable"].is_null());
 }
 
 #[test]
@@ -253,7 +243,7 @@ fn a_config_goes_no_further_than_a_node_that_it_may_have_harmed() {
     let sent = |metal: &Metal| ["c1", "c2", "c3"].map(|node| metal.count(node, "apply NoReboot"));
     assert_eq!(sent(&metal), [1, 0, 0]);
     metal.site.env.pop();
-    metal.set("c3", "fault", "etcd");
+    metal.set("c3", "fault", "unreachable");
     metal.until_node_says("c2", "etcd would lose quorum");
     metal.set("c3", "fault", "");
     metal.settle();
@@ -278,15 +268,17 @@ fn a_job_that_gets_no_further_gives_up_and_a_replacement_is_not_removed_for_the_
     metal.repo.replace(&metal.file, "w1:", "heir:");
     metal.apply();
     assert!(
-        metal.operate("remove", "action: remove-node\nwith: {node: w1}", "failed").contains("heir has its address")
+        metal
+            .operate("remove", "action: remove-node\nwith: {node: w1}", "succeeded")
+            .contains("not wiped, as heir has its address")
     );
 }
 
 #[test]
-fn a_reused_address_is_never_wiped_and_a_nodes_words_about_its_config_are_withheld() {
+fn a_reused_address_is_never_wiped_and_a_refusal_quotes_no_value() {
     let metal = Metal::new("pin", 5, 1, 1);
     metal.set("w1", "fault", "config");
-    metal.until_node_says("w1", "the message is withheld");
+    metal.until_node_says("w1", "the simulated fault refuses …");
     let config = metal.varve(&["machineconfig", "pin", "w1", "--reveal"]).ok().out;
     let token = config.lines().find_map(|line| line.trim().strip_prefix("token: ")).unwrap().trim_matches('"');
     assert!(!json!([metal.machine("w1"), metal.record("pin")]).to_string().contains(token));
@@ -342,7 +334,7 @@ fn the_other_actions_run_on_the_nodes_that_they_name() {
     metal.apply();
     assert_eq!(metal.log("c1")[before[0]..], ["defragment", "reboot"]);
     assert_eq!(metal.log("w1")[before[1]..], ["apply NoReboot", "apply NoReboot", "rollback"]);
-    assert_eq!(metal.server.get("Node", "", "sim-127-7-6-11")["spec"]["unschedulable"], true);
+    assert_eq!(metal.node("w1")["spec"]["unschedulable"], true);
     metal.varve(&["status", "acts"]).says("was rolled back to v1.12.6");
 
     // What a node runs counts, and not what was released for it.
@@ -522,7 +514,7 @@ fn a_pause_or_a_cancel_stops_a_job_once_the_node_in_hand_is_done() {
     metal.server.create("ServiceAccount", "halt", "default", json!({}));
     // A pod that is slow to go holds the job at its node.
     for node in ["w1", "w2"] {
-        let name = format!("sim-{}", metal.address(node).replace('.', "-"));
+        let name = metal.told(node, "hostname");
         let spec =
             json!({"nodeName": name, "terminationGracePeriodSeconds": 0, "containers": [{"name": "a", "image": "a"}]});
         metal.server.create(

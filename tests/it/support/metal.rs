@@ -12,7 +12,7 @@ pub fn metal_inventory(name: &str, net: u8, control_planes: u8, workers: u8) -> 
     repo.write("varve.yaml", "format: 1\nlayers: []\n")
         .write(
             "defaults.yaml",
-            "backend: talos\ntalos: {version: v1.12.6, configVersion: v1.11}\nkubernetes: {version: v1.33.7}\n",
+            "backend: talos\ntalos: {version: v1.12.6, configVersion: v1.11, installDisk: /dev/sda}\nkubernetes: {version: v1.33.7}\n",
         )
         .write(&format!("clusters/{name}.yaml"), format!("network: {{endpoint: 127.7.{net}.100}}\nnodes:\n{nodes}"));
     repo
@@ -44,14 +44,16 @@ impl Metal {
             ("SOPS_AGE_KEY_FILE", key.file.clone().into()),
             ("VARVE_BACKUP_DIR", site.repo.scratch("backups").into()),
         ];
-        Self { site, name, file: format!("clusters/{name}.yaml"), key, net }
+        let metal = Self { site, name, file: format!("clusters/{name}.yaml"), key, net };
+        metal.set("c1", "loadBalancer", &format!("127.7.{net}.100"));
+        metal
     }
 
     pub fn address(&self, node: &str) -> String {
         format!("127.7.{}.{}{}", self.net, if node.starts_with('w') { "1" } else { "" }, &node[1..])
     }
 
-    /// Sets a simulated node's `fault`, `uuid`, `extensions` or `snapshotKiB`, and waits until it has taken that.
+    /// Sets one of a simulated node's settings, and waits until it has taken that.
     pub fn set(&self, node: &str, key: &str, value: &str) {
         let (address, namespace) = (self.address(node), "sandbox-nodes");
         if self.server.get("ConfigMap", namespace, &address).is_null() {
@@ -65,9 +67,48 @@ impl Metal {
 
     /// What has been done to a node.
     pub fn log(&self, node: &str) -> Vec<String> {
+        self.told(node, "log").lines().map(String::from).collect()
+    }
+
+    /// What a simulated node says of itself now.
+    pub fn told(&self, node: &str, key: &str) -> String {
         self.set(node, "read", "");
-        let map = self.server.get("ConfigMap", "sandbox-nodes", &self.address(node));
-        map["data"]["log"].as_str().unwrap_or_default().lines().map(String::from).collect()
+        self.server.get("ConfigMap", "sandbox-nodes", &self.address(node))["data"][key].as_str().unwrap().into()
+    }
+
+    /// Its Kubernetes Node.
+    pub fn node(&self, node: &str) -> Value {
+        self.server.get("Node", "", &self.told(node, "hostname"))
+    }
+
+    /// Replaces the cluster's one patch.
+    pub fn patch(&self, patch: &str) {
+        let text = self.repo.read(&self.file);
+        let kept: String =
+            text.lines().filter(|line| !line.starts_with("talos:")).map(|line| format!("{line}\n")).collect();
+        self.repo.write(&self.file, format!("talos: {{patches: {{p: {patch}}}}}\n{kept}"));
+    }
+
+    /// Puts a pod on a node, under a disruption budget that allows nothing.
+    pub fn protect_a_pod(&self, node: &str) {
+        let spec = json!({"nodeName": self.told(node, "hostname"), "containers": [{"name": "a", "image": "a"}]});
+        self.server.create("ServiceAccount", self.name, "default", json!({}));
+        self.server.create("Pod", self.name, "a", json!({"metadata": {"labels": {"app": "a"}}, "spec": spec}));
+        let status = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+        self.server.patch("Pod", self.name, "a/status", json!({"status": status}));
+        let budget = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "a"}}});
+        self.server.create("PodDisruptionBudget", self.name, "a", json!({"spec": budget}));
+        self.allow_disruptions(0);
+    }
+
+    pub fn allow_disruptions(&self, count: u32) {
+        let status = json!({"observedGeneration": 1, "disruptionsAllowed": count, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1});
+        self.server.patch("PodDisruptionBudget", self.name, "a/status", json!({"status": status}));
+    }
+
+    #[track_caller]
+    pub fn until_status_says(&self, text: &str) {
+        self.apply_until(text, || self.varve(&["status", self.name]).out.contains(text));
     }
 
     pub fn count(&self, node: &str, entry: &str) -> usize {
@@ -166,6 +207,13 @@ impl Drop for Report<'_> {
         if std::thread::panicking() {
             let status = self.0.varve(&["status", self.0.name]);
             eprintln!("{}{}{}", status.out, status.err, self.0.varve(&["op", "list"]).out);
+            let logs = self.0.server.list("ConfigMap", "sandbox-nodes");
+            for map in logs
+                .iter()
+                .filter(|map| map["metadata"]["name"].to_string().contains(&format!("127.7.{}.", self.0.net)))
+            {
+                eprintln!("{}: {}", map["metadata"]["name"], map["data"]["log"]);
+            }
             for object in ["MetalCluster", "MetalMachine", "TalosJob"]
                 .iter()
                 .flat_map(|kind| self.0.server.list(kind, self.0.name))
