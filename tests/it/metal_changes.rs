@@ -106,7 +106,7 @@ fn an_installer_is_ordered_and_pulled_before_any_drain_and_must_fit_the_platform
 }
 
 #[test]
-fn a_drain_stops_at_its_timeout_or_deletes_what_a_budget_keeps_and_a_revert_leaves_no_image() {
+fn a_drain_stops_at_its_timeout_or_deletes_what_a_budget_keeps() {
     let metal = Metal::new("drain", 105, 1, 1);
     metal.repo.replace("defaults.yaml", "v1.12.6", "v1.13.8").append("defaults.yaml", "drain: {timeout: 1s}\n");
     metal.settle();
@@ -121,6 +121,21 @@ fn a_drain_stops_at_its_timeout_or_deletes_what_a_budget_keeps_and_a_revert_leav
     metal.repo.replace("defaults.yaml", "1s}", "1s, onTimeout: delete}");
     metal.operate("past", "action: reboot\nwith: {node: c1}", "succeeded");
     assert!(metal.server.get("Pod", "drain", "a")["metadata"]["deletionTimestamp"].is_string());
+}
+
+#[test]
+fn a_revert_takes_back_an_image_that_was_installed_and_never_booted() {
+    let metal = Metal::new("armed", 117, 1, 0);
+    metal.repo.replace("defaults.yaml", "v1.12.6", "v1.13.8");
+    metal.settle();
+    metal.set("c1", "fault", "reply");
+    metal.repo.replace("defaults.yaml", "v1.13.8", "v1.13.9");
+    metal.until_node_says("c1", "simulated failure");
+    metal.repo.replace("defaults.yaml", "v1.13.9", "v1.13.8");
+    metal.apply();
+    metal.set("c1", "fault", "");
+    metal.settle();
+    assert_eq!(metal.log("c1")[2..], ["install v1.13.9", "install v1.13.8", "reboot"]);
 }
 
 #[test]
@@ -167,8 +182,12 @@ fn a_pools_new_taints_and_restricted_labels_reach_its_nodes() {
 async fn api_server_with_a_cluster_cidr(uri: axum::http::Uri) -> axum::Json<serde_json::Value> {
     let resource = json!({"name": "clustercidrs", "singularName": "", "namespaced": false, "kind": "ClusterCIDR", "verbs": ["list"]});
     axum::Json(match uri.path() {
-        "/apis/networking.k8s.io/v1alpha1" => json!({"groupVersion": "networking.k8s.io/v1alpha1", "resources": [resource]}),
-        "/apis/networking.k8s.io/v1alpha1/clustercidrs" => json!({"metadata": {}, "items": [{"metadata": {"name": "old"}}]}),
+        "/apis/networking.k8s.io/v1alpha1" => {
+            json!({"groupVersion": "networking.k8s.io/v1alpha1", "resources": [resource]})
+        }
+        "/apis/networking.k8s.io/v1alpha1/clustercidrs" => {
+            json!({"metadata": {}, "items": [{"metadata": {"name": "old"}}]})
+        }
         _ => json!({}),
     })
 }

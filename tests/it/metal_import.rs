@@ -22,6 +22,7 @@ nodes:
   - hostname: b
     ipAddress: 127.7.0.2, 127.7.0.3
     installDiskSelector: {size: '>= 1TB'}
+    machineSpec: {mode: nocloud}
     nodeLabels: {zone: $ZONE}
     networkInterfaces: [{interface: eth0, dhcp: true}]
 ";
@@ -41,7 +42,7 @@ fn talhelpers_files_become_a_cluster_and_nothing_is_decrypted() {
     let import = |text: &str| {
         repo.write("../old/talconfig.yaml", text).varve(&["import", "--talhelper", "../old/talconfig.yaml"])
     };
-    import(&TALCONFIG.replace("$ZONE", "$NONE")).exits(1).says("no talenv file sets `NONE`").says("talconfig.yaml:19");
+    import(&TALCONFIG.replace("$ZONE", "$NONE")).exits(1).says("no talenv file sets `NONE`").says("talconfig.yaml:20");
     import(&TALCONFIG.replace("cniConfig", "novelty"))
         .exits(1)
         .says("does not know talhelper's `novelty`")
@@ -67,6 +68,7 @@ fn talhelpers_files_become_a_cluster_and_nothing_is_decrypted() {
         [&a["machine"]["network"]["hostname"], &a["machine"]["install"]["disk"], &a["machine"]["env"]["PRICE"]],
         ["a.example", "/dev/vda", "$5"]
     );
+    assert!(b["machine"]["install"]["image"].to_string().contains("/nocloud-installer/"));
     assert_eq!(
         [&b["machine"]["nodeLabels"]["zone"], &b["machine"]["registries"]["config"]["r"]["auth"]["password"]],
         ["north", "CANARY"]
