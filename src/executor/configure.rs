@@ -8,7 +8,7 @@ use super::converge::Root;
 use super::install::check_flavour;
 use super::machine::{Look, Machine, config_of, listed};
 use super::node_state::{WATCHED, owed_restart};
-use super::nodes::SETTLE;
+use super::nodes::{BOOT, SETTLE};
 use super::{Cluster, Result, StepError, retry_for};
 use crate::machineconfig::{Config, Flavour, encrypted_volumes, may_cut_off, registration_taints};
 use crate::model::metal::{Restart, Setback};
@@ -26,6 +26,17 @@ fn installer_of(config: &Config) -> Flavour {
     )
 }
 
+/// Talos takes such a config, and cannot open the volume at its next boot.
+pub(super) async fn check_encryption(node: &Node, config: &Config) -> Result<()> {
+    let (wanted, actual) = (encrypted_volumes(config), facts::encrypted_volumes(node).await?);
+    if let Some(volume) = actual.as_ref().and_then(|actual| wanted.symmetric_difference(actual).next()) {
+        return Err(StepError::Failed(format!(
+            "its config changes whether {volume} is encrypted, so its next boot would fail; revert that, or raise its `revision`"
+        )));
+    }
+    Ok(())
+}
+
 impl Cluster<'_> {
     /// Gives the node's warnings.
     pub(super) async fn send(&self, node: &Node, config: &Config, delivery: Delivery) -> Result<Vec<String>> {
@@ -37,12 +48,7 @@ impl Cluster<'_> {
 
     /// Changes nothing. It fails if the node would refuse the config, or would take it and fail at its next boot.
     pub(super) async fn try_out(&self, node: &Node, config: &Config) -> Result<()> {
-        let (wanted, actual) = (encrypted_volumes(config), facts::encrypted_volumes(node).await?);
-        if let Some(volume) = actual.as_ref().and_then(|actual| wanted.symmetric_difference(actual).next()) {
-            return Err(StepError::Failed(format!(
-                "its config changes whether {volume} is encrypted, so its next boot would fail; revert that, or raise its `revision`"
-            )));
-        }
+        check_encryption(node, config).await?;
         self.send(node, config, Delivery::DryRun).await.map(drop)
     }
 
@@ -57,7 +63,7 @@ impl Cluster<'_> {
                 continue;
             };
             // A dry run would make a trial last.
-            if spec.version != look.state.version || spec.revision > status.revision || status.trial.is_some() {
+            if spec.version != look.state.version || Some(spec.revision) > status.revision || status.trial.is_some() {
                 continue;
             }
             let config = self
@@ -191,7 +197,7 @@ impl Cluster<'_> {
         machine.tracked.status.restart = Some(restart.clone());
         machine.tracked.status.message = "rebooting for its new config".into();
         self.save(&mut machine.tracked).await?;
-        match self.prepare_for_restart(&machine.host(), node).await {
+        match self.prepare_machine(machine, node).await {
             Err(StepError::Failed(why)) => {
                 return Err(self.abandon_restart(machine, machine.goal("config"), why).await);
             }
@@ -202,7 +208,7 @@ impl Cluster<'_> {
         self.save(&mut machine.tracked).await?;
         machine.tracked.status.warnings = self.send(node, &wanted, Delivery::AtNextBoot).await?;
         node.reboot().await?;
-        self.watch_after_reboot(machine, &look.boot_id).await
+        self.until_rebooted(&machine.host(), &look.boot_id, BOOT).await
     }
 
     /// Until a fresh connection shows that it has the config.

@@ -1,11 +1,12 @@
 //! One look at a bare-metal cluster: install new nodes, start etcd once, and change the others in their turn.
 
 use futures::future::join_all;
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::machine::{Look, Machine};
 use super::manifests::Manifests;
-use super::node_state::{Need, is_changing, is_in_hand};
+use super::node_state::{Need, is_changing, is_in_hand, is_watched};
 use super::order::{Choice, Standing, choose};
 use super::tracked::Tracked;
 use super::{Cluster, Next, Result, Session, StepError};
@@ -67,7 +68,7 @@ impl Cluster<'_> {
         }
         let mut replacement = None;
         if let Some(machine) = machines.iter_mut().find(|machine| machine.is_to_be_replaced()) {
-            match self.replace(machine).await {
+            match self.replace(machine, root.status.bootstrapped).await {
                 Ok(()) => return Ok(Next::AtOnce),
                 Err(error) => replacement = Some(error),
             }
@@ -147,15 +148,22 @@ impl Cluster<'_> {
             Some(index) => format!("waiting for {}", machines[index].host().name),
             None => "waiting for its turn".into(),
         });
+        let is_waiting = |(machine, look): (&Machine, &Result<Look>)| {
+            machine.spec.role == Role::ControlPlane && look.as_ref().is_ok_and(|look| look.need.is_some())
+        };
+        let quorum_is_awaited = !has_changed && machines.iter().zip(looks).any(is_waiting);
         let mut next = Next::Idle;
         for (index, (machine, result)) in machines.iter_mut().zip(results).enumerate() {
             let result = result.unwrap_or(Err(turn.clone()));
             if matches!(result, Err(StepError::Wait(_))) {
                 next = Next::Soon;
             }
-            let is_ill = looks[index].as_ref().is_ok_and(|look| look.ailments.summary().is_some());
             let status = &mut machine.tracked.status;
-            status.holds_others = awaited == Some(index) && (is_ill || has_failed(&result));
+            let is_missed =
+                quorum_is_awaited && machine.spec.role == Role::ControlPlane && status.joined && status.unreachable;
+            let is_in_the_way =
+                awaited == Some(index) && !is_watched(status, Timestamp::now(), self.options.settle_time);
+            status.holds_others = is_missed || is_in_the_way;
             status.ready = result.is_ok();
             status.failed = has_failed(&result);
             status.message = message_of(&result);

@@ -77,10 +77,18 @@ impl Cluster<'_> {
         matches!(self.readiness(&name).await, Ok(Readiness::Ready))
     }
 
+    /// A control plane is judged by the endpoint in its own config, which the others may not have yet.
+    pub(super) async fn endpoint_of(&self, host: &Host, node: &Node) -> Result<Workload> {
+        match host.role {
+            Role::ControlPlane => Workload::named_by(node).await?.answering().await,
+            Role::Worker => self.answering_workload().await,
+        }
+    }
+
     /// Also what only Kubernetes shows. Talos's word may be up to 20 seconds old, and so from before a change.
     pub(super) async fn all_ailments(&self, host: &Host, node: &Node) -> Result<Ailments> {
         let mut found = self.ailments(node).await?;
-        let workload = match self.answering_workload().await {
+        let workload = match self.endpoint_of(host, node).await {
             Ok(workload) => workload,
             Err(error) => {
                 found.add("endpoint", error.message().into());

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::configure::check_encryption;
 use super::drain::Cordon;
 use super::job_state::{Milestone, NodeProgress};
 use super::machine::config_of;
@@ -234,6 +235,9 @@ impl Cluster<'_> {
         let node = self.reach(host).await?;
         let boot_id = node.boot_id().await?;
         if job.status.progress(&host.name).owes_reboot(&boot_id) {
+            if !matches!(how, Restarting::With(_)) {
+                check_encryption(&node, &config_of(&node.inspect().await?)?).await?;
+            }
             if let Some(why) = self.prepare_for_restart(host, &node).await?.undrained {
                 job.status.note_undrained(&host.name, &why);
             }

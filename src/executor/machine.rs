@@ -8,9 +8,9 @@ use super::etcd::{healthy_member, member_text};
 use super::health::NODE_READY;
 use super::install::check_booted_from_disk;
 use super::node_state::{Ailments, Need, OnContact, Stage, is_changing, on_contact, why_unverified};
-use super::nodes::{BOOT, Contact};
+use super::nodes::{Contact, Prepared};
 use super::tracked::Tracked;
-use super::{Cluster, Result, StepError};
+use super::{BRIEFLY, Cluster, Result, StepError, retry_for};
 use crate::kube::Patch;
 use crate::machineconfig::bundle::all_at;
 use crate::machineconfig::{Config, is_installer, is_same_schematic};
@@ -57,7 +57,7 @@ impl Machine {
     }
 
     pub fn is_to_be_replaced(&self) -> bool {
-        self.tracked.status.uuid.is_some() && self.spec.revision > self.tracked.status.revision
+        self.tracked.status.uuid.is_some() && self.tracked.status.revision.is_some_and(|own| self.spec.revision > own)
     }
 
     fn runs_its_image(&self, state: &NodeState) -> bool {
@@ -169,8 +169,8 @@ impl Cluster<'_> {
         if !stage.has_joined() {
             status.components = all_at(kubernetes);
         }
-        if status.uuid.is_none() {
-            status.revision = machine.spec.revision;
+        if status.uuid.is_none() || status.revision.is_none() {
+            status.revision = Some(machine.spec.revision);
         }
         let (contact, hardware) = contact?;
         let others = pins.iter().filter(|(name, _)| *name != host.name).map(|(_, pin)| pin.as_str());
@@ -207,6 +207,13 @@ impl Cluster<'_> {
         machine.tracked.status.installs = None;
         machine.note_identity(&node).await?;
         let boot_id = node.boot_id().await?;
+        let status = &mut machine.tracked.status;
+        if let Some(restart) =
+            status.restart.as_mut().filter(|restart| restart.boot_id != boot_id && !restart.is_watched)
+        {
+            restart.is_watched = true;
+            status.reconfigured = Some(Timestamp::now());
+        }
         let need = self.need(machine, &state, &boot_id).await?;
         Ok(Look { ailments: self.ailments(&node).await?, node, state, boot_id, need })
     }
@@ -253,15 +260,19 @@ impl Cluster<'_> {
     /// A change that follows an unverified one is judged against how the node was before both.
     pub(super) async fn begin_change(&self, machine: &mut Machine, node: &Node) -> Result<()> {
         if !is_changing(&machine.tracked.status) {
-            machine.tracked.status.ailed_before = Some(self.all_ailments(&machine.host(), node).await?.keys());
+            let host = machine.host();
+            // A virtual IP that is just moving must not pass for an endpoint that was down already.
+            drop(retry_for(BRIEFLY, async || self.endpoint_of(&host, node).await).await);
+            machine.tracked.status.ailed_before = Some(self.all_ailments(&host, node).await?.keys());
         }
         Ok(())
     }
 
-    pub(super) async fn watch_after_reboot(&self, machine: &mut Machine, boot_id: &str) -> Result<()> {
-        self.until_rebooted(&machine.host(), boot_id, BOOT).await?;
-        machine.tracked.status.reconfigured = Some(Timestamp::now());
-        self.save(&mut machine.tracked).await
+    pub(super) async fn prepare_machine(&self, machine: &Machine, node: &Node) -> Result<Prepared> {
+        match machine.tracked.status.reconfigured {
+            Some(_) => self.prepare_for_repair(&machine.host(), node).await,
+            None => self.prepare_for_restart(&machine.host(), node).await,
+        }
     }
 
     /// Gives the error, and keeps the step from being tried again for a while.

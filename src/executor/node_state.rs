@@ -107,9 +107,12 @@ pub fn why_unverified(
     let was_there =
         |key: &String| key != Ailments::STAGE && status.ailed_before.as_ref().is_some_and(|keys| keys.contains(key));
     ailments.0.retain(|(key, _)| !was_there(key));
-    // Talos reports the last result of a periodic check, so harm takes a while to show.
-    let is_watched = status.reconfigured.is_some_and(|since| since.checked_add(settle_time).is_ok_and(|end| end > now));
-    ailments.summary().or(is_watched.then(|| WATCHED.into()))
+    ailments.summary().or(is_watched(status, now, settle_time).then(|| WATCHED.into()))
+}
+
+/// Talos reports the last result of a periodic check, so harm takes a while to show.
+pub fn is_watched(status: &MachineStatus, now: Timestamp, settle_time: Duration) -> bool {
+    status.reconfigured.is_some_and(|since| since.checked_add(settle_time).is_ok_and(|end| end > now))
 }
 
 /// The reboot to ask for. Absent if the node has had one for this goal already, and another would go the same way.

@@ -103,6 +103,18 @@ impl<'a> Cluster<'a> {
         Ok(None)
     }
 
+    /// For a node whose last change has not ended well. That may be what keeps Kubernetes from answering.
+    pub(super) async fn prepare_for_repair(&self, host: &Host, node: &Node) -> Result<Prepared> {
+        match self.answering_workload().await {
+            Ok(_) => self.prepare_for_restart(host, node).await,
+            Err(why) => {
+                tracing::warn!(cluster = self.assignment.name, "{} is not drained: {}", host.name, why.message());
+                let is_only_member = self.check_quorum_without(host, node).await?;
+                Ok(Prepared { is_only_member, undrained: Some(why.message().into()) })
+            }
+        }
+    }
+
     /// Makes the node safe to take down.
     pub(super) async fn prepare_for_restart(&self, host: &Host, node: &Node) -> Result<Prepared> {
         self.check_quorum_without(host, node).await?;

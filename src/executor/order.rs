@@ -1,5 +1,6 @@
 //! Which nodes are changed next. Nothing here talks to a node.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use crate::model::spec::Role;
@@ -42,14 +43,21 @@ pub fn choose(nodes: &[Standing], parallel_workers: usize) -> Choice {
     }
     let mut waiting = indices(&|node| node.needs_change);
     // A control plane that is ill has less to lose, and the change may be its cure.
-    waiting.sort_by_key(|index| nodes[*index].role != Role::ControlPlane || nodes[*index].ailments.is_empty());
+    let illness = |node: &Standing| if node.role == Role::ControlPlane { node.ailments.len() } else { 0 };
+    waiting.sort_by_key(|index| Reverse(illness(&nodes[*index])));
     let Some(&first) = waiting.first() else { return Choice::Nothing };
     let next = &nodes[first];
     let holds = |index: &usize| {
         let other = &nodes[*index];
-        let are_control_planes = other.role == Role::ControlPlane && next.role == Role::ControlPlane;
-        let is_worse = are_control_planes && !other.ailments.is_subset(&next.ailments);
-        other.has_served && (other.is_changing || (other.is_stuck && *index < first) || is_worse)
+        let is_unfinished = other.is_changing || (other.is_stuck && *index < first);
+        let is_worse = !other.needs_change && !other.ailments.is_subset(&next.ailments);
+        other.has_served
+            && match (other.role, next.role) {
+                (Role::ControlPlane, Role::ControlPlane) => is_unfinished || is_worse,
+                // Control planes go first, so theirs is the newer change, and may be the worker's cure.
+                (Role::Worker, Role::ControlPlane) => false,
+                (_, Role::Worker) => is_unfinished,
+            }
     };
     (0..nodes.len()).find(holds).map_or_else(|| batch(waiting), Choice::WaitFor)
 }
@@ -79,7 +87,10 @@ mod tests {
             ("c c w", Nothing),
             ("c+ c+ w+", Change(vec![0])),
             ("c~ c+ w+", WaitFor(0)),
-            ("c+ c w~1", WaitFor(2)),
+            ("c+ c w~1", Change(vec![0])),
+            ("c w+ w~1", WaitFor(2)),
+            ("c+1 c+12 c", Change(vec![1])),
+            ("c+1 c+2 c+", Change(vec![0])),
             ("c+ c+~1 w+", Change(vec![1])),
             ("c+ c1 c+", WaitFor(1)),
             ("c+ c+1 c+", Change(vec![1])),

@@ -4,6 +4,7 @@ use super::drain::Cordon;
 use super::job_state::NodeProgress;
 use super::jobs::Job;
 use super::machine::Machine;
+use super::node_state::owed_restart;
 use super::nodes::{Contact, SETTLE};
 use super::{Cluster, Result, StepError, retry_for};
 use crate::model::Minor;
@@ -47,12 +48,12 @@ impl Cluster<'_> {
     }
 
     /// For a node that still runs. Says why it was not drained, if it was not.
-    async fn retire(&self, host: &Host, node: &Node) -> Result<Option<String>> {
+    async fn retire(&self, host: &Host, node: &Node, cordon: Cordon) -> Result<Option<String>> {
         if self.control_planes().all(|other| other.name == host.name) {
             return Err(StepError::Failed("it is the last control plane; see `reset`".into()));
         }
         self.check_may_leave(host).await?;
-        self.drain(node, Cordon::ForGood).await
+        self.drain(node, cordon).await
     }
 
     /// Its Node is known by the name that it last told.
@@ -107,7 +108,7 @@ impl Cluster<'_> {
         let host = &self.identified(host, node.as_ref()).await?;
         if !was_reached
             && let Some(node) = &node
-            && let Some(why) = self.retire(host, node).await?
+            && let Some(why) = self.retire(host, node, Cordon::ForGood).await?
         {
             job.status.note_undrained(&host.name, &why);
             self.save(job).await?;
@@ -119,8 +120,24 @@ impl Cluster<'_> {
         self.delete_node(host).await
     }
 
+    /// Until it leaves etcd, a halt stops this, and a revert puts the node back in service.
+    async fn take_out(&self, machine: &mut Machine, node: &Node) -> Result<()> {
+        let host = machine.host();
+        let restart = owed_restart(&machine.tracked.status, "replacement".into(), node.boot_id().await?);
+        self.begin_change(machine, node).await?;
+        machine.tracked.status.restart = restart.or(machine.tracked.status.restart.take());
+        self.save(&mut machine.tracked).await?;
+        self.retire(&host, node, Cordon::ForRestart).await?;
+        // A drain takes minutes.
+        self.may_start_on_a_node().await?;
+        if !self.machines().await?.iter().any(|fresh| fresh.host().name == host.name && fresh.is_to_be_replaced()) {
+            return Err(StepError::Wait("it is no longer to be replaced".into()));
+        }
+        self.leave_etcd(&host).await
+    }
+
     /// Clears away the machine that a node was, so that whatever waits in maintenance mode is installed as it.
-    pub(super) async fn replace(&self, machine: &mut Machine) -> Result<()> {
+    pub(super) async fn replace(&self, machine: &mut Machine, is_bootstrapped: bool) -> Result<()> {
         let old = machine.host();
         let released = self.released_spec(machine);
         if released.is_none_or(|released| released.revision < machine.spec.revision) {
@@ -129,8 +146,9 @@ impl Cluster<'_> {
         match self.contact(&old).await {
             Ok((Contact::Configured(node), _)) => {
                 self.may_start_on_a_node().await?;
-                self.retire(&old, &node).await?;
-                self.leave_etcd(&old).await?;
+                if is_bootstrapped {
+                    self.take_out(machine, &node).await?;
+                }
                 self.order_wipe(&node).await?;
                 // A reset is acknowledged before it acts.
                 let is_gone =
@@ -144,11 +162,11 @@ impl Cluster<'_> {
                 _ => return Err(StepError::Wait("waiting for a machine in maintenance mode to take its place".into())),
             },
         }
-        if machine.tracked.status.joined {
+        if machine.tracked.status.joined && is_bootstrapped {
             self.leave_etcd(&old).await?;
             self.delete_node(&old).await?;
         }
-        machine.tracked.status = MachineStatus { revision: machine.spec.revision, ..MachineStatus::default() };
+        machine.tracked.status = MachineStatus { revision: Some(machine.spec.revision), ..MachineStatus::default() };
         self.save(&mut machine.tracked).await
     }
 }

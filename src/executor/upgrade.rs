@@ -2,9 +2,11 @@
 
 use tonic::Code;
 
+use super::configure::check_encryption;
 use super::install::check_flavour;
-use super::machine::{Look, Machine};
+use super::machine::{Look, Machine, config_of};
 use super::node_state::owed_restart;
+use super::nodes::BOOT;
 use super::{Cluster, Result, StepError};
 use crate::model::Minor;
 use crate::model::metal::Restart;
@@ -34,11 +36,12 @@ impl Cluster<'_> {
         let restart =
             owed_restart(&machine.tracked.status, goal.clone(), node.boot_id().await?).ok_or_else(fell_back)?;
         check_flavour(node, &image).await?;
+        check_encryption(node, &config_of(&look.state)?).await?;
         self.check_quorum_without(&machine.host(), node).await?;
         match self.pull_and_install(machine, look, restart.clone()).await {
             Err(StepError::Failed(why)) => Err(self.abandon_restart(machine, goal, why).await),
             Err(wait) => Err(wait),
-            Ok(()) => self.watch_after_reboot(machine, &restart.boot_id).await,
+            Ok(()) => self.until_rebooted(&machine.host(), &restart.boot_id, BOOT).await,
         }
     }
 
@@ -54,7 +57,7 @@ impl Cluster<'_> {
         machine.tracked.status.message = format!("upgrading to {}", machine.spec.version);
         self.save(&mut machine.tracked).await?;
 
-        let is_only_member = self.prepare_for_restart(&machine.host(), node).await?.is_only_member;
+        let is_only_member = self.prepare_machine(machine, node).await?.is_only_member;
         if running < Minor::v1(13) {
             return node.upgrade(&image, is_only_member).await.map_err(|error| verdict(error, |why| why));
         }

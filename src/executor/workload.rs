@@ -39,17 +39,27 @@ impl Cluster<'_> {
         }
     }
 
+    /// While the endpoint changes, control planes name different ones.
     async fn connect_to_workload(&self) -> Result<Workload> {
-        let ask = |host: &'_ Host| {
+        let through = |host: &'_ Host| {
             let host = host.clone();
-            Box::pin(async move { Ok::<_, StepError>(self.reach(&host).await?.kubeconfig().await?) })
+            Box::pin(async move { Workload::named_by(&self.reach(&host).await?).await })
         };
-        let asking: Vec<_> = self.control_planes().map(ask).collect();
-        if asking.is_empty() {
+        let attempts: Vec<_> = self.control_planes().map(through).collect();
+        if attempts.is_empty() {
             return Err(StepError::Wait("it has no control plane".into()));
         }
-        let (kubeconfig, _) = futures::future::select_ok(asking).await?;
-        Api::of_workload(kubeconfig.expose()).await.map(Workload).map_err(|error| {
+        Ok(futures::future::select_ok(attempts).await?.0)
+    }
+
+    pub(super) async fn answering_workload(&self) -> Result<Workload> {
+        self.workload().await?.answering().await
+    }
+}
+
+impl Workload {
+    pub async fn named_by(control_plane: &crate::talos::Node) -> Result<Self> {
+        Api::of_workload(control_plane.kubeconfig().await?.expose()).await.map(Self).map_err(|error| {
             StepError::Wait(format!(
                 "its endpoint does not answer: {error:#}; \
                  Talos serves it only if it is a control plane's address or a virtual IP in their config"
@@ -57,17 +67,14 @@ impl Cluster<'_> {
         })
     }
 
-    pub(super) async fn answering_workload(&self) -> Result<Workload> {
-        let workload = self.workload().await?;
-        if workload.0.is_ready().await {
-            Ok(workload)
+    pub async fn answering(self) -> Result<Self> {
+        if self.0.is_ready().await {
+            Ok(self)
         } else {
             Err(StepError::Wait("the API server at its endpoint is not ready".into()))
         }
     }
-}
 
-impl Workload {
     pub async fn node(&self, name: &str) -> Result<Option<Node>> {
         let found = self.0.get(&Kind::new("v1", "Node"), "", name).await?;
         let typed = found.map(|node| serde_json::from_value((*node).clone())).transpose();

@@ -96,8 +96,8 @@ pub struct MachineStatus {
     /// The hardware that first answered at its address: its UUID, or else a MAC address. Empty if it has neither.
     pub uuid: Option<String>,
     pub identity: Identity,
-    /// Of the spec for which this machine was taken on.
-    pub revision: u32,
+    /// Of the spec for which this machine was taken on. Where it is not known, nothing is replaced.
+    pub revision: Option<u32>,
     /// varve found it in maintenance mode, so it was part of no cluster.
     pub installed: bool,
     /// It has run as part of the cluster, so finding it wiped is no reason to install it.
@@ -181,6 +181,9 @@ pub struct Restart {
     pub has_next_image: bool,
     #[serde(default)]
     pub has_next_config: bool,
+    /// It has been seen to be back, and is watched from then.
+    #[serde(default)]
+    pub is_watched: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -45,6 +45,23 @@ fn a_revert_reaches_a_broken_later_stage_before_the_stage_that_waits_for_it() {
 }
 
 #[test]
+fn an_endpoint_that_nothing_serves_reaches_one_control_plane_and_a_revert_mends_it() {
+    for (metal, others) in [(settled("typo", 118, 1, 1), &["w1"][..]), (settled("typos", 119, 3, 0), &["c2", "c3"])] {
+        for (from, to) in [(".100}", ".101}"), (".101}", ".100}")] {
+            metal.repo.replace(&metal.file, from, to);
+            assert_eq!(metal.apply().cluster(metal.name)["reason"], "WaitingForApproval");
+            metal.varve(&["approve", metal.name]).ok();
+            if to == ".101}" {
+                metal.until_node_says("c1", "its endpoint does not answer");
+            }
+        }
+        metal.settle();
+        assert_eq!(metal.count("c1", "reboot"), 2);
+        assert!(others.iter().all(|node| metal.count(node, "reboot") == 0));
+    }
+}
+
+#[test]
 fn a_config_that_any_node_refuses_is_sent_to_none_and_the_reason_is_shown_without_values() {
     let metal = settled("refuse", 102, 1, 1);
     let own = metal.repo.read(&metal.file);

@@ -104,6 +104,22 @@ fn a_dead_control_plane_is_replaced_by_an_edit_and_an_approval() {
 }
 
 #[test]
+fn a_control_plane_that_dies_in_mid_rollout_is_replaced_ahead_of_the_stage_that_waits_for_it() {
+    let metal = Metal::new("midway", 120, 3, 0);
+    metal.settle();
+    metal.patch("{machine: {env: {A: b}}}");
+    metal.set("c3", "fault", "unreachable");
+    metal.until_node_says("c1", "etcd would lose quorum");
+    metal.repo.replace(&metal.file, "127.7.120.3,", "127.7.120.3, revision: 1,");
+    metal.apply();
+    metal.varve(&["approve", "midway"]).ok();
+    metal.set("c3", "serial", "new");
+    metal.set("c3", "fault", "");
+    metal.settle();
+    assert_eq!(["c1", "c2", "c3"].map(|node| metal.count(node, "reboot")), [1, 1, 0]);
+}
+
+#[test]
 fn a_running_worker_is_wiped_and_installed_again_with_its_disk_encrypted() {
     let metal = Metal::new("again", 115, 1, 1);
     metal.settle();

@@ -138,7 +138,7 @@ pub fn losses(rendered: &Rendered, live: &Live) -> Vec<Diagnostic> {
     for object in rendered.release.objects.iter().filter(|object| object.id().kind == metal::MACHINE) {
         let Some(Ok(status)) = live.find(object).map(status_of::<MachineStatus>) else { continue };
         let (scope, spec) = (object.scope(), &object.manifest()["spec"]);
-        if status.uuid.is_some() && spec["revision"].as_u64() > Some(status.revision.into()) {
+        if status.uuid.is_some() && spec["revision"].as_u64() > Some(status.revision.unwrap_or(0).into()) {
             found.push(replacement(rendered, &scope));
         } else {
             found.extend(lost_extensions(rendered, &scope, spec, &status));
