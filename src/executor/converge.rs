@@ -158,12 +158,17 @@ impl Cluster<'_> {
             if matches!(result, Err(StepError::Wait(_))) {
                 next = Next::Soon;
             }
+            // Any other change for a node that does not answer would only come out of its turn.
+            let may_be_cured = looks[index].is_ok()
+                || self.released_spec(machine).is_some_and(|released| {
+                    released.revision > machine.spec.revision || released.address != machine.spec.address
+                });
             let status = &mut machine.tracked.status;
             let is_missed =
                 quorum_is_awaited && machine.spec.role == Role::ControlPlane && status.joined && status.unreachable;
             let is_in_the_way =
                 awaited == Some(index) && !is_watched(status, Timestamp::now(), self.options.settle_time);
-            status.holds_others = is_missed || is_in_the_way;
+            status.holds_others = may_be_cured && (is_missed || is_in_the_way);
             status.ready = result.is_ok();
             status.failed = has_failed(&result);
             status.message = message_of(&result);
