@@ -43,6 +43,13 @@ impl Session<'_> {
     }
 }
 
+fn note_result(machine: &mut Machine, result: &Result<()>) {
+    let status = &mut machine.tracked.status;
+    status.ready = result.is_ok();
+    status.failed = has_failed(result);
+    status.message = message_of(result);
+}
+
 fn standing(machine: &Machine, look: &Result<Look>, result: &Option<Result<()>>) -> Standing {
     let status = &machine.tracked.status;
     let needed_change = !look.as_ref().is_ok_and(|look| look.need.is_none());
@@ -126,6 +133,13 @@ impl Cluster<'_> {
                 Err(error) => Some(Err(error.clone())),
             });
         }
+        // What lets the next node begin is on record first. Otherwise two could be found changing, and neither would wait.
+        for (machine, result) in machines.iter_mut().zip(&results) {
+            if let Some(result) = result {
+                note_result(machine, result);
+                self.save(&mut machine.tracked).await?;
+            }
+        }
         let (mut has_changed, mut awaited) = (false, None);
         while !has_changed {
             let standings: Vec<Standing> =
@@ -169,9 +183,7 @@ impl Cluster<'_> {
             let is_in_the_way =
                 awaited == Some(index) && !is_watched(status, Timestamp::now(), self.options.settle_time);
             status.holds_others = may_be_cured && (is_missed || is_in_the_way);
-            status.ready = result.is_ok();
-            status.failed = has_failed(&result);
-            status.message = message_of(&result);
+            note_result(machine, &result);
             self.save(&mut machine.tracked).await?;
         }
         Ok(if has_changed { Next::AtOnce } else { next })
