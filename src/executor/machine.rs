@@ -247,7 +247,10 @@ impl Cluster<'_> {
             .is_some_and(|restart| (restart.has_next_image || restart.installed) && restart.boot_id == boot_id);
         // A node that is taken on may name the same image in another way.
         let counts = |path: &String| !is_installer(path) || status.observed_generation > 0 || status.restart.is_some();
-        if !machine.runs_its_image(state) || boots_another {
+        // Talos refuses an upgrade while an etcd member is down, so a change that may have stopped one is mended first.
+        let mends_etcd = status.reconfigured.is_some()
+            && current.differences(&wanted).iter().any(|path| path.starts_with("cluster.etcd."));
+        if (!machine.runs_its_image(state) && !mends_etcd) || boots_another {
             Ok(Some(Need::Image))
         } else if !current.differences(&wanted).iter().any(counts) {
             machine.tracked.status.applied = self.bundle()?.seal(state.config.expose());
