@@ -540,7 +540,7 @@ impl Spec {
     }
 
     pub fn parallel_workers(&self) -> usize {
-        self.upgrades.parallel_workers.filter(|_| self.backend == BackendKind::Talos).unwrap_or(1) as usize
+        if self.backend == BackendKind::Talos { self.upgrades.parallel_workers.unwrap_or(1) as usize } else { 1 }
     }
 
     /// A rollout's stages, with those together that may run at the same time.

@@ -54,8 +54,11 @@ impl NodeChange<'_> {
     fn encryption(&self, running: &Running) -> Option<Diagnostic> {
         let (old, new) = self.configs()?;
         let (released, wanted) = (encrypted_volumes(&old), encrypted_volumes(&new));
+        if wanted == released {
+            return None;
+        }
         let actual = running.encrypted.get(&self.scope).unwrap_or(&released);
-        let volume = wanted.symmetric_difference(actual).next().filter(|_| wanted != released)?;
+        let volume = wanted.symmetric_difference(actual).next()?;
         let turn = if wanted.contains(volume) { "on" } else { "off" };
         let at = self.patch_with(&["encryption"]).or(self.patch_with(&["machine", "systemDiskEncryption"]));
         let error = Diagnostic::error(
